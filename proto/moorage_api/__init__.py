@@ -1,0 +1,1 @@
+"""The wire protocols of Moorage, and a client library for them."""

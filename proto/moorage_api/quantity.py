@@ -1,0 +1,111 @@
+"""Kubernetes quantities as exact integers: `cpu` in thousandths, the rest in whole units.
+
+No float is ever involved, and a fraction rounds up, as it does in kube-scheduler: whoever asks
+for a little of something gets some of it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from moorage_api.errors import MoorageError
+
+CPU = "cpu"
+MAX_AMOUNT = 2**63 - 1
+MAX_LENGTH = 128
+
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"(?P<sign>[+-]?)(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?"
+    r"(?:[eE](?P<exponent>[+-]?[0-9]+)|(?P<suffix>[KMGTPE]i|[numkMGTPE]))?"
+)
+
+
+class QuantityError(MoorageError, ValueError):
+    """A quantity is malformed, negative or too large."""
+
+
+def parse_quantity(name: str, quantity: str | int | float) -> int:
+    """The amount of resource `name`: ("cpu", "0.5") is 500, ("memory", "1Ki") is 1024."""
+    try:
+        return parse_scaled(str(quantity), name == CPU)
+    except QuantityError as error:
+        raise QuantityError(f"{name}: {error}") from None
+
+
+def parse_resources(quantities: Mapping[str, str | int | float] | None) -> dict[str, int]:
+    """A Kubernetes ResourceList as amounts."""
+    return {name: parse_quantity(name, text) for name, text in (quantities or {}).items()}
+
+
+@lru_cache(maxsize=4096)
+def parse_scaled(text: str, thousandths: bool = False) -> int:
+    """A quantity in whole units or in thousandths, rounded up."""
+    if len(text) > MAX_LENGTH:
+        raise QuantityError(f"quantity is longer than {MAX_LENGTH} characters")
+    match = _QUANTITY.fullmatch(text.strip())
+    if match is None or not (match["whole"] or match["fraction"]):
+        raise QuantityError(f"{text!r} is not a quantity (examples: 2, 500m, 1.5Gi, 1e3)")
+    fraction, suffix = match["fraction"] or "", match["suffix"] or ""
+    digits = int(match["whole"] + fraction) << _BINARY.get(suffix, 0)
+    if digits and match["sign"] == "-":
+        raise QuantityError(f"quantity {text!r} is negative")
+    power = int(match["exponent"] or _DECIMAL.get(suffix, 0)) - len(fraction) + 3 * thousandths
+    # Past these bounds the result is the same, and 1e999999999 would take minutes to expand.
+    power = max(-2 * MAX_LENGTH, min(power, 20))
+    amount: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    if amount > MAX_AMOUNT:
+        raise QuantityError(f"quantity {text!r} overflows a 64-bit integer")
+    return amount
+
+
+def format_quantity(name: str, amount: int) -> str:
+    """The exact spelling that Kubernetes keeps as it is: 1500m, 2, 1536Mi, 5G, 2k."""
+    if name == CPU:
+        return f"{amount}m" if amount % 1000 else _decimal(amount // 1000)
+    decimal = _decimal(amount)
+    if not is_bytes(name) or amount == 0:
+        return decimal
+    for suffix, bits in reversed(_BINARY.items()):
+        if amount % (1 << bits) == 0:
+            return min(f"{amount >> bits}{suffix}", decimal, key=lambda s: len(s.rstrip("i")))
+    return decimal
+
+
+def format_resources(amounts: Mapping[str, int]) -> dict[str, str]:
+    """Amounts as a Kubernetes ResourceList."""
+    return {name: format_quantity(name, amount) for name, amount in amounts.items()}
+
+
+def human_quantity(name: str, amount: int) -> str:
+    """A short spelling for people: 500m, 1.5, 3.2Gi. Only bytes are rounded."""
+    if name == CPU:
+        if 0 < abs(amount) < 1000:
+            return f"{amount}m"
+        cores, thousandths = divmod(abs(amount), 1000)
+        return f"{'-' * (amount < 0)}{cores}.{thousandths:03}".rstrip("0").rstrip(".")
+    if is_bytes(name):
+        for suffix, bits in reversed(_BINARY.items()):
+            if abs(amount) >= 1 << bits:
+                return f"{amount / (1 << bits):.1f}".removesuffix(".0") + suffix
+    return str(amount)
+
+
+def human_resources(amounts: Mapping[str, int]) -> str:
+    """Amounts on one line, sorted by name: "cpu=1.5, memory=3.2Gi"."""
+    return ", ".join(f"{name}={human_quantity(name, amounts[name])}" for name in sorted(amounts))
+
+
+def is_bytes(name: str) -> bool:
+    """Whether the resource counts bytes, and so reads best in powers of 1024."""
+    return name.endswith(("memory", "storage")) or name.startswith("hugepages-")
+
+
+def _decimal(amount: int) -> str:
+    for suffix, power in reversed(_DECIMAL.items()):
+        if amount and power > 0 and amount % 10**power == 0:
+            return f"{amount // 10**power}{suffix}"
+    return str(amount)

@@ -1,0 +1,122 @@
+"""A queue's properties: how they pass down the tree, and what they mean.
+
+As in YuniKorn, a value that makes no sense leaves the default in force. `problem_with` says why,
+so that the parser can warn of it.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSettings:
+    """The typed form of a queue's properties. Times are in seconds."""
+
+    sort_policy: Literal["fifo", "fair"] = "fifo"
+    """The order of a leaf's applications. The children of a parent are always in fair order."""
+    sort_by_priority: bool = True
+    priority_offset: int = 0
+    priority_fence: bool = False
+    preemption_policy: Literal["default", "fence", "disabled"] = "default"
+    preemption_delay: float = 30.0
+    preempt_lower_priority: bool = False
+    min_runtime: float = 0.0
+    wait_policy: Literal["backfill", "strict", "best-effort"] = "backfill"
+    default_max_runtime: float = 0.0
+    """Zero means that there is no default."""
+    evict_backfilled: bool = False
+
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_PART = r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a duration as Go and Kubernetes write it, such as `90s` or `1h30m`."""
+    if not re.fullmatch(rf"\+?(?:{_PART})+", text):
+        raise ValueError("write a duration such as 90s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+
+
+def duration_or_seconds(text: str) -> float:
+    """Like `parse_duration`, but a bare number is a count of seconds."""
+    return float(text) if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", text) else parse_duration(text)
+
+
+def _delay(text: str) -> float:
+    seconds = parse_duration(text)
+    if seconds <= 0:
+        raise ValueError("it must be longer than zero")
+    return seconds
+
+
+def _offset(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", text) or not -(2**31) <= int(text) < 2**31:
+        raise ValueError("write a whole number that fits in 32 bits")
+    return int(text)
+
+
+def _choice(meanings: Mapping[str, object]) -> Callable[[str], object]:
+    def read(text: str) -> object:
+        if text.lower() not in meanings:
+            raise ValueError(f"the choices are {', '.join(meanings)}")
+        return meanings[text.lower()]
+
+    return read
+
+
+def _word(*words: str) -> Callable[[str], object]:
+    return _choice({word: word for word in words})
+
+
+_switch = _choice({"true": True, "false": False, "enabled": True, "disabled": False})
+
+PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
+    "application.sort.policy": ("sort_policy", _word("fifo", "fair")),
+    "application.sort.priority": (
+        "sort_by_priority",
+        _choice({"enabled": True, "disabled": False}),
+    ),
+    "priority.offset": ("priority_offset", _offset),
+    "priority.policy": ("priority_fence", _choice({"default": False, "fence": True})),
+    "preemption.policy": ("preemption_policy", _word("default", "fence", "disabled")),
+    "preemption.delay": ("preemption_delay", _delay),
+    "moorage.io/preempt-lower-priority": ("preempt_lower_priority", _switch),
+    "moorage.io/min-runtime": ("min_runtime", duration_or_seconds),
+    "moorage.io/policy": ("wait_policy", _word("backfill", "strict", "best-effort")),
+    "moorage.io/max-runtime": ("default_max_runtime", duration_or_seconds),
+    "moorage.io/evict-backfilled": ("evict_backfilled", _switch),
+}
+
+
+def inherit(parent_properties: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """A queue's properties in force. Fences stay where they are set, and offsets add up."""
+    merged = dict(parent_properties)
+    if "priority.policy" in merged:
+        merged["priority.policy"] = "default"
+    if "priority.offset" in merged:
+        merged["priority.offset"] = "0"
+    if merged.get("preemption.policy", "disabled").lower() != "disabled":
+        merged["preemption.policy"] = "default"
+    return merged | dict(own)
+
+
+def problem_with(key: str, value: str) -> str | None:
+    """Why a known property's value cannot be used, if it cannot."""
+    if key in PROPERTIES:
+        try:
+            PROPERTIES[key][1](value)
+        except ValueError as error:
+            return str(error)
+    return None
+
+
+def settings_of(properties: Mapping[str, str]) -> QueueSettings:
+    fields: dict[str, Any] = {
+        name: read(properties[key])
+        for key, (name, read) in PROPERTIES.items()
+        if key in properties and problem_with(key, properties[key]) is None
+    }
+    return QueueSettings(**fields)

@@ -1,0 +1,55 @@
+"""Opens a gRPC channel to a core."""
+
+from __future__ import annotations
+
+import grpc
+
+from moorage_api.address import Address
+from moorage_api.errors import MoorageError
+from moorage_api.tls import TlsFiles
+
+MAX_MESSAGE_BYTES = 64 << 20
+KEEPALIVE_MS = 10_000
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    # Pings find a core that vanished without closing the connection.
+    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A new channel must dial at once, not inherit an older one's backoff or certificate.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class CoreError(MoorageError):
+    """A call to the core failed. `code` is gRPC's status."""
+
+    def __init__(self, message: str, code: grpc.StatusCode) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @classmethod
+    def of(cls, error: grpc.aio.AioRpcError, address: str) -> CoreError:
+        unreachable = error.code() in (
+            grpc.StatusCode.UNAVAILABLE,
+            grpc.StatusCode.DEADLINE_EXCEEDED,
+        )
+        lead = f"cannot reach the core at {address}: " if unreachable else ""
+        return cls(lead + " ".join((error.details() or error.code().name).split()), error.code())
+
+
+def open_channel(address: str, tls: TlsFiles | None = None) -> grpc.aio.Channel:
+    """A channel, to be used with `async with`.
+
+    The certificate files are read on each call, so whoever reconnects picks up rotated ones.
+    """
+    target = str(Address.parse(address))
+    if tls is None:
+        return grpc.aio.insecure_channel(target, _OPTIONS)
+    pems = tls.read()
+    credentials = grpc.ssl_channel_credentials(pems.ca, pems.key, pems.cert)
+    return grpc.aio.secure_channel(target, credentials, _OPTIONS)

@@ -1,0 +1,92 @@
+"""The entry point: finds the subcommand, runs it, and turns failures into one line."""
+
+import enum
+import importlib
+import pkgutil
+import sys
+from typing import Annotated, Any
+
+import typer
+import typer.core
+import typer.main
+
+from moorage_api.errors import MoorageError
+from moorage_cli import __version__, commands
+
+
+class LazyCommands(typer.core.TyperGroup):
+    """Imports a subcommand's module only when it is asked for."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        modules = pkgutil.iter_modules(commands.__path__)
+        return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        subcommand = importlib.import_module(f"{commands.__name__}.{cmd_name}").app
+        # Mounting it on a parent gives it no completion options of its own.
+        parent = typer.Typer(add_completion=False)
+        if len(subcommand.registered_commands) == 1 and not subcommand.registered_callback:
+            parent.registered_commands = subcommand.registered_commands
+            command = typer.main.get_command(parent)
+        else:
+            parent.add_typer(subcommand, name=cmd_name, no_args_is_help=True)
+            command = typer.main.get_group(parent).commands[cmd_name]
+        command.name = cmd_name
+        return command
+
+
+class LogLevel(enum.StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+app = typer.Typer(
+    cls=LazyCommands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"moorage {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def moorage(
+    log_level: Annotated[
+        LogLevel, typer.Option(envvar="MOORAGE_LOG_LEVEL", help="Least severe level to log.")
+    ] = LogLevel.INFO,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """A batch and AI scheduler for Kubernetes."""
+    from moorage_cli.logs import configure_logging
+
+    configure_logging(log_level)
+
+
+def _user_error(error: BaseException) -> MoorageError | None:
+    """Find the error meant for the user, also inside the groups that task groups raise."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_user_error, error.exceptions)), None)
+    return error if isinstance(error, MoorageError) else None
+
+
+def main() -> None:
+    try:
+        app(prog_name="moorage")
+    except (MoorageError, BaseExceptionGroup) as error:
+        if cause := _user_error(error):
+            sys.exit(f"moorage: {cause}")
+        raise

@@ -1,0 +1,1 @@
+"""The scheduler core: it decides, and knows nothing of Kubernetes objects."""

@@ -1,0 +1,1 @@
+"""Stubs of `si.v1`, written by scripts/generate_stubs.py."""

@@ -1,0 +1,1 @@
+"""Stubs of `moorage.v1`, written by scripts/generate_stubs.py."""

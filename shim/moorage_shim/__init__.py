@@ -1,0 +1,1 @@
+"""The Kubernetes shim: objects become commands, and decisions become writes."""

@@ -1,0 +1,1 @@
+"""The writes that carry out decisions: binds, evictions, conditions and events."""

@@ -1,0 +1,176 @@
+"""Requests to the API server, on kept-alive connections."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+import anyio
+import msgspec
+from aiohttp.connector import Connection
+from lightkube.config.kubeconfig import SingleConfig
+from yarl import URL
+
+from moorage_shim.kube.credentials import Credentials
+from moorage_shim.kube.errors import UnreachableError, api_error
+from moorage_shim.kube.gate import WriteGate
+from moorage_shim.kube.kubeconfig import load_config
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+ATTEMPTS = 6
+MAX_RETRY_AFTER_SECONDS = 10.0
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)
+_encode = msgspec.json.Encoder().encode
+
+
+class KubeClient:
+    """One API server. Failures are raised as the `KubeError`s of `kube.errors`.
+
+    Use it as an async context manager. Every method but `get` and `stream` passes `gate`.
+    """
+
+    def __init__(self, config: SingleConfig, gate: WriteGate | None = None) -> None:
+        self.config = config
+        self.gate = gate or WriteGate()
+        self.server = config.cluster.server.rstrip("/")
+        self._credentials = Credentials(config)
+
+    @classmethod
+    def from_kubeconfig(cls, path: Path | None, gate: WriteGate | None = None) -> "KubeClient":
+        return cls(load_config(path), gate)
+
+    async def __aenter__(self) -> "KubeClient":
+        gate = self.gate
+
+        class GatedRequest(aiohttp.ClientRequest):
+            async def send(self, conn: Connection) -> aiohttp.ClientResponse:
+                # Here, not earlier: connecting or waiting out a 429 can outlast the lease.
+                if self.method != "GET":
+                    gate.check()
+                return await super().send(conn)
+
+        self._session = aiohttp.ClientSession(
+            # Callers bound their own concurrency; a limit here would queue binds behind watches.
+            connector=aiohttp.TCPConnector(
+                ssl=self._credentials.tls, limit=0, keepalive_timeout=75
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            request_class=GatedRequest,
+            headers={"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"},
+            read_bufsize=1 << 18,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._session.close()
+
+    async def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
+        return msgspec.json.decode(await self.request("GET", path, query=query), type=shape)
+
+    async def create(self, path: str, body: object) -> bytes:
+        return await self.request("POST", path, body)
+
+    async def replace(self, path: str, body: object) -> bytes:
+        return await self.request("PUT", path, body)
+
+    async def patch(self, path: str, body: object, kind: str = MERGE_PATCH) -> bytes:
+        return await self.request("PATCH", path, body, content_type=kind)
+
+    async def delete(self, path: str, uid: str = "", **options: object) -> bytes:
+        """Delete an object; with `uid`, never a newer one of the same name."""
+        if uid:
+            options["preconditions"] = {"uid": uid}
+        return await self.request("DELETE", path, options)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        """Send `body` as JSON and return the reply's bytes."""
+        if method != "GET":
+            self.gate.check()
+        data = None if body is None else _encode(body)
+        try:
+            reply = await self._send(method, path, data, query, content_type, _REQUEST_TIMEOUT)
+            try:
+                return await reply.read()
+            finally:
+                reply.release()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Query, seconds: float
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        """A long GET, given up after `seconds` in case the connection died silently."""
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
+        try:
+            async with await self._send("GET", path, None, query, JSON, timeout) as reply:
+                yield reply.content
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        data: bytes | None,
+        query: Query | None,
+        content_type: str,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """Retry only what the server certainly did not act on: a 429, and a first 401."""
+        url = URL(self.server + path, encoded=True)
+        attempt = 0
+        while True:
+            attempt += 1
+            headers = {"Content-Type": content_type}
+            if authorization := await self._credentials.authorization():
+                headers["Authorization"] = authorization
+            reply = await self._session.request(
+                method,
+                url,
+                params=query,
+                data=data,
+                headers=headers,
+                timeout=limits,
+                allow_redirects=False,
+            )
+            if reply.status < 300:
+                return reply
+            async with reply:
+                error = api_error(await reply.read(), reply.status)
+            if reply.status == 429 and attempt < ATTEMPTS:
+                await anyio.sleep(_retry_after(reply.headers.get("Retry-After", ""), attempt))
+            elif reply.status == 401 and attempt == 1:
+                self._credentials.refused(authorization)
+            else:
+                raise error
+
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        # Some of aiohttp's errors carry the request's headers, so none is quoted whole.
+        inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+        cause = getattr(inner, "strerror", None) or type(inner).__name__
+        where = URL(self.server).with_user(None)
+        return UnreachableError(f"cannot reach the API server at {where}: {cause}")
+
+
+def _retry_after(header: str, attempt: int) -> float:
+    seconds = float(header) if header.isdecimal() else 0.1 * 2.0**attempt
+    return min(seconds, MAX_RETRY_AFTER_SECONDS)

@@ -1,0 +1,132 @@
+"""Proving who the shim is, for as long as it runs: tokens and certificates expire and rotate."""
+
+import base64
+import math
+import os
+import ssl
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import anyio
+import msgspec
+from lightkube.config.client_adapter import verify_cluster
+from lightkube.config.kubeconfig import SingleConfig
+from lightkube.config.models import User, UserExec
+from lightkube.core.exceptions import ConfigError
+
+from moorage_shim.kube.errors import KubeError
+
+TOKEN_FILE_SECONDS = 60.0
+PLUGIN_TIMEOUT_SECONDS = 60.0
+EXPIRY_MARGIN_SECONDS = 10.0
+
+
+class CredentialsError(KubeError):
+    """The credentials could not be obtained. The message never holds any part of them."""
+
+
+class _Issued(msgspec.Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(msgspec.Struct):
+    status: _Issued
+
+
+class Credentials:
+    """The TLS context and the Authorization header for one kubeconfig context."""
+
+    def __init__(self, config: SingleConfig) -> None:
+        self._config = config
+        self._user = config.user or User()
+        self._header = ""
+        self._expires = -math.inf
+        self._lock = anyio.Lock()
+        if self._user.auth_provider:
+            raise CredentialsError("auth-provider is not supported: use an exec plugin")
+        try:
+            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, config.abs_file)
+        except (OSError, ValueError, TypeError, ConfigError) as error:
+            raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from None
+
+    async def authorization(self) -> str:
+        """The header's value; empty when a client certificate does the job."""
+        if time.time() >= self._expires:
+            async with self._lock:
+                if time.time() >= self._expires:
+                    self._header, self._expires = await self._obtain()
+        return self._header
+
+    def refused(self, header: str) -> None:
+        """Note a 401, so that the next request asks for fresh credentials."""
+        if header == self._header:
+            self._expires = -math.inf
+
+    async def _obtain(self) -> tuple[str, float]:
+        user = self._user
+        if user.token_file:
+            path = anyio.Path(self._config.abs_file(user.token_file))
+            try:
+                token = await path.read_text("utf-8-sig", errors="replace")
+            except OSError as error:
+                raise CredentialsError(f"cannot read token file {path}: {error.strerror}") from None
+            return _bearer(token), time.time() + TOKEN_FILE_SECONDS
+        if user.token:
+            return _bearer(user.token), math.inf
+        if user.exec:
+            return self._adopt(await self._run_plugin(user.exec))
+        if user.username:
+            pair = f"{user.username}:{user.password or ''}".encode()
+            return f"Basic {base64.b64encode(pair).decode()}", math.inf
+        return "", math.inf
+
+    async def _run_plugin(self, plugin: UserExec) -> _Issued:
+        command = plugin.command
+        if os.sep in command:
+            command = str(self._config.abs_file(command))
+        request = {
+            "apiVersion": plugin.apiVersion,
+            "kind": "ExecCredential",
+            "spec": {"interactive": False},
+        }
+        env = {**os.environ, **{each.name: each.value for each in plugin.env or ()}}
+        env["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+        try:
+            with anyio.fail_after(PLUGIN_TIMEOUT_SECONDS):
+                done = await anyio.run_process([command, *plugin.args or ()], env=env, check=False)
+            if done.returncode == 0:
+                return msgspec.json.decode(done.stdout, type=_ExecCredential).status
+            cause = f"exited with status {done.returncode}"
+        except TimeoutError:
+            cause = f"gave no answer in {PLUGIN_TIMEOUT_SECONDS:.0f} s"
+        except OSError as error:
+            cause = f"cannot be run: {error.strerror}"
+        except msgspec.DecodeError:
+            cause = "printed no ExecCredential"
+        raise CredentialsError(f"credential plugin {plugin.command} {cause}")
+
+    def _adopt(self, issued: _Issued) -> tuple[str, float]:
+        if issued.client_certificate_data:
+            # The ssl module loads keys only from files.
+            with tempfile.TemporaryDirectory() as folder:
+                pem = Path(folder, "client.pem")
+                pem.write_text(f"{issued.client_certificate_data}\n{issued.client_key_data}")
+                try:
+                    self.tls.load_cert_chain(pem)
+                except ssl.SSLError:
+                    raise CredentialsError("the plugin's certificate is not usable") from None
+        end = issued.expiration_timestamp
+        expires = end.timestamp() - EXPIRY_MARGIN_SECONDS if end else math.inf
+        return _bearer(issued.token) if issued.token else "", expires
+
+
+def _bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise CredentialsError("the token holds characters that cannot go in a header")
+    return f"Bearer {token}"

@@ -1,0 +1,149 @@
+"""Pods and nodes, cut down to the fields that scheduling reads.
+
+Placement rules stay undecoded (`Raw`): pods of one job carry the same bytes, so they are compiled
+once and recognised by those bytes afterwards. An absent `Raw` field is empty.
+"""
+
+import re
+from functools import lru_cache
+from sys import intern
+
+from msgspec import Raw, field
+
+from moorage_shim.kube.meta import Condition, Fields, Kind, Meta, Object
+
+PODS = Kind("v1", "pods")
+NODES = Kind("v1", "nodes")
+NAMESPACES = Kind("v1", "namespaces")
+
+# Custom resources may hold bare numbers where the API server's own kinds hold strings.
+Quantities = dict[str, str | int | float]
+
+_ABSENT = Raw()
+_CONDITIONS_READ = frozenset({"PodScheduled", "PodResizePending", "DisruptionTarget"})
+# Admission gives every pod a token volume with a random name, which would make each one unique.
+_TOKEN_VOLUME = re.compile(rb'"kube-api-access-\w{5}"')
+
+
+@lru_cache(maxsize=4096)
+def _shared(text: bytes) -> Raw:
+    return Raw(text)
+
+
+def _detach(raw: Raw) -> Raw:
+    """A decoded `Raw` is a view that keeps its whole event alive; equal pods share one copy."""
+    return _shared(bytes(raw)) if raw else _ABSENT
+
+
+class Resources(Fields):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Container(Fields):
+    name: str = ""
+    resources: Resources | None = None
+    restart_policy: str = ""
+    ports: Raw = _ABSENT
+
+    def __post_init__(self) -> None:
+        if self.ports:
+            self.ports = _detach(self.ports)
+
+
+class Named(Fields):
+    name: str = ""
+
+
+class PodSpec(Fields):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    runtime_class_name: str = ""
+    active_deadline_seconds: int = 0
+    host_network: bool = False
+    scheduling_gates: tuple[Named, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities | None = None
+    node_selector: Raw = _ABSENT
+    affinity: Raw = _ABSENT
+    tolerations: Raw = _ABSENT
+    topology_spread_constraints: Raw = _ABSENT
+    volumes: Raw = _ABSENT
+    resource_claims: Raw = _ABSENT
+
+    def __post_init__(self) -> None:
+        self.node_name = intern(self.node_name)
+        self.scheduler_name = intern(self.scheduler_name)
+        self.preemption_policy = intern(self.preemption_policy)
+        self.node_selector = _detach(self.node_selector)
+        self.affinity = _detach(self.affinity)
+        self.tolerations = _detach(self.tolerations)
+        self.topology_spread_constraints = _detach(self.topology_spread_constraints)
+        self.resource_claims = _detach(self.resource_claims)
+        if self.volumes:
+            self.volumes = _shared(_TOKEN_VOLUME.sub(b'"kube-api-access"', bytes(self.volumes)))
+
+
+class ContainerStatus(Fields):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Fields):
+    phase: str = ""
+    nominated_node_name: str = ""
+    start_time: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.phase = intern(self.phase)
+        if self.conditions:
+            self.conditions = tuple(c for c in self.conditions if c.type in _CONDITIONS_READ)
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class PodTemplate(Fields):
+    metadata: Meta = field(default_factory=Meta)
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class Taint(Fields):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Fields):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Fields):
+    allocatable: Quantities = {}
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)

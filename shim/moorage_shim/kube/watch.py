@@ -1,0 +1,208 @@
+"""A local copy of one collection, kept current by listing and then watching."""
+
+import random
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import anyio
+import msgspec
+import structlog
+from anyio.lowlevel import checkpoint
+
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.errors import (
+    ApiError,
+    ForbiddenError,
+    GoneError,
+    KubeError,
+    NotFoundError,
+    api_error,
+)
+from moorage_shim.kube.meta import Fields, Kind, Object
+
+T = TypeVar("T", bound=Object)
+
+PAGE_SIZE = 500
+WATCH_SECONDS = (300, 600)
+FIRST_RETRY_SECONDS = 0.1
+MAX_RETRY_SECONDS = 5.0
+ABSENT_KIND_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+class _ListMeta(Fields):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Identity(Fields):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Fields):
+    metadata: _Identity
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_identity = msgspec.json.Decoder(_Identified).decode
+
+
+class Watch(Generic[T]):
+    """Keeps `objects` (by `Meta.key`) equal to the API server's, and reports each change.
+
+    `on_change(old, new)` runs after `objects` was updated; `old` is None for an addition and `new`
+    for a removal. An object made again under the same name is a removal and then an addition.
+
+    An `optional` kind may have no CRD: it then counts as synced and empty, with `served` false,
+    and is looked for again every few seconds.
+    """
+
+    def __init__(
+        self,
+        client: KubeClient,
+        kind: Kind,
+        shape: type[T],
+        on_change: Callable[[T | None, T | None], None],
+        *,
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
+        optional: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.objects: dict[str, T] = {}
+        self.synced = anyio.Event()
+        self.served = False
+        self._client = client
+        self._path = kind.path(namespace)
+        self._decode = msgspec.json.Decoder(shape).decode
+        self._on_change = on_change
+        self._optional = optional
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._selectors = {name: value for name, value in selectors.items() if value}
+        self._version = ""
+        self._delay = FIRST_RETRY_SECONDS
+
+    async def run(self) -> None:
+        """Run until cancelled. Raises only if the first list is forbidden."""
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._follow()
+            except GoneError:
+                self._version = ""
+            except KubeError as error:
+                await self._recover(error)
+            # Also after a clean end, or a server that hangs up at once would be hammered.
+            await anyio.sleep(self._delay * random.uniform(0.5, 1))
+            self._delay = min(2 * self._delay, MAX_RETRY_SECONDS)
+
+    async def _recover(self, error: KubeError) -> None:
+        if isinstance(error, NotFoundError) and self._optional:
+            # An API server that has not loaded its CRDs yet answers 503, so the CRD is gone.
+            self.served, self._version = False, ""
+            self._keep_only(set())
+            self.synced.set()
+            self._delay = ABSENT_KIND_SECONDS
+            return
+        if isinstance(error, ForbiddenError | NotFoundError) and not self.synced.is_set():
+            raise KubeError(f"cannot list {self.kind.plural}: {error}")
+        if isinstance(error, ApiError) and error.code == 504:
+            self._version = ""  # "too large resource version": the store was restored
+        if self._delay >= MAX_RETRY_SECONDS:
+            log.warning("watch is down", kind=self.kind.plural, cause=str(error))
+
+    async def _list(self) -> None:
+        query = {**self._selectors, "limit": str(PAGE_SIZE)}
+        seen: set[str] = set()
+        while True:
+            page = await self._client.get(self._path, _Page, query)
+            # Copied, or a `Raw` field in one object would keep the whole page alive.
+            seen.update(self._put(bytes(item))[0] for item in page.items or ())
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        self._keep_only(seen)
+        self._version = page.metadata.resource_version
+        self.served = True
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        seconds = random.randint(*WATCH_SECONDS)
+        query = {
+            **self._selectors,
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(seconds),
+        }
+        async with self._client.stream(self._path, query, seconds + 15) as body:
+            rest = b""
+            while chunk := await body.readany():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    self._apply(line)
+                await checkpoint()
+
+    def _apply(self, line: bytes) -> None:
+        try:
+            event = _decode_event(line)
+        except msgspec.DecodeError:
+            raise KubeError("the watch sent something that is not an event") from None
+        if event.type in ("ADDED", "MODIFIED"):
+            self._version = self._put(event.object)[1]
+        elif event.type == "ERROR":
+            raise api_error(bytes(event.object))
+        else:
+            key, self._version = _identify(event.object)
+            if event.type == "DELETED":
+                self._remove(key)
+        self._delay = FIRST_RETRY_SECONDS
+
+    def _put(self, text: bytes | msgspec.Raw) -> tuple[str, str]:
+        """Store one object; returns its key and resource version."""
+        try:
+            new = self._decode(text)
+        except msgspec.ValidationError as error:
+            # One odd custom resource must not hide all the others.
+            key, version = _identify(text)
+            log.warning("object is unreadable", kind=self.kind.plural, name=key, cause=str(error))
+            return key, version
+        meta = new.metadata
+        key = meta.key
+        old = self.objects.get(key)
+        if old is not None and old.metadata.uid != meta.uid:
+            self._remove(key)
+            old = None
+        if old is None or old.metadata.resource_version != meta.resource_version:
+            self.objects[key] = new
+            self._on_change(old, new)
+        return key, meta.resource_version
+
+    def _remove(self, key: str) -> None:
+        if (old := self.objects.pop(key, None)) is not None:
+            self._on_change(old, None)
+
+    def _keep_only(self, keys: set[str]) -> None:
+        for key in self.objects.keys() - keys:
+            self._remove(key)
+
+
+def _identify(text: bytes | msgspec.Raw) -> tuple[str, str]:
+    meta = _decode_identity(text).metadata
+    key = f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+    return key, meta.resource_version

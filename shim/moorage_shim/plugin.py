@@ -1,0 +1,62 @@
+"""What the shim and the Workload controller know of each other."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
+from moorage_shim.binder.events import EventRecorder
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.meta import Object
+from moorage_shim.kube.objects import Pod
+
+
+class Membership(NamedTuple):
+    """The Workload that a pod belongs to."""
+
+    application: str
+    pod_set: str
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What the shim lends to the controller."""
+
+    client: KubeClient
+    events: EventRecorder
+    namespaces: Mapping[str, Object]
+    scheduler_names: frozenset[str]
+    per_term_default: bool
+    #: Whether this shim is in charge of a namespace.
+    serves: Callable[[str], bool]
+    #: Queues a command. A later one with the same key replaces it until it is sent. Commands
+    #: are dropped while no core is connected, since the next snapshot covers them.
+    send: Callable[[str, WorkloadCommand], None]
+    #: Has `member_of` asked again for every pod of a namespace.
+    requeue_pods: Callable[[str], None]
+
+
+class Plugin(Protocol):
+    """Every method but the first two must return without waiting."""
+
+    async def run(self) -> None:
+        """Watch and write until cancelled. It runs on a standby too, whose writes are refused."""
+
+    async def synced(self) -> None:
+        """Return once `snapshot` and `member_of` can answer."""
+
+    def snapshot(self) -> Iterable[WorkloadCommand]:
+        """The whole state, for a new connection. Decisions of earlier connections are void."""
+
+    def on_decision(self, decision: WorkloadDecision) -> None: ...
+
+    def on_leading(self) -> None:
+        """Writes are allowed from now on: look at every object again."""
+
+    def on_namespace(self, name: str) -> None:
+        """The namespace was added, relabelled or removed."""
+
+    def member_of(self, pod: Pod) -> Membership | None: ...
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        """Any pod changed. One that has finished counts as removed."""

@@ -1,0 +1,1 @@
+"""Kubernetes objects to messages for the core. Pure: nothing here does I/O."""

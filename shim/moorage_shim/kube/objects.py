@@ -141,7 +141,7 @@ class NodeSpec(Fields):
 
 
 class NodeStatus(Fields):
-    allocatable: Quantities = {}
+    allocatable: Quantities = field(default_factory=dict)
 
 
 class Node(Object):

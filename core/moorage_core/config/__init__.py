@@ -1,7 +1,8 @@
 """The queue file, parsed once into frozen values."""
 
 from moorage_core.config.errors import ConfigError
-from moorage_core.config.settings import QueueSettings, inherit, settings_of
+from moorage_core.config.parse import default_config, load_config, parse_config
+from moorage_core.config.settings import QueueSettings, inherit, inherit_dynamic, settings_of
 from moorage_core.config.values import (
     RECOVERY_QUEUE,
     Acl,
@@ -26,6 +27,10 @@ __all__ = [
     "QueueConfig",
     "QueueSettings",
     "Template",
+    "default_config",
     "inherit",
+    "inherit_dynamic",
+    "load_config",
+    "parse_config",
     "settings_of",
 ]

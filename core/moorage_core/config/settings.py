@@ -21,6 +21,8 @@ class QueueSettings:
     priority_fence: bool = False
     preemption_policy: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
+    quota_preemption_delay: float = 0.0
+    """How long a queue may stay over a lowered max. Zero means for as long as its pods run."""
     preempt_lower_priority: bool = False
     min_runtime: float = 0.0
     wait_policy: Literal["backfill", "strict", "best-effort"] = "backfill"
@@ -83,6 +85,7 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
     "priority.policy": ("priority_fence", _choice({"default": False, "fence": True})),
     "preemption.policy": ("preemption_policy", _word("default", "fence", "disabled")),
     "preemption.delay": ("preemption_delay", _delay),
+    "quota.preemption.delay": ("quota_preemption_delay", _delay),
     "moorage.io/preempt-lower-priority": ("preempt_lower_priority", _switch),
     "moorage.io/min-runtime": ("min_runtime", duration_or_seconds),
     "moorage.io/policy": ("wait_policy", _word("backfill", "strict", "best-effort")),
@@ -101,6 +104,14 @@ def inherit(parent_properties: Mapping[str, str], own: Mapping[str, str]) -> dic
     if merged.get("preemption.policy", "disabled").lower() != "disabled":
         merged["preemption.policy"] = "default"
     return merged | dict(own)
+
+
+def inherit_dynamic(
+    parent_properties: Mapping[str, str], template: Mapping[str, str]
+) -> dict[str, str]:
+    """The same for a queue that a rule creates. YuniKorn gives it only the template's."""
+    ours = {key: text for key, text in parent_properties.items() if key.startswith("moorage.io/")}
+    return ours | dict(template)
 
 
 def problem_with(key: str, value: str) -> str | None:

@@ -84,7 +84,7 @@ class PlacementRule:
 
 @dataclass(frozen=True, slots=True)
 class PartitionConfig:
-    """One partition. Weights that are not given are 1 for `cpu` and for `memory`."""
+    """One partition. A resource that `node_weights` leaves out does not count."""
 
     name: str
     root: QueueConfig
@@ -92,6 +92,7 @@ class PartitionConfig:
     node_sort: NodeSort = "fair"
     node_weights: dict[str, float] = field(default_factory=lambda: {"cpu": 1.0, "memory": 1.0})
     preemption_enabled: bool = True
+    quota_preemption_enabled: bool = False
     evictions_paused: bool = False
     max_evictions_per_minute: int = 600
     victim_deadline: float = 300.0

@@ -1,0 +1,93 @@
+"""Status conditions. Every cause is a type or a reason here; no code reads a message."""
+
+from enum import StrEnum
+
+import msgspec
+
+from moorage_shim.kube.meta import Fields, format_time, parse_time
+
+MAX_MESSAGE = 1024
+
+
+class Type(StrEnum):
+    QUOTA_RESERVED = "QuotaReserved"
+    ADMITTED = "Admitted"
+    PODS_READY = "PodsReady"
+    EVICTED = "Evicted"
+    PREEMPTED = "Preempted"
+    REQUEUED = "Requeued"
+    FINISHED = "Finished"
+    DEACTIVATION_TARGET = "DeactivationTarget"
+    ACTIVE = "Active"
+    # The rest are Moorage's own.
+    SUSPENDED = "Suspended"
+    EVICTION_OVERDUE = "EvictionOverdue"
+    SUPPORTED = "Supported"
+
+
+class Reason(StrEnum):
+    """The reasons that a later step acts on."""
+
+    PREEMPTED = "Preempted"
+    PODS_READY_TIMEOUT = "PodsReadyTimeout"
+    CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
+    LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
+    DEACTIVATED = "Deactivated"
+    REQUEUING_LIMIT = "DeactivatedDueToRequeuingLimitExceeded"
+    EXECUTION_LIMIT = "DeactivatedDueToMaximumExecutionTimeExceeded"
+    SUSPENDED_BY_USER = "SuspendedByUser"
+    RESUMED = "Resumed"
+    JOB_CHANGED = "JobChanged"
+    WAIT_FOR_START = "WaitForStart"
+    WAIT_FOR_RECOVERY = "WaitForRecovery"
+    RECOVERED = "Recovered"
+
+
+class Condition(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """Unlike other structs it encodes its defaults, since the API requires even an empty message."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+    observed_generation: int = 0
+
+    @property
+    def since(self) -> float:
+        return parse_time(self.last_transition_time)
+
+
+class Conditions(Fields):
+    """Base of every status that has conditions. Edit only a copy of a watched status."""
+
+    conditions: tuple[Condition, ...] = ()
+
+    def get(self, kind: str) -> Condition | None:
+        return next((one for one in self.conditions if one.type == kind), None)
+
+    def true(self, kind: str) -> Condition | None:
+        return found if (found := self.get(kind)) and found.status == "True" else None
+
+    def false(self, kind: str) -> Condition | None:
+        return found if (found := self.get(kind)) and found.status == "False" else None
+
+    def set(self, kind: str, holds: bool, reason: str, message: str, now: float) -> None:
+        """The transition time moves only when the status does."""
+        old, status = self.get(kind), str(holds)
+        if old and (old.status, old.reason, old.message) == (status, reason, message[:MAX_MESSAGE]):
+            return
+        since = old.last_transition_time if old and old.status == status else format_time(now)
+        new = Condition(str(kind), status, str(reason), message[:MAX_MESSAGE], since)
+        kept = tuple(new if one is old else one for one in self.conditions)
+        self.conditions = kept if old else (*kept, new)
+
+    def drop(self, kind: str) -> None:
+        self.conditions = tuple(one for one in self.conditions if one.type != kind)
+
+    def report_unsupported(self, fields: list[str], now: float) -> None:
+        if fields:
+            message = f"Moorage does not support {', '.join(fields)}"
+            self.set(Type.SUPPORTED, False, "UnsupportedFields", message, now)
+        else:
+            self.drop(Type.SUPPORTED)

@@ -1,0 +1,32 @@
+"""The collections, labels and annotations that job admission reads and writes."""
+
+from moorage_shim.kube.meta import Kind
+
+GROUP = "kueue.x-k8s.io"
+# With no conversion webhook this version also shows what was written through v1beta1.
+API_VERSION = f"{GROUP}/v1beta2"
+
+WORKLOADS = Kind(API_VERSION, "workloads")
+LOCAL_QUEUES = Kind(API_VERSION, "localqueues")
+CLUSTER_QUEUES = Kind(API_VERSION, "clusterqueues")
+COHORTS = Kind(API_VERSION, "cohorts")
+FLAVORS = Kind(API_VERSION, "resourceflavors")
+WORKLOAD_PRIORITY_CLASSES = Kind(API_VERSION, "workloadpriorityclasses")
+PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
+RUNTIME_CLASSES = Kind("node.k8s.io/v1", "runtimeclasses")
+LIMIT_RANGES = Kind("v1", "limitranges")
+
+QUEUE_LABEL = f"{GROUP}/queue-name"
+PRIORITY_CLASS_LABEL = f"{GROUP}/priority-class"
+MAX_EXECUTION_LABEL = f"{GROUP}/max-exec-time-seconds"
+JOB_UID_LABEL = f"{GROUP}/job-uid"
+POD_SET_LABEL = f"{GROUP}/podset"
+LOCAL_QUEUE_LABEL = f"{GROUP}/local-queue-name"
+CLUSTER_QUEUE_LABEL = f"{GROUP}/cluster-queue-name"
+WORKLOAD_ANNOTATION = f"{GROUP}/workload"
+IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+
+# `spec.suspend` cannot carry a user's wish: every queued job is created with it set.
+SUSPENDED_ANNOTATION = "moorage.io/suspended"
+MAX_RUNTIME_ANNOTATION = "moorage.io/max-runtime"
+ADMIT_KEY = "moorage.io/admit"

@@ -1,0 +1,96 @@
+"""The Workload: a whole job's request for quota, and the record of what became of it."""
+
+from typing import Any
+
+from msgspec import Raw, field
+
+from moorage_shim.kube.meta import Fields, Object
+from moorage_shim.kube.objects import Quantities
+from moorage_shim.workloads.api.conditions import Conditions, Type
+
+Json = dict[str, Any]
+
+
+class PodSet(Fields):
+    name: str = "main"
+    count: int = 1
+    min_count: int = 0
+    # Undecoded, so that a malformed template is reported on its Workload rather than hiding it.
+    template: Raw = Raw(b"{}")
+    topology_request: Json = field(default_factory=dict)
+
+
+class PriorityClassRef(Fields):
+    group: str
+    kind: str
+    name: str
+
+
+class WorkloadSpec(Fields):
+    pod_sets: tuple[PodSet, ...] = ()
+    queue_name: str = ""
+    active: bool = True
+    priority: int = 0
+    priority_class_ref: PriorityClassRef | None = None
+    maximum_execution_time_seconds: int = 0
+    preemption_gates: tuple[Json, ...] = ()
+
+
+class PodSetAssignment(Fields):
+    name: str
+    count: int | None = None
+    flavors: dict[str, str] = field(default_factory=dict)
+    resource_usage: Quantities = field(default_factory=dict)
+
+
+class Admission(Fields):
+    cluster_queue: str = ""
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
+
+
+class RequeueState(Fields):
+    count: int = 0
+    requeue_at: str | None = None
+
+
+class ReclaimablePods(Fields):
+    name: str
+    count: int
+
+
+class AdmissionCheck(Fields):
+    state: str = ""
+
+
+class WorkloadStatus(Conditions):
+    admission: Admission | None = None
+    requeue_state: RequeueState | None = None
+    reclaimable_pods: tuple[ReclaimablePods, ...] = ()
+    admission_checks: tuple[AdmissionCheck, ...] = ()
+    past_seconds: int = field(name="accumulatedPastExecutionTimeSeconds", default=0)
+    past_seconds_v1beta1: int = field(name="accumulatedPastExexcutionTimeSeconds", default=0)
+
+    @property
+    def reservation(self) -> Admission | None:
+        """The admission, unless its owner has given it back by either of the two fields."""
+        return self.admission if self.true(Type.QUOTA_RESERVED) else None
+
+    @property
+    def seconds_run(self) -> int:
+        """Under earlier admissions."""
+        return self.past_seconds or self.past_seconds_v1beta1
+
+    @property
+    def reclaimable(self) -> dict[str, int]:
+        return {pods.name: pods.count for pods in self.reclaimable_pods}
+
+
+class Workload(Object):
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    def count_of(self, name: str) -> int:
+        return next((one.count for one in self.spec.pod_sets if one.name == name), 0)
+
+    def admitted_count(self, assignment: PodSetAssignment) -> int:
+        return self.count_of(assignment.name) if assignment.count is None else assignment.count

@@ -1,0 +1,104 @@
+"""The custom resource definitions that `moorage crds` prints.
+
+Kueue converts between v1beta1 and v1beta2 with a webhook. These need none: both versions share one
+schema that holds both spellings of each renamed field, and the shim reads either.
+"""
+
+from functools import partial
+
+import yaml
+
+from moorage_shim.workloads.api.names import API_VERSION
+from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.crds import queues
+from moorage_shim.workloads.crds.schema import (
+    COUNT,
+    INT32,
+    QUANTITY,
+    STRING,
+    TIME,
+    column,
+    definition,
+    map_of,
+    record,
+)
+from moorage_shim.workloads.crds.workload import WORKLOAD
+
+_POD_GROUP = record(
+    spec=record(minMember=COUNT, minResources=map_of(QUANTITY), scheduleTimeoutSeconds=COUNT),
+    status=record(
+        phase=STRING,
+        occupiedBy=STRING,
+        running=COUNT,
+        succeeded=COUNT,
+        failed=COUNT,
+        scheduleStartTime=TIME,
+    ),
+)
+
+
+def _condition(name: str, kind: str, part: str = "status") -> Json:
+    return column(name, f".status.conditions[?(@.type=='{kind}')].{part}")
+
+
+def definitions() -> list[Json]:
+    kueue = partial(definition, API_VERSION, older_version="v1beta1")
+    queue_columns = (
+        _condition("Active", "Active"),
+        column("Pending", ".status.pendingWorkloads", "integer"),
+        column("Admitted", ".status.admittedWorkloads", "integer"),
+    )
+    return [
+        kueue(
+            "Workload",
+            WORKLOAD,
+            namespaced=True,
+            short_names=("kwl", "kueueworkload", "kueueworkloads"),
+            columns=(
+                column("Queue", ".spec.queueName"),
+                _condition("Admitted", "Admitted"),
+                _condition("Reason", "QuotaReserved", "reason"),
+                _condition("Finished", "Finished"),
+            ),
+        ),
+        kueue(
+            "LocalQueue",
+            queues.LOCAL_QUEUE,
+            namespaced=True,
+            short_names=("queue", "queues", "lq"),
+            columns=(column("ClusterQueue", ".spec.clusterQueue"), *queue_columns),
+        ),
+        kueue(
+            "ClusterQueue",
+            queues.CLUSTER_QUEUE,
+            short_names=("cq",),
+            columns=(column("Cohort", ".spec.cohortName"), *queue_columns),
+        ),
+        kueue("Cohort", queues.COHORT, short_names=("co",)),
+        kueue("ResourceFlavor", queues.FLAVOR, short_names=("flavor", "flavors", "rf")),
+        kueue(
+            "WorkloadPriorityClass",
+            record("value", value=INT32, description=STRING),
+            short_names=("wpc",),
+            columns=(column("Value", ".value", "integer"),),
+        ),
+        definition(
+            "scheduling.x-k8s.io/v1alpha1",
+            "PodGroup",
+            _POD_GROUP,
+            namespaced=True,
+            short_names=("pg", "pgs"),
+            columns=(column("MinMember", ".spec.minMember", "integer"),),
+        ),
+    ]
+
+
+class _NoAliases(yaml.SafeDumper):
+    """The schemas share parts, and Helm and kustomize are happier without anchors."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def as_yaml() -> str:
+    return yaml.dump_all(definitions(), Dumper=_NoAliases, sort_keys=False, explicit_start=True)

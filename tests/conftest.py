@@ -1,0 +1,69 @@
+"""Fixtures for tests against a real control plane. One is shared by the whole run."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from moorage_cli.cluster.control_plane import ControlPlane
+from moorage_cli.cluster.kubelet import Kubelet
+from tests.support.cleanup import empty_cluster
+from tests.support.commands import Programs
+
+
+@pytest.fixture(scope="session")
+def shared_control_plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def control_plane(shared_control_plane):
+    """The shared control plane, emptied after the test."""
+    plane = shared_control_plane
+    yield plane
+    plane.stop("kube-scheduler")
+    plane.stop("kube-controller-manager")
+    if "kube-apiserver" not in plane.processes:
+        plane.start_api_server()
+
+    async def empty():
+        async with plane.api() as client:
+            await empty_cluster(client)
+
+    loop = asyncio.new_event_loop()  # asyncio.run would unset pytest-asyncio's own loop.
+    with contextlib.closing(loop):
+        loop.run_until_complete(empty())
+
+
+@pytest.fixture
+async def api(control_plane):
+    """An administrator's client."""
+    async with control_plane.api() as client:
+        yield client
+
+
+@pytest.fixture
+async def kubelet(api):
+    """A running stand-in kubelet."""
+    stand_in = Kubelet(api)
+    task = asyncio.create_task(stand_in.run())
+    yield stand_in
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+@pytest.fixture
+def moorage(request, tmp_path):
+    """Starts `.core()`, `.shim(core)` or `.pair()`, and kills them after the test."""
+    in_cluster = "control_plane" in request.fixturenames
+    plane = request.getfixturevalue("control_plane") if in_cluster else None
+
+    def kubeconfig():
+        assert plane, "a test that starts a shim must also use `api` or `control_plane`"
+        return plane.kubeconfig
+
+    programs = Programs(tmp_path, kubeconfig)
+    yield programs
+    programs.close()

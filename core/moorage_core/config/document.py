@@ -222,6 +222,10 @@ def _syntax_cause(error: yaml.MarkedYAMLError, text: str, builder: _Builder) -> 
     at = error.problem_mark.line if error.problem_mark else len(lines)
     if at < len(lines) and re.match(r" *\t", lines[at]):
         return f"{cause}; indent with spaces, not tabs"
+    if at < len(lines) and lines[at].startswith("```"):
+        return f"{cause}; remove the Markdown fence"
+    if any("\u00a0" in line for line in lines[max(at - 1, 0) : at + 1]):
+        return f"{cause}; replace the no-break space here or on the line above with a space"
     if "alias" in (error.context or ""):
         return f'{cause}; a value that starts with * needs quotes, as in "*"'
     if error.context and error.context_mark:

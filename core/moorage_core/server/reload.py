@@ -28,13 +28,15 @@ async def watch_file(
     in_force = loaded.checksum if loaded else None
     previous: bytes | str | None = None
     handled: bytes | str | None = None
+    if loaded and loaded.partitions is default_config().partitions:
+        handled = _content(path)  # It was empty from the start, which is no fault.
     while True:
         content = await anyio.to_thread.run_sync(_content, path)
         # Half a file is often valid YAML, so act only on what two reads in a row agree on.
         if content == previous and content != handled:
-            is_first, handled = handled is None, content
+            handled = content
             try:
-                config = await anyio.to_thread.run_sync(_parse, content, path, is_first)
+                config = await anyio.to_thread.run_sync(_parse, content, path)
             except ConfigError as error:
                 log.error("queue file refused; the old one stays in force", cause=str(error))
                 refuse(error)
@@ -58,11 +60,11 @@ def _content(path: Path) -> bytes | str:
         return error.cause
 
 
-def _parse(content: bytes | str, path: Path, is_first: bool) -> Config:
+def _parse(content: bytes | str, path: Path) -> Config:
     if isinstance(content, str):
         raise ConfigError(content, source=str(path))
     config = parse_config(content, source=str(path))
-    if config.partitions is default_config().partitions and not is_first:
+    if config.partitions is default_config().partitions:
         # A failed `generate > queues.yaml` leaves an empty file. That must not drain every queue.
         raise ConfigError("the file no longer has any partitions", source=str(path))
     return config

@@ -1,0 +1,25 @@
+"""`moorage config check`, run as a user runs it."""
+
+from tests.support import run_moorage
+
+GOOD = "partitions:\n- queues:\n  - name: lab\n    properties: {preemption.delay: soon}\n"
+
+
+def check(*arguments, stdin=""):
+    return run_moorage("config", "check", *arguments, input=stdin)
+
+
+def test_a_warning_fails_only_a_strict_check():
+    done = check("-", stdin=GOOD)
+    assert (done.returncode, "queues 2" in done.stdout) == (0, True)
+    assert ":4: preemption.delay is 'soon'" in done.stderr
+    assert check("--strict", "-", stdin=GOOD).returncode == 1
+
+
+def test_a_mistake_is_one_line_with_file_line_and_cause(tmp_path):
+    file = tmp_path / "queues.yaml"
+    file.write_text(GOOD.replace("properties", "propertys"))
+    done = check(file)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert line.endswith(f"{file}:4: unknown key 'propertys'; did you mean 'properties'?")

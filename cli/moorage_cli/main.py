@@ -1,40 +1,14 @@
 """The entry point: finds the subcommand, runs it, and turns failures into one line."""
 
 import enum
-import importlib
-import pkgutil
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-import typer.core
-import typer.main
 
 from moorage_api.errors import MoorageError
-from moorage_cli import __version__, commands
-
-
-class LazyCommands(typer.core.TyperGroup):
-    """Imports a subcommand's module only when it is asked for."""
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        modules = pkgutil.iter_modules(commands.__path__)
-        return sorted(module.name for module in modules if not module.name.startswith("_"))
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        subcommand = importlib.import_module(f"{commands.__name__}.{cmd_name}").app
-        # Mounting it on a parent gives it no completion options of its own.
-        parent = typer.Typer(add_completion=False)
-        if len(subcommand.registered_commands) == 1 and not subcommand.registered_callback:
-            parent.registered_commands = subcommand.registered_commands
-            command = typer.main.get_command(parent)
-        else:
-            parent.add_typer(subcommand, name=cmd_name, no_args_is_help=True)
-            command = typer.main.get_group(parent).commands[cmd_name]
-        command.name = cmd_name
-        return command
+from moorage_cli import __version__
+from moorage_cli.subcommands import LazyCommands
 
 
 class LogLevel(enum.StrEnum):

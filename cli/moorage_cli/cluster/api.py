@@ -17,6 +17,7 @@ import anyio
 from moorage_api.errors import MoorageError
 
 Object = dict[str, Any]
+BOUND = "spec.nodeName!="  # A field selector for pods.
 _CONCURRENT_WRITES = 16
 
 
@@ -142,7 +143,7 @@ class Api:
 
     async def placements(self) -> dict[str, str]:
         """The node of each bound pod, by the pod's name."""
-        pods = await self.list_all("Pod", fieldSelector="spec.nodeName!=")
+        pods = await self.list_all("Pod", fieldSelector=BOUND)
         return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
 
     async def kind(self, name: str) -> Kind:

@@ -8,7 +8,7 @@ import aiohttp
 import anyio
 from anyio.abc import TaskGroup
 
-from moorage_cli.cluster.api import Api, ApiError, Object
+from moorage_cli.cluster.api import BOUND, Api, ApiError, Object
 
 RUN_SECONDS = "moorage.io/stand-in-run-seconds"
 """A pod with this annotation succeeds after so many seconds. Others run until they are deleted."""
@@ -40,9 +40,7 @@ class Kubelet:
         async with anyio.create_task_group() as tasks:
             while True:
                 with contextlib.suppress(aiohttp.ClientError, ApiError):
-                    async for change, pod in self._api.watch(
-                        "Pod", fieldSelector="spec.nodeName!="
-                    ):
+                    async for change, pod in self._api.watch("Pod", fieldSelector=BOUND):
                         self._observe(change, pod, tasks)
                 await anyio.sleep(_RETRY_SECONDS)
 

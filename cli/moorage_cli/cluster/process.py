@@ -16,7 +16,7 @@ from moorage_api.errors import MoorageError
 from moorage_cli.watchdog import Watchdog
 
 T = TypeVar("T")
-MOORAGE = (sys.executable, "-m", "moorage_cli")
+MOORAGE = (sys.executable, "-P", "-m", "moorage_cli")
 START_SECONDS = 120
 
 

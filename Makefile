@@ -1,0 +1,51 @@
+# Every target sets up what it needs. Only Python 3.11 or later must be installed.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: help install demo test lint format stubs manifest lock clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+install: $(INSTALLED) ## Put moorage and the development tools in .venv
+
+demo: $(INSTALLED) ## Schedule sample jobs on a throwaway real control plane
+	@$(BIN)/moorage demo
+
+test: $(INSTALLED) ## Run the tests, end-to-end ones included; ARGS goes to pytest
+	$(BIN)/python scripts/fetch_test_tools.py
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and the layering of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED) ## Fix what ruff can
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+stubs: $(INSTALLED) ## Generate the gRPC stubs from the protos
+	$(BIN)/python scripts/generate_stubs.py
+
+manifest: $(INSTALLED) ## Render deploy/moorage.yaml from the chart
+	$(BIN)/python scripts/render_manifest.py
+
+lock: $(INSTALLED) ## Pin the dependencies of pyproject.toml in constraints.txt
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file constraints.txt
+
+clean: ## Remove the virtual environment and build output
+	rm -rf $(VENV) build dist
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Moorage needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Installing Moorage and its dependencies into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,26 @@
+"""Fetch the programs that the tests run, with progress, so that no test waits for a download."""
+
+import shutil
+import subprocess
+import sys
+
+from moorage_api.errors import MoorageError
+from moorage_cli.cluster.binaries import binary
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+def main() -> None:
+    try:
+        binary("kube-apiserver")
+        binary("helm")
+    except MoorageError as error:
+        sys.exit(str(error))
+    if not any(map(shutil.which, BROWSERS)):
+        install = [sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"]
+        if subprocess.run(install).returncode != 0:
+            print("No browser for the web page's tests: install Chromium.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Rule: no placed pod's required anti-affinity keeps this pod out of the node's domain.
+
+Placed pods' preferences are kept in the same way, in a second ResidentTerms.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+
+from moorage_core.fit.bits import bump
+from moorage_core.fit.domains import DomainCounts
+from moorage_core.fit.nodes import NodeIndex
+from moorage_core.fit.query_index import QueryIndex
+from moorage_core.fit.rules import PodTerm
+from moorage_core.fit.selectors import Namespaces
+from moorage_core.fit.sleepers import Change, Sleepers
+from moorage_core.model import Labels
+
+REASON = "node(s) didn't satisfy existing pods anti-affinity rules"
+
+
+class ResidentTerms:
+    """For each term that placed pods carry, how many of them are in each domain."""
+
+    def __init__(self, nodes: NodeIndex, namespaces: Namespaces, sleepers: Sleepers) -> None:
+        self.terms: dict[PodTerm, DomainCounts] = {}
+        self._carriers: dict[PodTerm, int] = {}
+        self._index: QueryIndex[PodTerm] = QueryIndex()
+        self._nodes = nodes
+        self._namespaces = namespaces
+        self._sleepers = sleepers
+
+    def about(self, pod: Labels) -> list[PodTerm]:
+        """The terms that match this pod."""
+        candidates = self._index.candidates(pod)
+        return [term for term in candidates if term.query.matches(pod, self._namespaces)]
+
+    def covered(self, pod: Labels) -> int:
+        """The nodes that share a domain with the carrier of a term that matches this pod."""
+        nodes = 0
+        for term in self.about(pod):
+            nodes |= self.terms[term].above(0)
+        return nodes
+
+    def topics(self, pod: Labels) -> Iterator[Hashable]:
+        for term in self.about(pod):
+            yield term
+            if term.query.namespace_selector:
+                yield Change.NAMESPACE
+
+    def count(self, terms: tuple[PodTerm, ...], index: int, step: int) -> None:
+        """A pod with these terms came to (+1) or left (-1) a node."""
+        for term in terms:
+            if term not in self.terms:
+                self.terms[term] = DomainCounts(self._nodes, term.key)
+                self._index.add(term, (term.query,))
+            if self.terms[term].count(index, step) == 0:
+                self._sleepers.wake(term)
+            if not bump(self._carriers, term, step):
+                del self.terms[term]
+                self._index.remove(term)
+                if not self.terms:  # Fresh tables, since a dictionary keeps its largest size.
+                    self.terms, self._carriers, self._index = {}, {}, QueryIndex()
+
+    def check(self, placed: Iterable[tuple[tuple[PodTerm, ...], int]]) -> None:
+        carriers: dict[PodTerm, list[int]] = {}
+        for terms, index in placed:
+            for term in terms:
+                carriers.setdefault(term, []).append(index)
+        expected = Counter({term: len(indexes) for term, indexes in carriers.items()})
+        assert self._carriers == expected, "the placed pods' terms are miscounted"
+        assert self.terms.keys() == carriers.keys(), "a term outlived its pods"
+        for term, indexes in carriers.items():
+            self.terms[term].check(indexes)

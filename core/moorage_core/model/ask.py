@@ -1,0 +1,82 @@
+"""One pod's request for room, and where it went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from moorage_core.model.labels import NO_LABELS, Labels
+from moorage_core.model.node import Node
+from moorage_core.model.resource import Amounts
+
+if TYPE_CHECKING:
+    from moorage_core.model.application import Application
+
+
+class ShapeSpec(Struct, frozen=True, cache_hash=True):
+    """All that decides where a pod fits, apart from its labels."""
+
+    requests: Amounts
+    constraints: bytes = b""  # a serialised moorage.v1.Constraints
+    required_node: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    """What the engine keeps once for all the asks with one spec."""
+
+    spec: ShapeSpec
+    requests: Amounts
+    rules: Any  # a fit.Rules, which this layer cannot name
+    users: int = 0
+
+
+class Binding(Struct, frozen=True):
+    """An ask has all of this or none of it."""
+
+    node: Node
+    bind_time: float
+    instance_type: str
+
+
+class AskState(Enum):
+    WAITING = "Waiting"
+    # Charged by `try_node`, but not yet published by `allocate`.
+    PLACED = "Placed"
+    BOUND = "Bound"
+    # On a node that the core does not know, and charged to nothing meanwhile.
+    STRANDED = "Stranded"
+    GONE = "Gone"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Ask:
+    key: str
+    app: Application | None  # None for a pod that another scheduler placed
+    shape: Shape
+    serial: int = 0  # order of arrival, which settles ties
+    priority: int = 0
+    created: float = 0.0
+    labels: Labels = NO_LABELS
+    name: str = ""
+    pod_set: str = ""
+    max_runtime: float = 0.0
+    terminating: bool = False
+    may_preempt: bool = False
+    spare: bool = False
+    originator: bool = False
+    placeholder: bool = False  # an si.v1 client's stand-in pod
+    hold: bool = False  # room kept for a gang member that has no pod yet; never published
+    index: int = 0  # a gang member's position in its pod set
+    running: bool = False  # the client has reported it on its node
+    evicted: bool = False  # the client has been told to stop it
+    state: AskState = AskState.WAITING
+    binding: Binding | None = None
+    metered: float = 0.0  # usage up to this time has been counted
+    lane: Any = None  # the policy.ordering.PodLane that it waits in
+
+    def __repr__(self) -> str:
+        return f"Ask({self.key!r}, {self.state.value})"

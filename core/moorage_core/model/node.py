@@ -1,0 +1,42 @@
+"""A machine that pods run on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage_core.model.resource import Resource
+
+if TYPE_CHECKING:
+    from moorage_core.model.ask import Ask
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str  # NoSchedule, PreferNoSchedule or NoExecute
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    uid: str
+    name: str
+    capacity: Resource = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    instance_type: str = ""
+    # Its bit in every set of nodes, and its row in every column. Reused after removal.
+    index: int = -1
+    # Everything charged here: pods, other schedulers' pods and gangs' holds.
+    asks: dict[str, Ask] = field(default_factory=dict)
+    # Capacity less `asks`. Negative on an overcommitted node.
+    free: Resource = field(default_factory=dict)
+    # What any newcomer may take: `free` less the reservations. The same object when there are none.
+    room: Resource = field(default_factory=dict)
+    # Its place in the node order; lower goes first.
+    rank: int = 0
+    removed: bool = False
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r})"

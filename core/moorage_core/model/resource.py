@@ -1,0 +1,42 @@
+"""Amounts of resources, in exact integers: `cpu` in thousandths, the rest in whole units."""
+
+from collections.abc import Iterable, Mapping
+
+Resource = dict[str, int]
+
+# The frozen form: sorted by name, with no zeros. Hashable, and quick to loop over.
+Amounts = tuple[tuple[str, int], ...]
+
+MAX_AMOUNT = 2**63 - 1
+
+
+def amounts_of(resource: Mapping[str, int]) -> Amounts:
+    return tuple(sorted(pair for pair in resource.items() if pair[1]))
+
+
+def fault_in(pairs: Iterable[tuple[str, int]]) -> str:
+    """Name the first amount that no node could hold; empty if all are sound."""
+    for name, amount in pairs:
+        if not name:
+            return "a resource has no name"
+        if amount < 0:
+            return f"{name} is negative ({amount})"
+        if amount > MAX_AMOUNT:
+            return f"{name} does not fit in 64 bits ({amount})"
+    return ""
+
+
+def add(total: Resource, pairs: Iterable[tuple[str, int]], times: int = 1) -> None:
+    """Add in place, or subtract if `times` is negative. Totals that reach zero are dropped."""
+    for name, amount in pairs:
+        if value := total.get(name, 0) + amount * times:
+            total[name] = value
+        else:
+            total.pop(name, None)
+
+
+def covers(room: Mapping[str, int], requests: Amounts) -> bool:
+    for name, amount in requests:  # noqa: SIM110 - a generator costs three times as much
+        if room.get(name, 0) < amount:
+            return False
+    return True

@@ -381,7 +381,7 @@ class ClusterQueue(_message.Message):
     """whenCanPreempt: MayStopSearch."""
     flavor_preference: Global___FlavorPreference.ValueType
     held: _builtins.bool
-    """Admits nothing, and neither lends nor borrows: stopped, or unusable for another cause."""
+    """Admits nothing: stopped, or unusable for another cause. It still lends its unused quota."""
     quota_only: _builtins.bool
     """Admit on quota without looking for room, for clusters that autoscale."""
     default_max_runtime: _builtins.float

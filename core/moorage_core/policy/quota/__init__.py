@@ -1,0 +1,1 @@
+"""Kueue's rules, with no state of their own: quota in cohorts, flavors, and victims."""

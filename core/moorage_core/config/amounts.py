@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
+from moorage_api.document import Node, shown
 from moorage_api.quantity import CPU, QuantityError, format_quantity, parse_quantity
-from moorage_core.config.document import Node, shown
 
 VCORE = "vcore"
 _SPELLING = re.compile(r"([0-9.]+(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from moorage_api.document import Node, shown
 from moorage_core.config.amounts import excess, read_amounts, tighter
-from moorage_core.config.document import Node, shown
 from moorage_core.config.names import GROUP_NAME, USER_NAME
 from moorage_core.config.values import WILDCARD, Limit
 

@@ -6,13 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import cast, get_args
 
+from moorage_api.document import MAX_BYTES, ConfigError, Node, decode, nearest, shown
+from moorage_api.duration import duration_or_seconds
 from moorage_core.config.amounts import by_resource
-from moorage_core.config.document import Node, nearest, shown
-from moorage_core.config.errors import ConfigError
 from moorage_core.config.queues import Warn, read_tree, root_node
 from moorage_core.config.rules import read_rules
-from moorage_core.config.settings import duration_or_seconds
-from moorage_core.config.source import MAX_BYTES, decode, queue_document
+from moorage_core.config.source import queue_document
 from moorage_core.config.values import Config, NodeSort, PartitionConfig
 
 MAX_WARNINGS = 100

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from moorage_api.document import Node, shown
 from moorage_core.config.amounts import excess, read_amounts, tighter
-from moorage_core.config.document import Node, shown
 from moorage_core.config.limits import LimitsAbove, read_limit, read_limits
 from moorage_core.config.names import MAX_QUEUE_DEPTH, QUEUE_NAME, QUEUE_NAME_RULE
 from moorage_core.config.settings import PROPERTIES, problem_with

@@ -3,7 +3,7 @@
 import re
 from typing import cast, get_args
 
-from moorage_core.config.document import Node, nearest, shown
+from moorage_api.document import Node, nearest, shown
 from moorage_core.config.names import (
     GROUP_NAME,
     QUEUE_NAME,

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from moorage_api.duration import duration_or_seconds, parse_duration
+
 
 @dataclass(frozen=True, slots=True)
 class QueueSettings:
@@ -29,22 +31,6 @@ class QueueSettings:
     default_max_runtime: float = 0.0
     """Zero means that there is no default."""
     evict_backfilled: bool = False
-
-
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_PART = r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
-
-
-def parse_duration(text: str) -> float:
-    """Seconds in a duration as Go and Kubernetes write it, such as `90s` or `1h30m`."""
-    if not re.fullmatch(rf"\+?(?:{_PART})+", text):
-        raise ValueError("write a duration such as 90s, 5m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-
-
-def duration_or_seconds(text: str) -> float:
-    """Like `parse_duration`, but a bare number is a count of seconds."""
-    return float(text) if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", text) else parse_duration(text)
 
 
 def _delay(text: str) -> float:

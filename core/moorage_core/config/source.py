@@ -1,38 +1,12 @@
-"""From a file as it was saved to the queue document: encodings, and the ConfigMap around it."""
+"""Finds the queue document in a file, which may be the ConfigMap around it."""
 
 import base64
-import codecs
 import zlib
 from itertools import chain
 
-from moorage_core.config.document import Node, documents
-from moorage_core.config.errors import ConfigError
+from moorage_api.document import MAX_BYTES, Node, decode, documents
 
-MAX_BYTES = 4 * 1024 * 1024
 CONFIG_MAP = "yunikorn-configs"
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def decode(content: str | bytes) -> str:
-    """The text, with no byte order mark and with plain line ends."""
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"the file is larger than {MAX_BYTES >> 20} MiB")
-    if isinstance(content, bytes):
-        encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-        try:
-            content = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            if encoding != "utf-8":
-                raise ConfigError(f"the file is not valid {encoding}: {error.reason}") from None
-            # Names are ASCII, so the guess can only touch comments and descriptions.
-            content = content.decode("cp1252", errors="replace")
-    return content.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def queue_document(text: str) -> tuple[Node, str]:

@@ -12,12 +12,9 @@ def allows(acl: Acl, user: str, groups: Collection[str]) -> bool:
 
 def may_submit(queue: Queue, user: str, groups: Collection[str]) -> bool:
     """Access granted above reaches down, and a child cannot narrow it. Admins may submit."""
-    level: Queue | None = queue
-    while level is not None:
-        config = level.config
-        if config and (
-            allows(config.submit_acl, user, groups) or allows(config.admin_acl, user, groups)
-        ):
-            return True
-        level = level.parent
-    return False
+    return any(
+        allows(acl, user, groups)
+        for level in queue.lineage
+        if level.config
+        for acl in (level.config.submit_acl, level.config.admin_acl)
+    )

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from moorage_api.document import shown
 from moorage_api.errors import MoorageError
 from moorage_core.config import RECOVERY_QUEUE, Filter, PlacementRule
-from moorage_core.config.document import shown
 from moorage_core.config.names import (
     MAX_QUEUE_DEPTH,
     QUEUE_NAME,
@@ -130,6 +130,8 @@ def _admit(names: list[str], root: Queue, applicant: _Applicant) -> str:
     queue, missing = _descend(root, names)
     if f"{path}.".startswith(f"{RECOVERY_QUEUE}."):
         raise _PassedOverError(f"{RECOVERY_QUEUE} is reserved")
+    if queue.external:
+        raise _PassedOverError(f"{queue.path} belongs to the Kueue API, and takes only Workloads")
     if not missing and not queue.is_leaf:
         raise _PassedOverError(f"{path} is not a leaf")
     if not may_submit(queue, applicant.user, applicant.groups):

@@ -11,8 +11,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from moorage_api.document import MAX_BYTES
 from moorage_core.config import ConfigError, default_config, load_config, parse_config
-from moorage_core.config.source import MAX_BYTES
 
 CLEAN = """\
 partitions:

@@ -11,6 +11,7 @@ from moorage_api.tls import TlsFiles
 MAX_MESSAGE_BYTES = 64 << 20
 KEEPALIVE_MS = 10_000
 
+_UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
@@ -34,12 +35,12 @@ class CoreError(MoorageError):
 
     @classmethod
     def of(cls, error: grpc.aio.AioRpcError, address: str) -> CoreError:
-        unreachable = error.code() in (
-            grpc.StatusCode.UNAVAILABLE,
-            grpc.StatusCode.DEADLINE_EXCEEDED,
-        )
-        lead = f"cannot reach the core at {address}: " if unreachable else ""
-        return cls(lead + " ".join((error.details() or error.code().name).split()), error.code())
+        return cls.of_status(error.code(), error.details() or error.code().name, address)
+
+    @classmethod
+    def of_status(cls, code: grpc.StatusCode, details: str, address: str) -> CoreError:
+        lead = f"cannot reach the core at {address}: " if code in _UNREACHABLE else ""
+        return cls(lead + " ".join(details.split()), code)
 
 
 def open_channel(address: str, tls: TlsFiles | None = None) -> grpc.aio.Channel:

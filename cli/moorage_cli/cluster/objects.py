@@ -100,3 +100,30 @@ def condition(manifest: Object | None, condition_type: str) -> Object:
     """The status condition of this type, or an empty dictionary."""
     conditions = (manifest or {}).get("status", {}).get("conditions") or []
     return next((item for item in conditions if item["type"] == condition_type), {})
+
+
+def _kueue(kind: str, metadata: Strings, **fields: Any) -> Object:
+    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": metadata, **fields}
+
+
+def resource_flavor(name: str = "default", **spec: Any) -> Object:
+    return _kueue("ResourceFlavor", {"name": name}, spec=spec)
+
+
+def cluster_queue(
+    name: str, quota: Mapping[str, str | int], *, flavor: str = "default", **spec: Any
+) -> Object:
+    """One flavor, open to every namespace. Other keywords go into the spec."""
+    resources = [{"name": resource, "nominalQuota": amount} for resource, amount in quota.items()]
+    group = {"coveredResources": list(quota), "flavors": [{"name": flavor, "resources": resources}]}
+    fields = {"namespaceSelector": {}, "resourceGroups": [group], **spec}
+    return _kueue("ClusterQueue", {"name": name}, spec=fields)
+
+
+def local_queue(name: str, cluster_queue: str, namespace: str = "default") -> Object:
+    metadata = {"name": name, "namespace": namespace}
+    return _kueue("LocalQueue", metadata, spec={"clusterQueue": cluster_queue})
+
+
+def workload_priority_class(name: str, value: int) -> Object:
+    return _kueue("WorkloadPriorityClass", {"name": name}, value=value)

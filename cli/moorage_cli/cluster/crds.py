@@ -1,0 +1,21 @@
+"""Puts Moorage's custom resource definitions into a throwaway cluster."""
+
+import anyio
+
+from moorage_cli.cluster.api import Api, ApiError, Object
+from moorage_shim.workloads.crds import definitions
+
+
+async def install(api: Api, *others: Object) -> None:
+    """Create those that are missing, and wait until the server lists them all."""
+    wanted = [*definitions(), *others]
+    for definition in wanted:
+        try:
+            await api.create(definition)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    plurals = {definition["spec"]["names"]["plural"] for definition in wanted}
+    with anyio.fail_after(60):
+        while not plurals <= {kind.plural for kind in await api.kinds()}:
+            await anyio.sleep(0.05)

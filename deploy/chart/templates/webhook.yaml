@@ -1,0 +1,83 @@
+{{- if and .Values.webhook.enabled (not .Values.shadow) -}}
+{{- $component := list . "webhook" -}}
+{{- $name := print .Release.Name "-webhook" -}}
+{{- $named := append $component $name -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "moorage.metadata" $named | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  selector:
+    matchLabels: {{- include "moorage.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "moorage.labels" $component | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "moorage.podSettings" $component | nindent 6 }}
+      containers:
+        - {{ include "moorage.container" $component | indent 10 | trim }}
+          args:
+            - webhook
+            - --listen=0.0.0.0:9443
+            - --name={{ $name }}
+            - --own-namespace={{ .Release.Namespace }}
+            - --core-http={{ .Release.Name }}-replicas.{{ .Release.Namespace }}.svc:9080
+            - --scheduler-name={{ first .Values.schedulerNames }}
+            {{- range .Values.webhook.trustedUsers }}
+            - {{ print "--trusted-user=" . | quote }}
+            {{- end }}
+          ports:
+            - {name: https, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+          livenessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Requests keep arriving until the Service has dropped this pod.
+            preStop: {sleep: {seconds: 5}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 8Mi}
+---
+{{ include "moorage.disruptionBudget" $named }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "moorage.metadata" $named | nindent 2 }}
+spec:
+  selector: {{- include "moorage.selector" $component | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+# The webhook fills this in. Made here, so that it needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "moorage.metadata" $named | nindent 2 }}
+---
+{{ include "moorage.account" $named }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "moorage.metadata" $named | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "moorage.labels" $component | nindent 4 }}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+{{- end }}

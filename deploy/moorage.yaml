@@ -1,0 +1,686 @@
+# Rendered from deploy/chart by `make manifest`. Change the chart, not this file.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: moorage
+---
+# Source: moorage/templates/scheduler.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
+      app.kubernetes.io/component: scheduler
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
+      app.kubernetes.io/component: webhook
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: moorage/templates/webhook.yaml
+# The webhook fills this in. Made here, so that it needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # What decides where a pod may go.
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  # What decides whether a job may start.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
+    verbs: [list, watch]
+  # Binding and preempting pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [get, patch]
+  # Admitting and suspending jobs.
+  - apiGroups: [batch]
+    resources: [jobs, jobs/status]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [create, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
+    verbs: [patch]
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-webhook
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [moorage-webhook]
+    verbs: [get, update]
+
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: moorage}
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: moorage-webhook
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage-webhook}
+subjects:
+  - {kind: ServiceAccount, name: moorage-webhook, namespace: moorage}
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [yunikorn-configs]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [moorage]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create] # RBAC cannot limit this by name
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch] # the leader labels its pod
+
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [moorage-webhook]
+    verbs: [get, update]
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: moorage}
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-webhook}
+subjects:
+  - {kind: ServiceAccount, name: moorage-webhook, namespace: moorage}
+---
+# Source: moorage/templates/scheduler.yaml
+# The web page and REST API of the replica that leads.
+apiVersion: v1
+kind: Service
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    moorage.io/leader: "true"
+  ports:
+    - {name: http, port: 9080, targetPort: http}
+---
+# Source: moorage/templates/scheduler.yaml
+# Every replica, for metrics and for checking queue files.
+apiVersion: v1
+kind: Service
+metadata:
+  name: moorage-replicas
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: replicas
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+  ports:
+    - {name: http, port: 9080, targetPort: http}
+    - {name: shim-http, port: 9081, targetPort: shim-http}
+
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+# Source: moorage/templates/scheduler.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: moorage
+        app.kubernetes.io/instance: moorage
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/version: "0.1.0"
+      annotations:
+        kubectl.kubernetes.io/default-container: core
+    spec:
+      serviceAccountName: moorage
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: moorage
+              app.kubernetes.io/instance: moorage
+              app.kubernetes.io/component: scheduler
+      containers:
+        - name: core
+          image: "moorage:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          env:
+            - {name: MOORAGE_LOG_LEVEL, value: info}
+          args:
+            - core
+            - --listen=127.0.0.1:9090
+            - --http=0.0.0.0:9080
+            - --insecure-http
+          ports:
+            - {name: http, containerPort: 9080}
+          # Not /readyz: a standby must count as ready, or no rollout could finish.
+          readinessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+        - name: shim
+          image: "moorage:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          env:
+            - {name: MOORAGE_LOG_LEVEL, value: info}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          args:
+            - shim
+            - --core=127.0.0.1:9090
+            - --shim-http=0.0.0.0:9081
+            - --own-namespace=moorage
+            - --config-map=yunikorn-configs
+            - --leader-elect
+            - --lease-name=moorage
+            - --pod-name=$(POD_NAME)
+            - --scheduler-name=moorage
+          ports:
+            - {name: shim-http, containerPort: 9081}
+          readinessProbe:
+            httpGet: {path: /readyz, port: shim-http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: shim-http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 8Mi}
+---
+# Source: moorage/templates/webhook.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: moorage-webhook
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: moorage
+        app.kubernetes.io/instance: moorage
+        app.kubernetes.io/component: webhook
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: moorage-webhook
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: moorage
+              app.kubernetes.io/instance: moorage
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: webhook
+          image: "moorage:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 96Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          env:
+            - {name: MOORAGE_LOG_LEVEL, value: info}
+          args:
+            - webhook
+            - --listen=0.0.0.0:9443
+            - --name=moorage-webhook
+            - --own-namespace=moorage
+            - --core-http=moorage-replicas.moorage.svc:9080
+            - --scheduler-name=moorage
+            - "--trusted-user=system:serviceaccount:jobset-system:jobset-controller-manager"
+          ports:
+            - {name: https, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+          livenessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Requests keep arriving until the Service has dropped this pod.
+            preStop: {sleep: {seconds: 5}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 8Mi}
+---
+# Source: moorage/templates/webhook-configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: moorage-webhook
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: manage.moorage.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: moorage-webhook
+        namespace: moorage
+        path: /manage
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, replicationcontrollers]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, replicasets, statefulsets, daemonsets]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs, cronjobs]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, moorage]
+        - {key: moorage.io/managed, operator: In, values: ["true"]}
+    matchConditions:
+      - name: new-or-user-changed
+        expression: >-
+          request.operation == 'CREATE' ||
+          (request.kind.kind == 'Pod' ? [object]
+          : request.kind.kind == 'CronJob' ? [object.spec.jobTemplate.spec.template]
+          : request.kind.kind == 'JobSet'
+          ? object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
+          : [object.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info']) !=
+          (request.kind.kind == 'Pod' ? [oldObject]
+          : request.kind.kind == 'CronJob' ? [oldObject.spec.jobTemplate.spec.template]
+          : request.kind.kind == 'JobSet'
+          ? oldObject.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
+          : [oldObject.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info'])
+  # Moorage also serves pods elsewhere that ask for it, so their users are checked too.
+  - name: identify.moorage.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: moorage-webhook
+        namespace: moorage
+        path: /identify
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, replicationcontrollers]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, replicasets, statefulsets, daemonsets]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs, cronjobs]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, moorage]
+        - {key: moorage.io/managed, operator: NotIn, values: ["true"]}
+    matchConditions:
+      - name: new-or-user-changed
+        expression: >-
+          request.operation == 'CREATE' ||
+          (request.kind.kind == 'Pod' ? [object]
+          : request.kind.kind == 'CronJob' ? [object.spec.jobTemplate.spec.template]
+          : request.kind.kind == 'JobSet'
+          ? object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
+          : [object.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info']) !=
+          (request.kind.kind == 'Pod' ? [oldObject]
+          : request.kind.kind == 'CronJob' ? [oldObject.spec.jobTemplate.spec.template]
+          : request.kind.kind == 'JobSet'
+          ? oldObject.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
+          : [oldObject.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info'])
+      - name: names-moorage-or-a-user
+        expression: >-
+          (request.kind.kind == 'Pod' ? [object]
+          : request.kind.kind == 'CronJob' ? [object.spec.jobTemplate.spec.template]
+          : request.kind.kind == 'JobSet'
+          ? object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
+          : [object.?spec.?template.orValue({})])
+          .exists(t, t.?spec.?schedulerName.orValue('') in ["moorage"]
+          || t.?metadata.?annotations[?'yunikorn.apache.org/user.info'].hasValue())
+---
+# Source: moorage/templates/webhook-configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: moorage-webhook
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: queues.moorage.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: moorage-webhook
+        namespace: moorage
+        path: /check-queues
+    # An install or a repair must not need the webhook. The core refuses a bad file as well.
+    failurePolicy: Ignore
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: moorage}
+    matchConditions:
+      - name: the-queue-file
+        expression: object.metadata.name == 'yunikorn-configs'

@@ -1,0 +1,1 @@
+"""The admission webhook. The chart decides which requests reach it."""

@@ -1,0 +1,80 @@
+"""The API server's AdmissionReview: what it asks, and the answers that can be given."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from moorage_shim.kube.meta import Fields
+
+Json = dict[str, Any]
+Path = tuple[str | int, ...]
+
+
+class RefusalError(Exception):
+    """The request is refused. The submitter reads the message."""
+
+
+class Submitter(Fields):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class _Kind(Fields):
+    kind: str
+
+
+class Request(Fields):
+    uid: str
+    kind: _Kind
+    object: Json
+    old_object: Json | None = None
+    namespace: str = ""
+    user_info: Submitter = msgspec.field(default_factory=Submitter)
+
+    @property
+    def is_creation(self) -> bool:
+        return self.old_object is None
+
+
+class Review(Fields):
+    request: Request
+
+
+def lookup(document: Any, path: Path) -> Any:
+    """The value at `path`, or None. A mutating webhook sees objects before they are validated."""
+    for step in path:
+        try:
+            document = document[step]
+        except (LookupError, TypeError):
+            return None
+    return document
+
+
+def assign(document: Json, path: Path, value: object) -> Json:
+    """The JSON Patch operation that sets `path`, making the objects on the way if need be."""
+    while len(path) > 1 and lookup(document, path[:-1]) is None:
+        path, value = path[:-1], {path[-1]: value}
+    steps = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
+    return {"op": "add", "path": "/" + "/".join(steps), "value": value}
+
+
+def allow(request: Request, patch: Sequence[Json] = (), warnings: Sequence[str] = ()) -> Json:
+    response: Json = {"allowed": True, "warnings": warnings}
+    if patch:
+        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": encoded}
+    return _answer(request, response)
+
+
+def refuse(request: Request, cause: str) -> Json:
+    return _answer(request, {"allowed": False, "status": {"code": 403, "message": cause}})
+
+
+def _answer(request: Request, response: Json) -> Json:
+    return {
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": {"uid": request.uid, **response},
+    }

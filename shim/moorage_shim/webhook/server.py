@@ -1,0 +1,133 @@
+"""The webhook's HTTPS server."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+import anyio
+import msgspec
+import structlog
+from aiohttp import web
+
+from moorage_api.address import Address
+from moorage_api.errors import MoorageError
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.errors import KubeError
+from moorage_shim.webhook.certificate import ManagedCertificate
+from moorage_shim.webhook.identity import BUILT_IN_CONTROLLERS, record_submitter
+from moorage_shim.webhook.queue_file import check_queue_file
+from moorage_shim.webhook.review import Json, RefusalError, Request, Review, allow, refuse
+from moorage_shim.webhook.routing import route
+
+MAX_REVIEW_BYTES = 8 << 20  # An update holds the object twice, and each may be 3 MiB.
+REFRESH_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address
+    core_http: Address
+    name: str
+    own_namespace: str
+    scheduler_name: str
+    trusted_users: Sequence[str] = ()
+    extra_hosts: Sequence[str] = ()
+
+
+class Reviewer:
+    """One method for each path that the chart's webhook configurations name."""
+
+    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+        self._settings = settings
+        self._session = session
+        self._trusted = (*BUILT_IN_CONTROLLERS, *settings.trusted_users)
+
+    async def manage(self, request: Request) -> Json:
+        """In a chosen namespace."""
+        if self._is_exempt(request):
+            return allow(request)
+        submitter = record_submitter(request, self._trusted)
+        return allow(request, [*submitter, *route(request, self._settings.scheduler_name)])
+
+    async def identify(self, request: Request) -> Json:
+        """In any other, for a pod that asks for Moorage by name."""
+        if self._is_exempt(request):
+            return allow(request)
+        return allow(request, list(record_submitter(request, self._trusted)))
+
+    async def check_queues(self, request: Request) -> Json:
+        warnings = await check_queue_file(request.object, self._session, self._settings.core_http)
+        return allow(request, warnings=warnings)
+
+    def _is_exempt(self, request: Request) -> bool:
+        """The chart leaves these namespaces out too, so that they work with the webhook down."""
+        return request.namespace in ("kube-system", self._settings.own_namespace)
+
+
+async def serve(client: KubeClient, settings: Settings) -> None:
+    """Serve until cancelled."""
+    hosts = [f"{settings.name}.{settings.own_namespace}.svc", *settings.extra_hosts]
+    certificate = ManagedCertificate(client, settings.own_namespace, settings.name, hosts)
+    try:
+        await certificate.refresh()
+    except KubeError as error:
+        raise MoorageError(f"cannot set up the webhook's certificate: {error}") from None
+    async with aiohttp.ClientSession() as session:
+        runner = web.AppRunner(_application(Reviewer(settings, session)), access_log=None)
+        await runner.setup()
+        try:
+            await _listen(runner, settings.listen, certificate)
+            await _keep_fresh(certificate)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, address: Address, certificate: ManagedCertificate) -> None:
+    try:
+        await web.TCPSite(runner, *address, ssl_context=certificate.context).start()
+    except OSError as error:
+        raise MoorageError(f"cannot listen on {address}: {error.strerror}") from None
+    chosen = address._replace(port=runner.addresses[0][1])
+    log.info("listening", protocol="webhook", address=str(chosen))
+    log.info("ready")
+
+
+async def _keep_fresh(certificate: ManagedCertificate) -> None:
+    while True:
+        await anyio.sleep(REFRESH_SECONDS)
+        try:
+            await certificate.refresh()
+        except KubeError as error:
+            log.warning("cannot refresh the certificate", cause=str(error))
+
+
+def _application(reviewer: Reviewer) -> web.Application:
+    async def ready(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    application = web.Application(client_max_size=MAX_REVIEW_BYTES)
+    application.router.add_get("/readyz", ready)
+    application.router.add_post("/manage", _handler(reviewer.manage))
+    application.router.add_post("/identify", _handler(reviewer.identify))
+    application.router.add_post("/check-queues", _handler(reviewer.check_queues))
+    return application
+
+
+def _handler(
+    review: Callable[[Request], Awaitable[Json]],
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(http: web.Request) -> web.Response:
+        try:
+            request = msgspec.json.decode(await http.read(), type=Review).request
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
+        try:
+            answer = await review(request)
+        except RefusalError as refusal:
+            answer = refuse(request, str(refusal))
+        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+    return handle

@@ -44,7 +44,7 @@ class Reason(StrEnum):
 
 
 class Condition(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """Unlike other structs it encodes its defaults, since the API requires even an empty message."""
+    """Unlike other structs it encodes its defaults: the API requires even an empty message."""
 
     type: str = ""
     status: str = ""

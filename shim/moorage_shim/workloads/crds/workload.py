@@ -81,7 +81,8 @@ WORKLOAD = checked(
     {
         "the queue cannot change while the Workload holds quota": (
             f"{_NOT_ADMITTED} || {_WAS_NOT_ADMITTED}"
-            " || self.spec.?queueName == oldSelf.spec.?queueName"
+            " || !has(self.spec.queueName) || !has(oldSelf.spec.queueName)"
+            " || self.spec.queueName == oldSelf.spec.queueName"
         )
     },
 )

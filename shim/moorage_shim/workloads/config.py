@@ -1,0 +1,166 @@
+"""Reads Kueue's Configuration: the bare file, its ConfigMap, or the values of Kueue's chart."""
+
+from pathlib import Path
+
+import structlog
+
+from moorage_api.document import MAX_BYTES, ConfigError, Node, decode, documents, nearest, shown
+from moorage_api.duration import duration_or_seconds
+from moorage_api.errors import MoorageError
+from moorage_shim.workloads.api.selector import Requirement, Selector
+from moorage_shim.workloads.kinds import JOB_KINDS
+from moorage_shim.workloads.settings import Readiness, Settings, all_but_system
+
+V1BETA1, V1BETA2 = "config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"
+CONFIG_MAP_KEY = "controller_manager_config.yaml"
+
+_HONOURED = (
+    *("apiVersion", "kind", "namespace", "waitForPodsReady", "integrations", "resources"),
+    *("manageJobsWithoutQueueName", "managedJobsNamespaceSelector", "featureGates", "moorage"),
+)
+# These set up Kueue's own process and say nothing about jobs.
+_OF_THE_PROCESS = (
+    *("metadata", "health", "metrics", "webhook", "leaderElection", "controller", "tls"),
+    *("clientConnection", "internalCertManagement", "pprofBindAddress"),
+)
+_UNSUPPORTED = (
+    *("multiKueue", "fairSharing", "admissionFairSharing", "objectRetentionPolicies"),
+    *("visibilityServer", "queueVisibility"),
+)
+_DISABLE_READINESS = "DisableWaitForPodsReady"
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+
+log = structlog.get_logger()
+
+
+def load(path: Path | None) -> Settings:
+    """The defaults if there is no file. Each unsupported setting is logged as a warning."""
+    if path is None:
+        return Settings()
+    try:
+        with path.open("rb") as file:
+            settings = parse(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise MoorageError(f"cannot read {path}: {error.strerror}") from None
+    except ConfigError as error:
+        raise ConfigError(error.cause, error.line, str(path)) from None
+    for name in settings.unsupported:
+        log.warning("setting is not supported and has no effect", file=str(path), setting=name)
+    return settings
+
+
+def parse(content: bytes) -> Settings:
+    root = _configuration(decode(content)).with_keys(*_HONOURED, *_OF_THE_PROCESS, *_UNSUPPORTED)
+    version = _choice(root["apiVersion"], V1BETA2, V1BETA1)
+    own = root["moorage"].with_keys("holdTimeout", "evictionDeadline")
+    integrations = root["integrations"].with_keys(
+        "frameworks", "externalFrameworks", "labelKeysToCopy", "podOptions"
+    )
+    resources = root["resources"].with_keys(
+        "excludeResourcePrefixes", "transformations", "deviceClassMappings", "quotaCheckStrategy"
+    )
+    readiness = _readiness(root["waitForPodsReady"], old=version == V1BETA1)
+    return Settings(
+        readiness=None if root["featureGates"][_DISABLE_READINESS].flag() else readiness,
+        manage_unlabelled_jobs=root["manageJobsWithoutQueueName"].flag(),
+        job_namespaces=_selector(root["managedJobsNamespaceSelector"])
+        or all_but_system(root["namespace"].text() or "kueue-system"),
+        job_kinds=frozenset(_framework_kind(name) for name in _texts(integrations["frameworks"])),
+        labels_to_copy=_texts(integrations["labelKeysToCopy"]),
+        excluded_resource_prefixes=_texts(resources["excludeResourcePrefixes"]),
+        hold_timeout=_seconds(own["holdTimeout"], 0),
+        eviction_deadline=_seconds(own["evictionDeadline"], 0),
+        unsupported=_unsupported(root),
+    )
+
+
+def _configuration(text: str) -> Node:
+    found = list(documents(text))
+    for document in (one for each in found for one in each["items"].entries() or [each]):
+        kind = document["kind"].text()
+        inner = document["managerConfig"]["controllerManagerConfigYaml"]
+        if kind == "ConfigMap":
+            inner = document["data"][CONFIG_MAP_KEY]
+        if inner.text():
+            literal = inner.style == "|"
+            inside = documents(decode(inner.text()), inner.line + literal, pinned=not literal)
+            return next(inside, Node(inner.line))
+        if kind == "Configuration" or (not kind and len(found) == 1):
+            return document
+    raise ConfigError(f"found neither a Kueue Configuration nor a ConfigMap with {CONFIG_MAP_KEY}")
+
+
+def _readiness(node: Node, *, old: bool) -> Readiness | None:
+    """v1beta1 has it off unless enabled, and then with other defaults."""
+    node.with_keys("enable", "timeout", "recoveryTimeout", "blockAdmission", "requeuingStrategy")
+    strategy = node["requeuingStrategy"].with_keys(
+        "timestamp", "backoffLimitCount", "backoffBaseSeconds", "backoffMaxSeconds"
+    )
+    default = Readiness()
+    timeout = _seconds(node["timeout"], 0) or (300 if old else default.timeout)
+    limit = strategy["backoffLimitCount"]
+    readiness = Readiness(
+        timeout=timeout,
+        recovery_timeout=_seconds(node["recoveryTimeout"], timeout),
+        block_admission=node["blockAdmission"].flag(old),
+        backoff_base=strategy["backoffBaseSeconds"].count(default.backoff_base),
+        backoff_max=min(strategy["backoffMaxSeconds"].count(default.backoff_max), 2**31),
+        backoff_limit=None if limit.value is None else limit.count(),
+        keeps_place=_choice(strategy["timestamp"], "Eviction", "Creation") == "Creation",
+    )
+    return readiness if node["enable"].flag(not old) else None
+
+
+def _selector(node: Node) -> Selector | None:
+    if node.with_keys("matchLabels", "matchExpressions").value is None:
+        return None
+    terms = [
+        term.with_keys("key", "operator", "values") for term in node["matchExpressions"].entries()
+    ]
+    return Selector(
+        {key: value.text() for key, value in node["matchLabels"].mapping().items()},
+        tuple(
+            Requirement(
+                term["key"].text(), _choice(term["operator"], *_OPERATORS), _texts(term["values"])
+            )
+            for term in terms
+        ),
+    )
+
+
+def _unsupported(root: Node) -> tuple[str, ...]:
+    names = [name for name in _UNSUPPORTED if root[name].value is not None]
+    for section, keys in (
+        ("resources", ("transformations", "deviceClassMappings", "quotaCheckStrategy")),
+        ("integrations", ("podOptions",)),
+    ):
+        names += [f"{section}.{key}" for key in keys if root[section][key].value]
+    gates = root["featureGates"].mapping()
+    names += [f"featureGates.{gate}" for gate in gates if gate != _DISABLE_READINESS]
+    built_in = {kind.KIND.lower() for kind in JOB_KINDS}
+    frameworks = _texts(root["integrations"]["frameworks"])
+    if others := [name for name in frameworks if _framework_kind(name) not in built_in]:
+        names.append(f"integrations.frameworks: {', '.join(others)}")
+    return tuple(names)
+
+
+def _framework_kind(name: str) -> str:
+    return name.rpartition("/")[2].lower()
+
+
+def _texts(node: Node) -> tuple[str, ...]:
+    return tuple(entry.text() for entry in node.entries())
+
+
+def _choice(node: Node, default: str, *others: str) -> str:
+    word, choices = node.text() or default, (default, *others)
+    if word not in choices:
+        raise node.error(f"{node.key} cannot be {shown(word)}; {nearest(word, choices)}")
+    return word
+
+
+def _seconds(node: Node, default: float) -> float:
+    try:
+        return default if node.value is None else duration_or_seconds(node.text().strip())
+    except ValueError as error:
+        raise node.error(f"{node.key} cannot be {shown(node.text())}; {error}") from None

@@ -1,0 +1,144 @@
+"""What one pod of a pod set will cost and need once the API server has made it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from moorage_api.errors import MoorageError
+from moorage_api.quantity import parse_resources
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1.workloads_pb2 import WorkloadPodSet
+from moorage_shim.kube.objects import Container, PodSpec, PodTemplate, Resources
+from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
+from moorage_shim.translate.cost import pod_cost
+from moorage_shim.workloads.api.names import GROUP
+from moorage_shim.workloads.api.policies import Limit, RuntimeClass
+from moorage_shim.workloads.api.workload import PodSet, Workload
+from moorage_shim.workloads.queue_messages import tolerations
+from moorage_shim.workloads.run_limits import declared_limit
+from moorage_shim.workloads.view import View
+
+# Each as a field of `topologyRequest`, and as an annotation of the template.
+_REQUIRED_TOPOLOGY = (
+    "required",
+    "podSetSliceRequiredTopology",
+    "podsetSliceRequiredTopologyConstraints",
+    f"{GROUP}/podset-required-topology",
+    f"{GROUP}/podset-slice-required-topology",
+    f"{GROUP}/podset-slice-required-topology-constraints",
+)
+_PREFERRED_TOPOLOGY = ("preferred", f"{GROUP}/podset-preferred-topology")
+
+
+class _Placed(msgspec.Struct):
+    spec: PlacementSpec = msgspec.field(default_factory=PlacementSpec)
+
+
+class Costed(NamedTuple):
+    message: WorkloadPodSet
+    #: Why no such pod can run. Empty if one can.
+    fault: str = ""
+    #: Whether it asks for topology-aware placement.
+    wants_topology: bool = False
+    max_runtime: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Costing:
+    view: View
+    excluded_prefixes: tuple[str, ...] = ()
+    per_term_default: bool = False
+
+    def of(self, workload: Workload) -> list[Costed]:
+        reclaimable = workload.status.reclaimable
+        return [
+            self._pod_set(one, workload.metadata.namespace, reclaimable.get(one.name, 0))
+            for one in workload.spec.pod_sets
+        ]
+
+    def _pod_set(self, pod_set: PodSet, namespace: str, reclaimable: int) -> Costed:
+        message = WorkloadPodSet(
+            name=pod_set.name,
+            count=pod_set.count,
+            min_count=pod_set.min_count,
+            reclaimable=min(reclaimable, pod_set.count),
+        )
+        try:
+            template = msgspec.json.decode(pod_set.template, type=PodTemplate)
+            faults = self._fill(message, pod_set, template, namespace)
+        except (msgspec.ValidationError, MoorageError) as error:
+            return Costed(message, f"pod set {pod_set.name}: {error}")
+        asked = pod_set.topology_request.keys() | template.metadata.annotations.keys()
+        if not asked.isdisjoint(_REQUIRED_TOPOLOGY):
+            faults.append("a required topology is not supported")
+        return Costed(
+            message,
+            f"pod set {pod_set.name}: {faults[0]}" if faults else "",
+            not asked.isdisjoint(_REQUIRED_TOPOLOGY + _PREFERRED_TOPOLOGY),
+            declared_limit(template.metadata),
+        )
+
+    def _fill(
+        self, message: WorkloadPodSet, pod_set: PodSet, template: PodTemplate, namespace: str
+    ) -> list[str]:
+        """Returns the reasons for which the API server would refuse the pod."""
+        spec, meta, limits = template.spec, template.metadata, self.view.limits(namespace)
+        runtime = self.view.runtime_classes.get(spec.runtime_class_name) or RuntimeClass()
+        for container in (*spec.init_containers, *spec.containers):
+            _apply_defaults(container, limits)
+        faults = list(_violations(spec, limits))
+        spec.overhead = spec.overhead or runtime.overhead.pod_fixed
+        for name, amount in pod_cost(spec).items():
+            if not name.startswith(self.excluded_prefixes):
+                message.requests[name] = amount
+        message.labels.update(meta.labels)
+        message.constraints.MergeFromString(
+            pod_constraints(
+                msgspec.json.decode(pod_set.template, type=_Placed).spec,
+                namespace=namespace,
+                labels=meta.labels,
+                annotations=meta.annotations,
+                per_term_default=self.per_term_default,
+                template=True,
+            )
+        )
+        for key, value in sorted(runtime.scheduling.node_selector.items()):
+            message.constraints.node_selector.append(constraints_pb2.Label(key=key, value=value))
+        message.constraints.tolerations.extend(tolerations(runtime.scheduling.tolerations))
+        return faults
+
+
+def _apply_defaults(container: Container, limits: list[Limit]) -> None:
+    given = container.resources = container.resources or Resources()
+    for limit in limits:
+        if limit.type == "Container":
+            given.limits = limit.default | (given.limits or {})
+            given.requests = limit.default_request | (given.requests or {})
+
+
+def _violations(spec: PodSpec, limits: list[Limit]) -> Iterator[str]:
+    for container in (*spec.init_containers, *spec.containers):
+        given = container.resources or Resources()
+        most = parse_resources(given.limits)
+        least = most | parse_resources(given.requests)
+        subject = f"container {container.name}"
+        for name in most:
+            if least[name] > most[name]:
+                yield f"{subject} requests more {name} than its limit"
+        yield from _out_of_range(subject, least, least | most, limits, "Container")
+    cost = pod_cost(spec)
+    yield from _out_of_range("the pod", cost, cost, limits, "Pod")
+
+
+def _out_of_range(
+    subject: str, least: dict[str, int], most: dict[str, int], limits: list[Limit], scope: str
+) -> Iterator[str]:
+    for limit in (one for one in limits if one.type == scope):
+        for name, bound in parse_resources(limit.min).items():
+            if least.get(name, 0) < bound:
+                yield f"{subject} asks for less {name} than the namespace's LimitRange allows"
+        for name, bound in parse_resources(limit.max).items():
+            if most.get(name, 0) > bound:
+                yield f"{subject} asks for more {name} than the namespace's LimitRange allows"

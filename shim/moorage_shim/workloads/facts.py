@@ -1,0 +1,98 @@
+"""Everything outside a Workload that its next status depends on, gathered once for each pass."""
+
+from dataclasses import dataclass, field
+
+from moorage_shim.kube.meta import Object
+from moorage_shim.workloads.api.conditions import Type
+from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
+from moorage_shim.workloads.api.queues import NOT_STOPPED
+from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
+from moorage_shim.workloads.costing import Costed
+from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.queue_health import STOPPED, cluster_queue_problem
+from moorage_shim.workloads.run_limits import unreadable_limit
+from moorage_shim.workloads.settings import Readiness
+from moorage_shim.workloads.view import Cause, View
+
+MISCONFIGURED, ON_HOLD = "Misconfigured", "Suspended"
+_UNSUPPORTED_ON_JOBS = (f"{GROUP}/prebuilt-workload-name", f"{GROUP}/elastic-job")
+_GATE = f"{GROUP}/admission-gated-by"
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    now: float
+    readiness: Readiness | None = None
+    #: Its owner, if that is of a kind that Moorage starts and stops.
+    job: QueuedJob | None = None
+    has_pods: bool = False
+    #: Whether a user has asked for it to stay down.
+    suspended: bool = False
+    local_stop_policy: str = NOT_STOPPED
+    cluster_stop_policy: str = NOT_STOPPED
+    #: What keeps it from queueing, among its queues, namespace and templates.
+    obstacle: Cause | None = None
+    unsupported: list[str] = field(default_factory=list)
+
+
+def is_marked(*objects: Object | None) -> bool:
+    marks = (one.metadata.annotations.get(SUSPENDED_ANNOTATION) for one in objects if one)
+    return any(mark is not None and mark.lower() != "false" for mark in marks)
+
+
+def stop_policies(workload: Workload, view: View) -> tuple[str, str]:
+    """Of its LocalQueue and its ClusterQueue."""
+    local = view.local_queue(workload)
+    cluster = view.cluster_queues.get(view.cluster_queue_name(workload))
+    return (
+        local.spec.stop_policy if local else NOT_STOPPED,
+        cluster.spec.stop_policy if cluster else NOT_STOPPED,
+    )
+
+
+def find_obstacle(
+    workload: Workload, job: QueuedJob | None, costs: list[Costed], view: View
+) -> Cause | None:
+    if any(one.metadata.annotations.get(_GATE) for one in (workload, job) if one):
+        return Cause("AdmissionGated", f"The annotation {_GATE} holds it back")
+    fault = next((cost.fault for cost in costs if cost.fault), "")
+    return _queue_obstacle(workload, view) or (Cause(MISCONFIGURED, fault) if fault else None)
+
+
+def _queue_obstacle(workload: Workload, view: View) -> Cause | None:
+    name, namespace = workload.spec.queue_name, workload.metadata.namespace
+    local = view.local_queue(workload)
+    if local is None:
+        missing = f"LocalQueue {name} does not exist" if name else "It names no LocalQueue"
+        return Cause(MISCONFIGURED, missing)
+    if local.spec.stop_policy != NOT_STOPPED:
+        return Cause(ON_HOLD, f"LocalQueue {name} is stopped")
+    name = local.spec.cluster_queue
+    if (cluster := view.cluster_queues.get(name)) is None:
+        return Cause(MISCONFIGURED, f"ClusterQueue {name} does not exist")
+    if problem := cluster_queue_problem(cluster, view):
+        return Cause(ON_HOLD if problem.reason == STOPPED else MISCONFIGURED, problem.message)
+    selector, labels = cluster.spec.namespace_selector, view.namespace_labels(namespace)
+    if selector is None or labels is None or not selector.matches(labels):
+        message = f"The namespaceSelector of ClusterQueue {name} does not select {namespace}"
+        return Cause(MISCONFIGURED, message)
+    return None
+
+
+def find_unsupported(workload: Workload, job: QueuedJob | None, costs: list[Costed]) -> list[str]:
+    names = [f"the topology of pod set {c.message.name}" for c in costs if c.wants_topology]
+    if workload.spec.preemption_gates:
+        names.append("spec.preemptionGates")
+    if awaits_checks(workload.status):
+        names.append("admission checks")
+    if job:
+        given = job.metadata.labels | job.metadata.annotations
+        names += [key for key in _UNSUPPORTED_ON_JOBS if key in given]
+        names += unreadable_limit(job.metadata)
+    return names + unreadable_limit(workload.metadata)
+
+
+def awaits_checks(status: WorkloadStatus) -> bool:
+    """Kueue may have left it with quota reserved and a check still open."""
+    still_open = any(check.state != "Ready" for check in status.admission_checks)
+    return still_open and bool(status.reservation) and not status.true(Type.ADMITTED)

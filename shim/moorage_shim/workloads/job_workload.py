@@ -1,0 +1,114 @@
+"""The Workload that stands for a Job or JobSet: its name, its creation, and keeping it in step."""
+
+import hashlib
+
+from moorage_api.errors import MoorageError
+from moorage_shim.workloads import templates, writes
+from moorage_shim.workloads.api import names
+from moorage_shim.workloads.api.workload import Json, Workload
+from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.view import View
+from moorage_shim.workloads.writes import Note, Write
+
+_MAX_PREFIX = 247
+_MAX_INT32 = 2**31 - 1
+
+
+class JobError(MoorageError):
+    """The job cannot go on until its owner or an administrator changes something."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def workload_name(job: QueuedJob) -> str:
+    """The name that Kueue would give it, so that neither makes a second one."""
+    meta, group = job.metadata, job.API.api_version.partition("/")[0]
+    identity = "\n".join((job.KIND, group, meta.name, meta.uid)).encode()
+    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()
+    return f"{job.KIND.lower()}-{meta.name}"[:_MAX_PREFIX] + f"-{digest[:5]}"
+
+
+def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write:
+    meta, name = job.metadata, workload_name(job)
+    owner = {"apiVersion": job.API.api_version, "kind": job.KIND, "name": meta.name}
+    copied = {key: meta.labels[key] for key in labels_to_copy if key in meta.labels}
+    spec = _pod_sets(job) | _queueing(job) | _priority(job, view)
+    manifest = {
+        "apiVersion": names.API_VERSION,
+        "kind": "Workload",
+        "metadata": {
+            "name": name,
+            "namespace": meta.namespace,
+            "labels": copied | {names.JOB_UID_LABEL: meta.uid},
+            "finalizers": [names.IN_USE_FINALIZER],
+            "ownerReferences": [
+                owner | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
+            ],
+        },
+        "spec": {key: value for key, value in spec.items() if value is not None},
+    }
+    return writes.create(names.WORKLOADS, manifest, Note("CreatedWorkload", f"Queued as {name}"))
+
+
+def update(job: QueuedJob, workload: Workload, view: View) -> Write | None:
+    """While it holds quota only its priority may change; the rest waits for the release."""
+    spec, change = workload.spec, _priority_change(job, workload, view)
+    if not workload.status.reservation and templates.is_at_rest(job):
+        if not templates.matches(job, workload):
+            change |= _pod_sets(job)
+        queueing = _queueing(job)
+        if [*queueing.values()] != [spec.queue_name, spec.maximum_execution_time_seconds or None]:
+            change |= queueing
+    return writes.merge(names.WORKLOADS, workload.metadata, {"spec": change}) if change else None
+
+
+def _pod_sets(job: QueuedJob) -> Json:
+    return {"podSets": [templates.pod_set_of(part) for part in job.parts()]}
+
+
+def _queueing(job: QueuedJob) -> Json:
+    labels = job.metadata.labels
+    seconds = labels.get(names.MAX_EXECUTION_LABEL)
+    if seconds is not None and not (seconds.isdecimal() and 0 < int(seconds) <= _MAX_INT32):
+        message = f"The label {names.MAX_EXECUTION_LABEL} must be a number of seconds above zero"
+        raise JobError("InvalidLabel", message)
+    return {
+        "queueName": labels.get(names.QUEUE_LABEL, ""),
+        "maximumExecutionTimeSeconds": int(seconds) if seconds else None,
+    }
+
+
+def _priority_change(job: QueuedJob, workload: Workload, view: View) -> Json:
+    try:
+        wanted = _priority(job, view)
+    except JobError:
+        return {}  # Its class was deleted, and it keeps the priority that it had.
+    old, new = workload.spec.priority_class_ref, wanted["priorityClassRef"] or {}
+    same_kind = (old.kind if old else None) == new.get("kind")
+    # As in Kueue, only a WorkloadPriorityClass passes on a change of its value.
+    by_label = new.get("group") == names.GROUP
+    same = same_kind and (not old or old.name == new["name"])
+    if same and not (by_label and workload.spec.priority != wanted["priority"]):
+        return {}
+    return wanted if not workload.status.reservation or (by_label and same_kind) else {}
+
+
+def _priority(job: QueuedJob, view: View) -> Json:
+    """In the spellings of both API versions."""
+    if name := job.metadata.labels.get(names.PRIORITY_CLASS_LABEL):
+        group, kind, classes = names.GROUP, "WorkloadPriorityClass", view.workload_priority_classes
+    else:
+        group, kind, classes = "scheduling.k8s.io", "PriorityClass", view.priority_classes
+        named = ((part.template.get("spec") or {}).get("priorityClassName") for part in job.parts())
+        defaults = sorted((one.value, key) for key, one in classes.items() if one.global_default)
+        name = next(filter(None, named), defaults[0][1] if defaults else None)
+    if name and name not in classes:
+        raise JobError(f"{kind}NotFound", f"{kind} {name} does not exist")
+    return {
+        "priority": classes[name].value if name else 0,
+        "priorityClassRef": {"group": group, "kind": kind, "name": name} if name else None,
+        "priorityClassName": name,
+        "priorityClassSource": f"{group}/{kind.lower()}" if name else None,
+    }

@@ -1,0 +1,17 @@
+"""One module for each kind of job."""
+
+from moorage_shim.kube.meta import Meta, OwnerReference
+from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.job import Job
+from moorage_shim.workloads.kinds.jobset import JobSet
+
+JOB_KINDS: tuple[type[QueuedJob], ...] = (Job, JobSet)
+
+
+def built_in_owner(meta: Meta) -> tuple[type[QueuedJob], OwnerReference] | None:
+    """The object's controller, if Moorage manages that kind. Volcano, for one, also has a Job."""
+    if owner := meta.controller:
+        for kind in JOB_KINDS:
+            if (owner.api_version, owner.kind) == (kind.API.api_version, kind.KIND):
+                return kind, owner
+    return None

@@ -1,0 +1,82 @@
+"""What the lifecycle needs to know of a kind of job that Moorage suspends and starts itself."""
+
+from typing import ClassVar, NamedTuple
+
+from moorage_shim.kube.meta import Kind, Meta, Object
+from moorage_shim.workloads.api.conditions import Conditions
+from moorage_shim.workloads.api.workload import Json
+
+
+class Part(NamedTuple):
+    """One pod template of a job, which becomes one pod set."""
+
+    name: str
+    pods: int
+    template: Json
+    #: Where the template is in the job, as a JSON pointer.
+    pointer: str
+    min_pods: int = 0
+    #: What the job's controller adds to the pods. Their affinity terms may select these.
+    labels: Json | None = None
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    message: str
+
+
+class Claim(NamedTuple):
+    """What a pod says of itself: the name or UID of its owner, and its pod set."""
+
+    owner: str
+    pod_set: str
+
+
+class QueuedJob(Object):
+    """A job with a `spec.suspend`. Subclass it and list the class in `kinds.JOB_KINDS`."""
+
+    KIND: ClassVar[str]
+    API: ClassVar[Kind]
+
+    @staticmethod
+    def claim_of(pod: Meta) -> Claim | None:
+        """Recognise a pod of this kind of job."""
+        raise NotImplementedError
+
+    def parts(self) -> list[Part]:
+        raise NotImplementedError
+
+    def is_suspended(self) -> bool:
+        raise NotImplementedError
+
+    def is_active(self) -> bool:
+        """Whether its controller still counts anything as running."""
+        raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        raise NotImplementedError
+
+    def outcome(self) -> Outcome | None:
+        raise NotImplementedError
+
+    def reclaimable(self) -> dict[str, int]:
+        """By pod set, the pods that it will not need again."""
+        raise NotImplementedError
+
+    def deadline(self) -> int:
+        """The most seconds that it can run once started; 0 if there is no limit."""
+        return 0
+
+    def status_reset(self) -> Json:
+        """A change of status that must come before its templates can be edited."""
+        return {}
+
+    def resized(self, pods: int) -> Json:
+        """The spec fields that make a job with `min_pods` run this many."""
+        return {}
+
+
+def outcome_of(status: Conditions, success: str) -> Outcome | None:
+    if ended := status.true(success) or status.true("Failed"):
+        return Outcome(ended.type == success, ended.message)
+    return None

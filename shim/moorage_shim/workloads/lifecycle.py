@@ -1,0 +1,253 @@
+"""A Workload's next status, as a pure function of its present one and the facts around it.
+
+Each step looks at the state, not at what just happened, so it may run at any time, and running it
+again changes nothing.
+"""
+
+from copy import copy
+from dataclasses import dataclass
+
+from moorage_shim.kube.meta import format_time
+from moorage_shim.workloads import deadlines, templates
+from moorage_shim.workloads.api.conditions import Reason, Type
+from moorage_shim.workloads.api.names import JOB_UID_LABEL
+from moorage_shim.workloads.api.queues import DRAIN, NOT_STOPPED
+from moorage_shim.workloads.api.workload import (
+    Admission,
+    ReclaimablePods,
+    RequeueState,
+    Workload,
+    WorkloadStatus,
+)
+from moorage_shim.workloads.facts import ON_HOLD, Facts, awaits_checks
+from moorage_shim.workloads.view import Cause
+
+_DEACTIVATIONS = f"{Reason.DEACTIVATED}DueTo"
+
+
+@dataclass(slots=True)
+class Verdicts:
+    """What the core has decided and the status should show."""
+
+    admission: Admission | None = None
+    waiting: Cause | None = None
+    preemption: Cause | None = None
+    overdue: str = ""
+
+
+def next_status(workload: Workload, facts: Facts, verdicts: Verdicts) -> WorkloadStatus:
+    draft = _Draft(workload, facts, verdicts)
+    if not draft.finish():
+        draft.admit()
+        draft.follow_suspension()
+        draft.report_progress()
+        draft.evict()
+        draft.release()
+        draft.requeue()
+        draft.explain_wait()
+        draft.status.report_unsupported(facts.unsupported, facts.now)
+    return draft.status
+
+
+def why_not_queued(status: WorkloadStatus, facts: Facts) -> Cause | None:
+    """What holds an active Workload back. For an inactive one, the core's gate decides."""
+    if facts.suspended or status.true(Type.SUSPENDED):
+        return Cause(ON_HOLD, "A user has suspended it")
+    if facts.obstacle:
+        return facts.obstacle
+    if deadlines.backoff_end(status):
+        return Cause(ON_HOLD, "It is backing off after a readiness timeout")
+    if held := status.false(Type.REQUEUED):
+        return Cause(ON_HOLD, f"It has not been requeued since {held.reason}")
+    return None
+
+
+class _Draft:
+    def __init__(self, workload: Workload, facts: Facts, verdicts: Verdicts) -> None:
+        self.workload, self.facts, self.verdicts = workload, facts, verdicts
+        self.status = copy(workload.status)
+        self.active = workload.spec.active
+
+    def set(self, kind: Type, holds: bool, reason: str, message: str) -> None:
+        self.status.set(kind, holds, reason, message, self.facts.now)
+
+    def finish(self) -> bool:
+        meta, job = self.workload.metadata, self.facts.job
+        if self.status.true(Type.FINISHED):
+            return True
+        if job and (outcome := job.outcome()):
+            reason = "Succeeded" if outcome.succeeded else "Failed"
+            self.set(Type.FINISHED, True, reason, outcome.message)
+        elif JOB_UID_LABEL in meta.labels and not meta.owner_references:
+            self.set(Type.FINISHED, True, "OwnerNotFound", "Its job was deleted without it")
+        return bool(self.status.true(Type.FINISHED))
+
+    def admit(self) -> None:
+        status = self.status
+        if (admission := self.verdicts.admission) and not status.reservation:
+            status.admission = admission
+            reserved = f"Quota is reserved in ClusterQueue {admission.cluster_queue}"
+            self.set(Type.QUOTA_RESERVED, True, "QuotaReserved", reserved)
+            for kind in (Type.EVICTED, Type.PREEMPTED):
+                if status.true(kind):
+                    self.set(kind, False, "QuotaReserved", "It has quota again")
+            status.drop(Type.SUSPENDED)
+            status.admission_checks = ()
+        if status.reservation and not status.true(Type.ADMITTED) and not awaits_checks(status):
+            queue = status.reservation.cluster_queue
+            self.set(Type.ADMITTED, True, "Admitted", f"Admitted by ClusterQueue {queue}")
+
+    def follow_suspension(self) -> None:
+        """`Suspended` outlives any eviction's cause, until the next admission."""
+        if self.facts.suspended:
+            cause = (Reason.SUSPENDED_BY_USER, "A user has suspended it")
+            self.set(Type.SUSPENDED, True, *cause)
+            self.set(Type.REQUEUED, False, *cause)
+        elif self.status.true(Type.SUSPENDED):
+            cause = (Reason.RESUMED, "A user has resumed it")
+            self.set(Type.SUSPENDED, False, *cause)
+            self.set(Type.REQUEUED, True, *cause)
+            self.status.requeue_state = None
+
+    def report_progress(self) -> None:
+        job, status = self.facts.job, self.status
+        if job is None:
+            return
+        # Quota that was given back may be in other hands, so it cannot be taken again.
+        floor = status.reclaimable if status.reservation else {}
+        counts = {name: max(n, floor.get(name, 0)) for name, n in job.reclaimable().items()}
+        status.reclaimable_pods = tuple(
+            ReclaimablePods(name, count)
+            for name, most in counts.items()
+            if (count := min(most, self.workload.count_of(name)))
+        )
+        if self.facts.readiness and status.true(Type.ADMITTED) and not status.true(Type.EVICTED):
+            self._report_readiness(job.is_ready() and not job.is_suspended())
+
+    def _report_readiness(self, ready: bool) -> None:
+        last = self.status.get(Type.PODS_READY)
+        lapsed = last is not None and last.reason in (Reason.WAIT_FOR_RECOVERY, Reason.RECOVERED)
+        if ready:
+            reason = Reason.RECOVERED if lapsed else "Started"
+            self.set(Type.PODS_READY, True, reason, "Its pods are ready")
+        elif lapsed or self.status.true(Type.PODS_READY):
+            self.set(Type.PODS_READY, False, Reason.WAIT_FOR_RECOVERY, "A pod is no longer ready")
+        else:
+            self._await_start()
+
+    def _await_start(self) -> None:
+        self.set(Type.PODS_READY, False, Reason.WAIT_FOR_START, "Its pods are not ready yet")
+
+    def evict(self) -> None:
+        """Only sets conditions: the quota stays until `release`, or until the owner clears it."""
+        status = self.status
+        if not status.true(Type.EVICTED) and (cause := self._eviction_cause()):
+            self.set(Type.EVICTED, True, *cause)
+        if not self.active:
+            status.drop(Type.DEACTIVATION_TARGET)
+            status.requeue_state = None
+        elif status.reservation and self.facts.now >= deadlines.execution_deadline(self.workload):
+            self._deactivate("MaximumExecutionTimeExceeded", "It used up its execution time")
+        if not (status.reservation and status.true(Type.EVICTED)):
+            status.drop(Type.EVICTION_OVERDUE)
+        elif self.verdicts.overdue:
+            self.set(Type.EVICTION_OVERDUE, True, "NotReleased", self.verdicts.overdue)
+
+    def _eviction_cause(self) -> Cause | None:
+        facts, holds_quota = self.facts, self.status.reservation is not None
+        if holds_quota and facts.suspended:
+            return Cause(Reason.SUSPENDED_BY_USER, "A user has suspended it")
+        if not self.active:
+            if target := self.status.true(Type.DEACTIVATION_TARGET):
+                return Cause(_DEACTIVATIONS + target.reason, target.message)
+            return Cause(Reason.DEACTIVATED, "It is deactivated")
+        if not holds_quota:
+            return None
+        if preemption := self.verdicts.preemption:
+            self.set(Type.PREEMPTED, True, *preemption)
+            return Cause(Reason.PREEMPTED, preemption.message)
+        if facts.local_stop_policy == DRAIN:
+            return Cause(Reason.LOCAL_QUEUE_STOPPED, "Its LocalQueue is being drained")
+        if facts.cluster_stop_policy == DRAIN:
+            return Cause(Reason.CLUSTER_QUEUE_STOPPED, "Its ClusterQueue is being drained")
+        if facts.job and not templates.matches(facts.job, self.workload):
+            return Cause(Reason.JOB_CHANGED, "The job no longer asks for what was admitted")
+        return self._readiness_timeout()
+
+    def _readiness_timeout(self) -> Cause | None:
+        readiness, now = self.facts.readiness, self.facts.now
+        if not readiness or now < deadlines.readiness_deadline(self.status, readiness):
+            return None
+        count = (self.status.requeue_state or RequeueState()).count + 1
+        if readiness.backoff_limit is not None and count > readiness.backoff_limit:
+            self._deactivate("RequeuingLimitExceeded", "Its pods were not ready in time too often")
+            return None
+        self.status.requeue_state = RequeueState(count, format_time(now + readiness.backoff(count)))
+        return Cause(Reason.PODS_READY_TIMEOUT, "Its pods were not ready in time")
+
+    def _deactivate(self, reason: str, message: str) -> None:
+        """`spec.active` needs a write of its own, so the cause is stored first."""
+        self.set(Type.DEACTIVATION_TARGET, True, reason, message)
+
+    def release(self) -> None:
+        """The owner's part of an eviction, for the Workloads whose owner is Moorage."""
+        status, eviction = self.status, self.status.true(Type.EVICTED)
+        if not (status.reservation and eviction and self._has_stopped()):
+            return
+        status.admission = None
+        if not status.get(Type.SUSPENDED):
+            at_once = eviction.reason in (Reason.PREEMPTED, Reason.JOB_CHANGED, "NodeFailures")
+            self.set(Type.REQUEUED, at_once, eviction.reason, eviction.message)
+        admitted = status.true(Type.ADMITTED)
+        seconds = (
+            status.seconds_run + max(int(self.facts.now - admitted.since), 0) if admitted else 0
+        )
+        if eviction.reason == Reason.EXECUTION_LIMIT:
+            seconds = 0  # Whoever reactivates it grants the time anew.
+        status.past_seconds = status.past_seconds_v1beta1 = seconds
+
+    def _has_stopped(self) -> bool:
+        """Pods first, quota second: a terminating pod is still a pod."""
+        if self.facts.has_pods:
+            return False
+        if job := self.facts.job:
+            return templates.is_at_rest(job) and not job.is_active()
+        # With no owner at all, nobody else would carry out a user's suspension.
+        return not self.workload.metadata.owner_references and bool(self.status.get(Type.SUSPENDED))
+
+    def requeue(self) -> None:
+        status, facts = self.status, self.facts
+        if status.reservation or not self.active or deadlines.backoff_end(status) > facts.now:
+            return
+        if status.requeue_state:
+            status.requeue_state = RequeueState(status.requeue_state.count)
+        if not (held := status.false(Type.REQUEUED)):
+            return
+        if held.reason.startswith(Reason.DEACTIVATED):
+            self.set(Type.REQUEUED, True, "Reactivated", "It is active again")
+        elif held.reason in (Reason.PODS_READY_TIMEOUT, "AdmissionCheck"):
+            self.set(Type.REQUEUED, True, "BackoffFinished", "Its backoff is over")
+        elif held.reason == Reason.LOCAL_QUEUE_STOPPED and facts.local_stop_policy == NOT_STOPPED:
+            self.set(Type.REQUEUED, True, "LocalQueueRestarted", "Its LocalQueue admits again")
+        elif (
+            held.reason == Reason.CLUSTER_QUEUE_STOPPED and facts.cluster_stop_policy == NOT_STOPPED
+        ):
+            self.set(Type.REQUEUED, True, "ClusterQueueRestarted", "Its ClusterQueue admits again")
+
+    def explain_wait(self) -> None:
+        status = self.status
+        if status.reservation:
+            return
+        cause = why_not_queued(status, self.facts) or self.verdicts.waiting
+        if not self.active and not self.facts.suspended:
+            cause = Cause(ON_HOLD, "It is deactivated")
+        if cause is None and status.true(Type.QUOTA_RESERVED):
+            cause = Cause("PendingEvaluation", "It has given its quota back")
+        if cause:
+            self.set(Type.QUOTA_RESERVED, False, *cause)
+        status.admission = None
+        status.drop(Type.EVICTION_OVERDUE)
+        if status.get(Type.QUOTA_RESERVED):
+            self.set(Type.ADMITTED, False, "NoReservation", "It holds no quota")
+            if status.get(Type.PODS_READY) or (self.facts.job and self.facts.readiness):
+                self._await_start()

@@ -1,0 +1,93 @@
+"""Whether a queue can admit, and which of its fields Moorage does not honour."""
+
+from moorage_api.quantity import QuantityError
+from moorage_shim.workloads.api.names import ADMIT_KEY
+from moorage_shim.workloads.api.queues import (
+    NOT_STOPPED,
+    ClusterQueue,
+    Cohort,
+    FairSharing,
+    LocalQueue,
+)
+from moorage_shim.workloads.queue_messages import admit_mode, resource_groups
+from moorage_shim.workloads.view import Cause, View
+
+STOPPED = "Stopped"
+
+
+def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
+    name, spec = f"ClusterQueue {queue.metadata.name}", queue.spec
+    if queue.metadata.deletion_timestamp:
+        return Cause("Terminating", f"{name} is being deleted")
+    if spec.stop_policy != NOT_STOPPED:
+        return Cause(STOPPED, f"{name} is stopped")
+    if missing := [quota.name for quota in spec.quotas if quota.name not in view.flavors]:
+        return Cause("FlavorNotFound", f"{name} names no existing flavor: {', '.join(missing)}")
+    # Skipping a check could start a job that it was meant to stop, or on the wrong cluster.
+    if _has_checks(queue):
+        return Cause("Unsupported", f"{name} has admission checks, which are not supported")
+    if admit_mode(queue) not in ("room", "quota"):
+        return Cause("Misconfigured", f"{name}: {ADMIT_KEY} must be room or quota")
+    cohorts = _cohorts_above(queue, view)
+    if cohorts and cohorts[-1].spec.parent_name in view.cohorts:
+        return Cause("CohortCycle", f"the cohorts above {name} form a cycle")
+    holders: list[ClusterQueue | Cohort] = [queue, *cohorts]
+    for holder in holders:
+        try:
+            resource_groups(holder.spec)
+        except QuantityError as error:
+            return Cause("Misconfigured", f"a quota of {holder.metadata.name} is wrong: {error}")
+    return None
+
+
+def local_queue_problem(queue: LocalQueue, view: View) -> Cause | None:
+    target = queue.spec.cluster_queue
+    if queue.spec.stop_policy != NOT_STOPPED:
+        return Cause(STOPPED, f"LocalQueue {queue.metadata.name} is stopped")
+    if target not in view.cluster_queues:
+        return Cause("ClusterQueueDoesNotExist", f"ClusterQueue {target} does not exist")
+    if problem := cluster_queue_problem(view.cluster_queues[target], view):
+        return Cause("ClusterQueueIsInactive", problem.message)
+    return None
+
+
+def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
+    """Flavors and cohorts have no conditions, so their fields are reported here too."""
+    spec = queue.spec
+    used = {
+        "admission checks (MultiKueue is one)": _has_checks(queue),
+        "spec.fairSharing": _is_weighted(spec.fair_sharing),
+        "spec.admissionScope": spec.admission_scope.get("admissionMode", "").startswith("Usage"),
+        "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
+    }
+    for quota in spec.quotas:
+        flavor = view.flavors.get(quota.name)
+        used[f"topologyName in flavor {quota.name}"] = bool(flavor and flavor.spec.topology_name)
+    for cohort in _cohorts_above(queue, view):
+        used[f"fairSharing in cohort {cohort.metadata.name}"] = _is_weighted(
+            cohort.spec.fair_sharing
+        )
+    return [name for name, is_used in used.items() if is_used]
+
+
+def unsupported_in_local_queue(queue: LocalQueue) -> list[str]:
+    return ["spec.fairSharing"] if _is_weighted(queue.spec.fair_sharing) else []
+
+
+def _has_checks(queue: ClusterQueue) -> bool:
+    spec = queue.spec
+    return bool(spec.admission_checks or spec.admission_checks_strategy.get("admissionChecks"))
+
+
+def _is_weighted(sharing: FairSharing | None) -> bool:
+    return sharing is not None and str(sharing.weight) != "1"
+
+
+def _cohorts_above(queue: ClusterQueue, view: View) -> list[Cohort]:
+    """Those that have an object, nearest first, each once."""
+    found: dict[str, Cohort] = {}
+    name = queue.spec.cohort
+    while name in view.cohorts and name not in found:
+        found[name] = view.cohorts[name]
+        name = found[name].spec.parent_name
+    return list(found.values())

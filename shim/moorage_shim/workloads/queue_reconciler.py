@@ -1,0 +1,103 @@
+"""Tells the core of flavors, cohorts and ClusterQueues, and keeps the queues' statuses."""
+
+import time
+from collections.abc import Iterator
+
+from moorage_api.v1.workloads_pb2 import WorkloadCommand
+from moorage_shim.plugin import Host
+from moorage_shim.workloads import queue_messages, queue_status, writes
+from moorage_shim.workloads.api.names import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
+from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from moorage_shim.workloads.queue_health import cluster_queue_problem
+from moorage_shim.workloads.queue_status import RESERVING, Item, Share, Tallies
+from moorage_shim.workloads.view import View
+from moorage_shim.workloads.work import WorkQueue, Writer
+from moorage_shim.workloads.writes import Write
+
+WORKERS = 2
+#: A burst of admissions then costs each queue a few writes, not one for each Workload.
+STATUS_DELAY_SECONDS = 0.2
+
+
+class QueueReconciler:
+    def __init__(self, host: Host, view: View, writer: Writer) -> None:
+        self._host, self._view, self._writer = host, view, writer
+        self._tallies = Tallies()
+        self._sent: dict[str, WorkloadCommand] = {}
+        self.statuses = WorkQueue(self._reconcile_queue, WORKERS)
+        self.flavors = WorkQueue(self._reconcile_flavor, 1)
+
+    def snapshot(self) -> Iterator[WorkloadCommand]:
+        view = self._view
+        yield from map(self._put_flavor, view.flavors.values())
+        yield from map(self._put_cohort, view.cohorts.values())
+        self._sent = {name: self._put_queue(queue) for name, queue in view.cluster_queues.items()}
+        yield from self._sent.values()
+
+    def publish_flavor(self, name: str) -> None:
+        flavor = self._view.flavors.get(name)
+        command = self._put_flavor(flavor) if flavor else WorkloadCommand(remove_flavor=name)
+        self._host.send(f"flavor/{name}", command)
+
+    def publish_cohort(self, name: str) -> None:
+        cohort = self._view.cohorts.get(name)
+        command = self._put_cohort(cohort) if cohort else WorkloadCommand(remove_cohort=name)
+        self._host.send(f"cohort/{name}", command)
+
+    def publish_cluster_queue(self, name: str) -> None:
+        old = self._sent.pop(name, None)
+        command = WorkloadCommand(remove_cluster_queue=name)
+        if queue := self._view.cluster_queues.get(name):
+            command = self._sent[name] = self._put_queue(queue)
+        if command != old:
+            self._host.send(f"clusterqueue/{name}", command)
+
+    def count(self, workload: str, share: Share | None) -> None:
+        for key in self._tallies.put(workload, share):
+            self.statuses.add_after(key, STATUS_DELAY_SECONDS)
+
+    def review(self) -> None:
+        """Look at every status again, soon."""
+        for key in (*self._view.cluster_queues, *self._view.local_queues):
+            self.statuses.add_after(key, STATUS_DELAY_SECONDS)
+        for name, flavor in self._view.flavors.items():
+            if flavor.metadata.deletion_timestamp:
+                self.flavors.add(name)
+
+    def _put_flavor(self, flavor: Flavor) -> WorkloadCommand:
+        return WorkloadCommand(put_flavor=queue_messages.flavor_message(flavor))
+
+    def _put_cohort(self, cohort: Cohort) -> WorkloadCommand:
+        return WorkloadCommand(put_cohort=queue_messages.cohort_message(cohort))
+
+    def _put_queue(self, queue: ClusterQueue) -> WorkloadCommand:
+        held = cluster_queue_problem(queue, self._view) is not None
+        message = queue_messages.cluster_queue_message(queue, held=held)
+        return WorkloadCommand(put_cluster_queue=message)
+
+    async def _reconcile_queue(self, key: str) -> None:
+        queue = self._view.cluster_queues.get(key) or self._view.local_queues.get(key)
+        if queue and not self._writer.is_stale(queue) and (write := self._next_write(queue)):
+            await self._writer.send(write)
+
+    def _next_write(self, queue: ClusterQueue | LocalQueue) -> Write | None:
+        meta, now = queue.metadata, time.time()
+        tally = self._tallies.of(meta.key)
+        if isinstance(queue, LocalQueue):
+            if not self._host.serves(meta.namespace):
+                return None
+            status = queue_status.local_queue_status(queue, tally, self._view, now)
+            return writes.status(LOCAL_QUEUES, meta, queue.status, status)
+        # Kueue leaves its finalizer on queues and flavors, and nobody else would remove it.
+        if meta.deletion_timestamp and not tally[Item(RESERVING)]:
+            return writes.drop_finalizer(CLUSTER_QUEUES, meta)
+        status = queue_status.cluster_queue_status(queue, tally, self._view, now)
+        return writes.status(CLUSTER_QUEUES, meta, queue.status, status)
+
+    async def _reconcile_flavor(self, name: str) -> None:
+        flavor, queues = self._view.flavors.get(name), self._view.cluster_queues.values()
+        in_use = any(quota.name == name for queue in queues for quota in queue.spec.quotas)
+        if not flavor or not flavor.metadata.deletion_timestamp or in_use:
+            return
+        if write := writes.drop_finalizer(FLAVORS, flavor.metadata):
+            await self._writer.send(write)

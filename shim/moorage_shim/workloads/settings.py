@@ -1,0 +1,44 @@
+"""What `--admission-config` sets. The defaults are Kueue's; times are in seconds."""
+
+from dataclasses import dataclass, field
+
+from moorage_shim.workloads.api.selector import Requirement, Selector
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    """Kueue's `waitForPodsReady`."""
+
+    timeout: float = 1800
+    #: 0: a job that was ready once is never evicted for losing readiness.
+    recovery_timeout: float = 1800
+    block_admission: bool = False
+    backoff_base: int = 60
+    backoff_max: int = 3600
+    backoff_limit: int | None = None
+    #: Whether a Workload that timed out queues by its creation time, not its eviction time.
+    keeps_place: bool = False
+
+    def backoff(self, timeouts: int) -> int:
+        return min(self.backoff_base << min(timeouts - 1, 32), self.backoff_max)
+
+
+def all_but_system(own_namespace: str = "kueue-system") -> Selector:
+    skipped = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", own_namespace))
+    return Selector(match_expressions=(skipped,))
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    readiness: Readiness | None = Readiness()
+    manage_unlabelled_jobs: bool = False
+    job_namespaces: Selector = field(default_factory=all_but_system)
+    #: In lower case. Empty: every kind that is built in.
+    job_kinds: frozenset[str] = frozenset()
+    labels_to_copy: tuple[str, ...] = ()
+    excluded_resource_prefixes: tuple[str, ...] = ()
+    #: 0 leaves these two to the core.
+    hold_timeout: float = 0
+    eviction_deadline: float = 0
+    #: The file's settings that Moorage does not honour.
+    unsupported: tuple[str, ...] = ()

@@ -1,0 +1,75 @@
+"""The one write that a Workload or its job needs next. The watch then brings the next pass."""
+
+from moorage_shim.workloads import job_control, job_workload, templates, writes
+from moorage_shim.workloads.api.conditions import Reason, Type
+from moorage_shim.workloads.api.names import WORKLOADS
+from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
+from moorage_shim.workloads.facts import Facts
+from moorage_shim.workloads.lifecycle import Verdicts, next_status
+from moorage_shim.workloads.view import View
+from moorage_shim.workloads.writes import Note, Write
+
+
+def next_write(workload: Workload, facts: Facts, verdicts: Verdicts, view: View) -> Write | None:
+    meta, job = workload.metadata, facts.job
+    if job and job.metadata.deletion_timestamp:
+        return writes.drop_finalizer(WORKLOADS, meta)
+    if workload.status.true(Type.FINISHED):
+        return writes.drop_finalizer(WORKLOADS, meta)
+    if meta.deletion_timestamp:
+        return _wind_up(workload, facts, view)
+    write = _activation(workload, facts) or _status(workload, facts, verdicts)
+    if write or not job:
+        return write
+    return job_control.steer(job, workload, view) or job_workload.update(job, workload, view)
+
+
+def _wind_up(workload: Workload, facts: Facts, view: View) -> Write | None:
+    """Deleting a live job's Workload is one more eviction: its pods go before its quota does."""
+    job = facts.job
+    if job and not job.outcome():
+        if not templates.is_at_rest(job):
+            return job_control.steer(job, workload, view)
+        if job.is_active() or facts.has_pods:
+            return None
+    return writes.drop_finalizer(WORKLOADS, workload.metadata)
+
+
+def _activation(workload: Workload, facts: Facts) -> Write | None:
+    status, active = workload.status, workload.spec.active
+    limit_reached = active and status.true(Type.DEACTIVATION_TARGET)
+    # A deactivation from before must not block a resume.
+    resumed = not active and status.true(Type.SUSPENDED) and not facts.suspended
+    if limit_reached or resumed:
+        return writes.merge(WORKLOADS, workload.metadata, {"spec": {"active": not active}})
+    return None
+
+
+def _status(workload: Workload, facts: Facts, verdicts: Verdicts) -> Write | None:
+    old, new = workload.status, next_status(workload, facts, verdicts)
+    return writes.status(WORKLOADS, workload.metadata, old, new, *_notes(old, new))
+
+
+def _notes(old: WorkloadStatus, new: WorkloadStatus) -> list[Note]:
+    """An event for each change of condition that a user would want to hear of."""
+    notes = []
+    for now in new.conditions:
+        before = old.get(now.type)
+        if before and (before.status, before.reason) == (now.status, now.reason):
+            continue
+        match now.type, now.status == "True":
+            case Type.QUOTA_RESERVED, False:
+                notes.append(Note("Pending", now.message))
+            case Type.SUPPORTED, False:
+                notes.append(Note(now.reason, now.message, warning=True))
+            case Type.EVICTED, True if now.reason != Reason.SUSPENDED_BY_USER:
+                notes.append(Note(f"EvictedDueTo{now.reason}", now.message, warning=True))
+            case Type.EVICTION_OVERDUE, True:
+                notes.append(Note(now.type, now.message, warning=True))
+            case Type.SUSPENDED, _:
+                notes.append(Note(now.reason, now.message))
+            case Type.REQUEUED, True if now.reason != Reason.RESUMED:
+                notes.append(Note(now.type, now.message))
+            case Type.ADMITTED | Type.FINISHED, True:
+                notes.append(Note(now.type, now.message or now.reason))
+    return notes

@@ -1,0 +1,120 @@
+"""A job's pod templates: as its Workload records them, as they run, and as they are restored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from moorage_shim.workloads.api import names
+from moorage_shim.workloads.api.queues import Flavor
+from moorage_shim.workloads.api.workload import Json, PodSet, PodSetAssignment, Workload
+from moorage_shim.workloads.kinds.base import Part, QueuedJob
+
+_OWN_KEYS = frozenset(
+    {
+        names.POD_SET_LABEL,
+        names.LOCAL_QUEUE_LABEL,
+        names.CLUSTER_QUEUE_LABEL,
+        names.WORKLOAD_ANNOTATION,
+    }
+)
+_MAX_LABEL_VALUE = 63
+
+
+def pod_set_of(part: Part) -> Json:
+    template = _edited(part.template, labels=part.labels or {})
+    pod_set = {"name": part.name, "count": part.pods, "template": template}
+    return pod_set | {"minCount": part.min_pods} if part.min_pods else pod_set
+
+
+def is_injected(job: QueuedJob) -> bool:
+    """Whether its templates still carry an admission's additions."""
+    return any(names.POD_SET_LABEL in _meta(part.template, "labels") for part in job.parts())
+
+
+def is_at_rest(job: QueuedJob) -> bool:
+    return job.is_suspended() and not job.status_reset() and not is_injected(job)
+
+
+def matches(job: QueuedJob, workload: Workload) -> bool:
+    """Whether the Workload still describes the job."""
+    parts, pod_sets = job.parts(), workload.spec.pod_sets
+    if [part.name for part in parts] != [pod_set.name for pod_set in pod_sets]:
+        return False
+    # Once started, the templates hold the flavor too, and only the counts can be edited.
+    started = is_injected(job) or not job.is_suspended()
+    return all(
+        part.pods == pod_set.count or (pod_set.min_count > 0 and part.pods < pod_set.count)
+        if started
+        else (part.pods, part.min_pods) == (pod_set.count, pod_set.min_count)
+        and _essence(part.template) == _essence(_decoded(pod_set))
+        for part, pod_set in zip(parts, pod_sets, strict=True)
+    )
+
+
+def injected(
+    part: Part, workload: Workload, assignment: PodSetAssignment, flavors: Mapping[str, Flavor]
+) -> Json:
+    """The template that runs on the assigned flavors. Raises KeyError if one is missing."""
+    selector, tolerations = _placement(part, workload)
+    for name in sorted(set(assignment.flavors.values())):
+        selector |= flavors[name].spec.node_labels
+        tolerations += [one for one in flavors[name].spec.tolerations if one not in tolerations]
+    admission = workload.status.admission
+    labels = {
+        names.POD_SET_LABEL: part.name,
+        names.LOCAL_QUEUE_LABEL: workload.spec.queue_name,
+        names.CLUSTER_QUEUE_LABEL: admission.cluster_queue if admission else "",
+    }
+    return _edited(
+        part.template,
+        labels={key: value for key, value in labels.items() if len(value) <= _MAX_LABEL_VALUE},
+        annotations={names.WORKLOAD_ANNOTATION: workload.metadata.name},
+        nodeSelector=selector,
+        tolerations=tolerations,
+    )
+
+
+def restored(part: Part, workload: Workload) -> Json:
+    selector, tolerations = _placement(part, workload)
+    return _edited(part.template, nodeSelector=selector, tolerations=tolerations)
+
+
+def _placement(part: Part, workload: Workload) -> tuple[Json, list[Json]]:
+    """The node selector and tolerations as the user wrote them."""
+    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
+    spec = (_decoded(recorded) if recorded else part.template).get("spec") or {}
+    return dict(spec.get("nodeSelector") or {}), list(spec.get("tolerations") or [])
+
+
+def _edited(
+    template: Json, *, labels: Json | None = None, annotations: Json | None = None, **spec: Any
+) -> Json:
+    """A copy in which these replace what an earlier admission added."""
+    metadata = dict(template.get("metadata") or {})
+    for field, added in (("labels", labels), ("annotations", annotations)):
+        kept = {key: value for key, value in _meta(template, field).items() if key not in _OWN_KEYS}
+        metadata[field] = kept | (added or {})
+    merged = (template.get("spec") or {}) | spec
+    return {
+        "metadata": {key: value for key, value in metadata.items() if value},
+        "spec": {key: value for key, value in merged.items() if value or key not in spec},
+    }
+
+
+def _meta(template: Json, field: str) -> Json:
+    return (template.get("metadata") or {}).get(field) or {}
+
+
+def _decoded(pod_set: PodSet) -> Json:
+    return msgspec.json.decode(pod_set.template, type=Json)
+
+
+def _essence(template: Json) -> list[Any]:
+    """The fields that admission reads. Kueue's CRD adds defaults to some of the others."""
+    spec = template.get("spec") or {}
+    containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+    fields = ("nodeSelector", "tolerations", "affinity", "runtimeClassName", "resources")
+    return [spec.get(field) or None for field in fields] + [
+        container.get("resources") or None for container in containers
+    ]

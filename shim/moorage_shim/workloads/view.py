@@ -1,0 +1,61 @@
+"""The watched objects that decide whether, and at what cost, a Workload may queue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from moorage_shim.kube.meta import Object
+from moorage_shim.workloads.api.policies import Limit, LimitRange, RuntimeClass
+from moorage_shim.workloads.api.queues import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    LocalQueue,
+    PriorityClass,
+)
+from moorage_shim.workloads.api.workload import Workload
+
+
+class Cause(NamedTuple):
+    """A condition's reason, and a message that holds no changing amount."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Each mapping is by `Meta.key`, and is kept current by a watch."""
+
+    namespaces: Mapping[str, Object] = field(default_factory=dict)
+    flavors: Mapping[str, Flavor] = field(default_factory=dict)
+    cohorts: Mapping[str, Cohort] = field(default_factory=dict)
+    cluster_queues: Mapping[str, ClusterQueue] = field(default_factory=dict)
+    local_queues: Mapping[str, LocalQueue] = field(default_factory=dict)
+    runtime_classes: Mapping[str, RuntimeClass] = field(default_factory=dict)
+    priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
+    workload_priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
+    #: By namespace, then name.
+    limit_ranges: dict[str, dict[str, LimitRange]] = field(default_factory=dict)
+
+    def namespace_labels(self, name: str) -> Mapping[str, str] | None:
+        namespace = self.namespaces.get(name)
+        return namespace.metadata.labels if namespace else None
+
+    def limits(self, namespace: str) -> list[Limit]:
+        ranges = sorted(self.limit_ranges.get(namespace, {}).items())
+        return [limit for _, one in ranges for limit in one.spec.limits or ()]
+
+    def local_queue(self, workload: Workload) -> LocalQueue | None:
+        return self.local_queues.get(local_queue_key(workload))
+
+    def cluster_queue_name(self, workload: Workload) -> str:
+        """Where it holds quota, or else where it would queue."""
+        if reservation := workload.status.reservation:
+            return reservation.cluster_queue
+        local = self.local_queue(workload)
+        return local.spec.cluster_queue if local else ""
+
+
+def local_queue_key(workload: Workload) -> str:
+    return f"{workload.metadata.namespace}/{workload.spec.queue_name}"

@@ -1,0 +1,73 @@
+"""A Workload as the core is told of it, and an admission as it is stored."""
+
+from contextlib import suppress
+
+from moorage_api.quantity import QuantityError, format_resources, parse_resources
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_shim.kube.meta import parse_time
+from moorage_shim.translate.yunikorn import user_and_groups
+from moorage_shim.workloads.api.conditions import Reason, Type
+from moorage_shim.workloads.api.workload import Admission, PodSetAssignment, Workload
+from moorage_shim.workloads.costing import Costed
+from moorage_shim.workloads.facts import Facts
+from moorage_shim.workloads.lifecycle import why_not_queued
+from moorage_shim.workloads.run_limits import run_limit
+
+
+def workload_message(
+    workload: Workload, cluster_queue: str, costs: list[Costed], facts: Facts
+) -> pb.Workload:
+    meta, status = workload.metadata, workload.status
+    eviction = status.true(Type.EVICTED) if status.reservation else None
+    blocked = None if status.reservation else why_not_queued(status, facts)
+    limits = [cost.max_runtime for cost in costs]
+    return pb.Workload(
+        namespace=meta.namespace,
+        name=meta.name,
+        user=user_and_groups((facts.job or workload).metadata)[0],
+        cluster_queue=cluster_queue,
+        pod_sets=[cost.message for cost in costs],
+        priority=workload.spec.priority,
+        queue_time=_queue_time(workload, facts),
+        active=workload.spec.active,
+        blocked=blocked.message if blocked else "",
+        admission=_admission_message(workload),
+        evicted=eviction is not None,
+        evicted_time=eviction.since if eviction else 0,
+        finished=bool(status.true(Type.FINISHED)),
+        pods_ready=bool(status.true(Type.PODS_READY)),
+        max_runtime=run_limit(workload, facts.job, max(limits, default=0) if all(limits) else 0),
+    )
+
+
+def stored_admission(admission: pb.Admission) -> Admission:
+    return Admission(
+        admission.cluster_queue,
+        tuple(
+            PodSetAssignment(
+                one.name, one.count, dict(one.flavors), dict(format_resources(one.usage))
+            )
+            for one in admission.pod_sets
+        ),
+    )
+
+
+def _queue_time(workload: Workload, facts: Facts) -> float:
+    eviction = workload.status.true(Type.EVICTED)
+    loses_place = facts.readiness and not facts.readiness.keeps_place
+    if eviction and eviction.reason == Reason.PODS_READY_TIMEOUT and loses_place:
+        return eviction.since
+    return parse_time(workload.metadata.creation_timestamp)
+
+
+def _admission_message(workload: Workload) -> pb.Admission | None:
+    reservation, reserved = workload.status.reservation, workload.status.get(Type.QUOTA_RESERVED)
+    if not (reservation and reserved):
+        return None
+    message = pb.Admission(cluster_queue=reservation.cluster_queue, time=reserved.since)
+    for one in reservation.pod_set_assignments:
+        count = workload.admitted_count(one)
+        pod_set = message.pod_sets.add(name=one.name, count=count, flavors=one.flavors)
+        with suppress(QuantityError):  # Only a hand-written status can hold such an amount.
+            pod_set.usage.update(parse_resources(one.resource_usage))
+    return message

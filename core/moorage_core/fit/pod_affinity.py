@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from moorage_core.fit.census import Census, Question, Tally, Trend
 from moorage_core.fit.rules import PodTerm, Rules
+from moorage_core.fit.selectors import PodQuery, matches
 from moorage_core.fit.sleepers import Change
 from moorage_core.model import Labels
 
@@ -17,7 +18,7 @@ def too_far(census: Census, rules: Rules, pod: Labels) -> int:
     for terms in _groups(rules):
         tallies = [tally_of(census, rules, terms, term.key) for term in terms]
         waived = not any(tally.counts for tally in tallies) and all(
-            term.query.matches(pod, census.namespaces) for term in terms
+            _as_asked(term).matches(pod, census.namespaces) for term in terms
         )
         # The first pod of a group that is affine to itself needs only the topology labels.
         for tally in tallies:
@@ -40,14 +41,25 @@ def topics(census: Census, rules: Rules) -> Iterator[Hashable]:
             yield from ((tally, Trend.DOMAIN_ENTERED), (tally, Trend.ALL_GONE))
     for term in rules.anti_affinity:
         yield tally_of(census, rules, (term,), term.key), Trend.DOMAIN_EMPTIED
-    if any(term.query.namespace_selector for term in rules.affinity + rules.anti_affinity):
+    if any(_as_asked(term).namespace_selector for term in rules.affinity + rules.anti_affinity):
         yield Change.NAMESPACE
 
 
 def tally_of(census: Census, rules: Rules, terms: tuple[PodTerm, ...], key: str) -> Tally:
     """The pods that match all of the terms, by the domains of `key`."""
     tally: Tally | None = rules.tallies.get((terms, key))
-    return tally or census.open(rules, (terms, key), Question(tuple(t.query for t in terms), key))
+    return tally or census.open(rules, (terms, key), Question(tuple(map(_as_asked, terms)), key))
+
+
+def _as_asked(term: PodTerm) -> PodQuery:
+    """For the pod being placed, kube-scheduler 1.34 also tries the namespace selector on no labels.
+
+    So one made of NotIn and DoesNotExist selects every namespace. Placed pods' terms are exact.
+    """
+    query = term.query
+    if query.namespace_selector and matches(query.namespace_selector, {}):
+        return PodQuery(query.selector, (), ())
+    return query
 
 
 def _groups(rules: Rules) -> list[tuple[PodTerm, ...]]:

@@ -22,7 +22,7 @@ def requirements(wanted: tuple[Requirement, ...]) -> list[pb.Requirement]:
 
 
 class LabelSelector(Fields):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[Requirement, ...] = ()
 
     def message(self, *more: Requirement) -> pb.LabelSelector:
@@ -92,7 +92,7 @@ class Toleration(Fields):
 class Spread(Fields):
     topology_key: str = ""
     max_skew: int = 1
-    min_domains: int | None = None
+    min_domains: int = 0
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()

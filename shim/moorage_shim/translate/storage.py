@@ -38,7 +38,7 @@ class Status(Fields):
 
 
 class Requests(Fields):
-    requests: dict[str, str] = {}
+    requests: dict[str, str] = field(default_factory=dict)
 
 
 class ClaimSpec(Fields):
@@ -99,7 +99,7 @@ class VolumeAffinity(Fields):
 class VolumeSpec(MigratedDisks):
     storage_class_name: str = ""
     volume_attributes_class_name: str = ""
-    capacity: dict[str, str] = {}
+    capacity: dict[str, str] = field(default_factory=dict)
     access_modes: tuple[str, ...] = ()
     volume_mode: str = ""
     claim_ref: Reference = field(default_factory=Reference)

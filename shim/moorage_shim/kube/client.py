@@ -42,6 +42,8 @@ class KubeClient:
         self.config = config
         self.gate = gate or WriteGate()
         self.server = config.cluster.server.rstrip("/")
+        #: For messages: the address without any password.
+        self.server_name = str(URL(self.server).with_user(None))
         self._credentials = Credentials(config)
 
     @classmethod
@@ -167,8 +169,7 @@ class KubeClient:
         # Some of aiohttp's errors carry the request's headers, so none is quoted whole.
         inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
         cause = getattr(inner, "strerror", None) or type(inner).__name__
-        where = URL(self.server).with_user(None)
-        return UnreachableError(f"cannot reach the API server at {where}: {cause}")
+        return UnreachableError(f"cannot reach the API server at {self.server_name}: {cause}")
 
 
 def _retry_after(header: str, attempt: int) -> float:

@@ -98,7 +98,9 @@ class Credentials:
         env["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
         try:
             with anyio.fail_after(PLUGIN_TIMEOUT_SECONDS):
-                done = await anyio.run_process([command, *(plugin.args or ())], env=env, check=False)
+                done = await anyio.run_process(
+                    [command, *(plugin.args or ())], env=env, check=False
+                )
             if done.returncode == 0:
                 return msgspec.json.decode(done.stdout, type=_ExecCredential).status
             cause = f"exited with status {done.returncode}"

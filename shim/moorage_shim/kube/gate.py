@@ -20,6 +20,7 @@ class WriteGate:
 
     def __init__(self, *, is_open: bool = True) -> None:
         self._deadline = math.inf if is_open else -math.inf
+        self._final = False
 
     @property
     def is_open(self) -> bool:
@@ -27,10 +28,16 @@ class WriteGate:
 
     def open_until(self, deadline: float) -> None:
         """Allow writes until `deadline` on the `lease_clock`."""
-        self._deadline = deadline
+        if not self._final:
+            self._deadline = deadline
 
     def close(self) -> None:
         self._deadline = -math.inf
+
+    def shut_for_good(self) -> None:
+        """For shutdown: a renewal that is still on its way must not open the gate again."""
+        self._final = True
+        self.close()
 
     def check(self) -> None:
         if not self.is_open:

@@ -7,6 +7,7 @@ import msgspec
 import yaml
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig, SingleConfig
 from lightkube.core.exceptions import ConfigError
+from yarl import URL
 
 from moorage_api.errors import MoorageError
 
@@ -62,6 +63,10 @@ def _current(config: KubeConfig) -> SingleConfig:
     chosen = config.get() if config.current_context else None
     if chosen is None:
         raise ConfigError("current-context is not set")
-    if not chosen.cluster.server.startswith(("https://", "http://")):
-        raise ConfigError("the cluster's server must start with https://")
+    try:
+        server = URL(chosen.cluster.server)
+    except ValueError:
+        server = URL()
+    if server.scheme not in ("https", "http") or not server.host:
+        raise ConfigError("the cluster's server must be like https://HOST:PORT")
     return chosen

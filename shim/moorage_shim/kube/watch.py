@@ -1,7 +1,10 @@
 """A local copy of one collection, kept current by listing and then watching."""
 
+import math
 import random
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import anyio
@@ -9,7 +12,7 @@ import msgspec
 import structlog
 from anyio.lowlevel import checkpoint
 
-from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.client import KubeClient, Query
 from moorage_shim.kube.errors import (
     ApiError,
     ForbiddenError,
@@ -36,7 +39,7 @@ class _ListMeta(Fields):
     next_page: str = msgspec.field(name="continue", default="")
 
 
-class _Page(msgspec.Struct):
+class Page(msgspec.Struct):
     metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
 
@@ -60,6 +63,19 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_identity = msgspec.json.Decoder(_Identified).decode
 
 
+@dataclass(frozen=True, slots=True)
+class Ending(Generic[T]):
+    """A final state, after which an object is of no interest though it may exist for days.
+
+    A field selector on the watch would do too, but then the API server reports the state before
+    the last, and nobody learns how the object ended.
+    """
+
+    reached: Callable[[T], bool]
+    #: A field selector for the objects that have not reached it.
+    others: str
+
+
 class Watch(Generic[T]):
     """Keeps `objects` (by `Meta.key`) equal to the API server's, and reports each change.
 
@@ -67,7 +83,8 @@ class Watch(Generic[T]):
     for a removal. An object made again under the same name is a removal and then an addition.
 
     An `optional` kind may have no CRD: it then counts as synced and empty, with `served` false,
-    and is looked for again every few seconds.
+    and is looked for again every few seconds. An object that reaches its `ending` is removed,
+    with that last state as `old`.
     """
 
     def __init__(
@@ -81,16 +98,20 @@ class Watch(Generic[T]):
         field_selector: str = "",
         label_selector: str = "",
         optional: bool = False,
+        ending: Ending[T] | None = None,
     ) -> None:
         self.kind = kind
         self.objects: dict[str, T] = {}
         self.synced = anyio.Event()
         self.served = False
+        #: When the open watch began, on the monotonic clock; infinite while there is none.
+        self.live_since = math.inf
         self._client = client
         self._path = kind.path(namespace)
         self._decode = msgspec.json.Decoder(shape).decode
         self._on_change = on_change
         self._optional = optional
+        self._ending = ending
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {name: value for name, value in selectors.items() if value}
         self._version = ""
@@ -127,15 +148,14 @@ class Watch(Generic[T]):
             log.warning("watch is down", kind=self.kind.plural, cause=str(error))
 
     async def _list(self) -> None:
-        query = {**self._selectors, "limit": str(PAGE_SIZE)}
+        query = dict(self._selectors)
+        if self._ending:
+            wanted = (query.get("fieldSelector"), self._ending.others)
+            query["fieldSelector"] = ",".join(filter(None, wanted))
         seen: set[str] = set()
-        while True:
-            page = await self._client.get(self._path, _Page, query)
+        async for page in pages(self._client, self._path, query):
             # Copied, or a `Raw` field in one object would keep the whole page alive.
             seen.update(self._put(bytes(item))[0] for item in page.items or ())
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
         self._keep_only(seen)
         self._version = page.metadata.resource_version
         self.served = True
@@ -152,11 +172,15 @@ class Watch(Generic[T]):
         }
         async with self._client.stream(self._path, query, seconds + 15) as body:
             rest = b""
-            while chunk := await body.readany():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    self._apply(line)
-                await checkpoint()
+            self.live_since = time.monotonic()
+            try:
+                while chunk := await body.readany():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        self._apply(line)
+                    await checkpoint()
+            finally:
+                self.live_since = math.inf
 
     def _apply(self, line: bytes) -> None:
         try:
@@ -168,7 +192,7 @@ class Watch(Generic[T]):
         elif event.type == "ERROR":
             raise api_error(bytes(event.object))
         else:
-            key, self._version = _identify(event.object)
+            key, self._version = identify(event.object)
             if event.type == "DELETED":
                 self._remove(key)
         self._delay = FIRST_RETRY_SECONDS
@@ -179,7 +203,7 @@ class Watch(Generic[T]):
             new = self._decode(text)
         except msgspec.ValidationError as error:
             # One odd custom resource must not hide all the others.
-            key, version = _identify(text)
+            key, version = identify(text)
             log.warning("object is unreadable", kind=self.kind.plural, name=key, cause=str(error))
             return key, version
         meta = new.metadata
@@ -188,7 +212,11 @@ class Watch(Generic[T]):
         if old is not None and old.metadata.uid != meta.uid:
             self._remove(key)
             old = None
-        if old is None or old.metadata.resource_version != meta.resource_version:
+        if self._ending and self._ending.reached(new):
+            if old is not None:
+                del self.objects[key]
+                self._on_change(new, None)
+        elif old is None or old.metadata.resource_version != meta.resource_version:
             self.objects[key] = new
             self._on_change(old, new)
         return key, meta.resource_version
@@ -202,7 +230,19 @@ class Watch(Generic[T]):
             self._remove(key)
 
 
-def _identify(text: bytes | msgspec.Raw) -> tuple[str, str]:
+async def pages(client: KubeClient, path: str, query: Query) -> AsyncIterator[Page]:
+    """One consistent list, a page at a time."""
+    query = {**query, "limit": str(PAGE_SIZE)}
+    while True:
+        page = await client.get(path, Page, query)
+        yield page
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+def identify(text: bytes | msgspec.Raw) -> tuple[str, str]:
+    """An object's key and resource version."""
     meta = _decode_identity(text).metadata
     key = f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
     return key, meta.resource_version

@@ -1,0 +1,28 @@
+"""What the shim can do about a decision."""
+
+from typing import Protocol
+
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1.workloads_pb2 import WorkloadDecision
+from moorage_shim.kube.objects import Pod
+
+
+class Actions(Protocol):
+    """`Writer` does these things, and `Shadow` reports them. None of them waits."""
+
+    def assumed_node(self, uid: str) -> str:
+        """Where the pod is being bound, until the watch shows it bound or the bind has failed."""
+
+    def bind(self, pod: Pod, binding: pb.Binding) -> None: ...
+
+    def wait(self, pod: Pod, reason: str, message: str) -> None: ...
+
+    def nominate(self, pod: Pod, node: str) -> None: ...
+
+    def evict(self, pod: Pod, message: str) -> None: ...
+
+    def fail(self, pod: Pod, reason: str, message: str) -> None: ...
+
+    def workload(self, decision: WorkloadDecision) -> None: ...
+
+    def scheduling_started(self) -> None: ...

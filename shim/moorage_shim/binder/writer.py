@@ -1,0 +1,167 @@
+"""Carries decisions out on the cluster."""
+
+import time
+from typing import NamedTuple
+
+import anyio
+
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1.workloads_pb2 import WorkloadDecision
+from moorage_shim.binder.backlog import Traffic
+from moorage_shim.binder.binds import Binder
+from moorage_shim.binder.events import MAX_MESSAGE, EventRecorder
+from moorage_shim.binder.retry import PodWrites
+from moorage_shim.cluster import Cluster
+from moorage_shim.kube.client import STRATEGIC_PATCH, KubeClient
+from moorage_shim.kube.meta import format_time
+from moorage_shim.kube.objects import PODS, Pod
+from moorage_shim.plugin import Plugin
+from moorage_shim.settings import Settings
+from moorage_shim.translate.yunikorn import is_placeholder
+
+_PREEMPTION = "PreemptionByScheduler"
+
+
+class Cause(NamedTuple):
+    reason: str
+    message: str
+
+
+class Writer:
+    def __init__(
+        self,
+        client: KubeClient,
+        settings: Settings,
+        cluster: Cluster,
+        plugin: Plugin,
+        events: EventRecorder,
+        traffic: Traffic,
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._cluster = cluster
+        self._plugin = plugin
+        self._events = events
+        self.binder = Binder(client, cluster, events, traffic, self._bind_failed)
+        self._conditions = PodWrites[Cause](cluster.pods, self._write_condition, traffic)
+        # These free room, or keep it across a restart, so they do not wait for the binds.
+        urgent = Traffic()
+        self._nominations = PodWrites[str](cluster.pods, self._write_nomination, urgent)
+        self._failures = PodWrites[Cause](cluster.pods, self._write_failure, urgent)
+        self._evictions = PodWrites[Cause](cluster.pods, self._write_eviction, urgent)
+        self._writes = self._conditions, self._nominations, self._failures, self._evictions
+        self._scheduling = False
+        cluster.pod_listeners.append(self._on_pod)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.binder.run)
+            for writes in self._writes:
+                group.start_soon(writes.run)
+
+    def scheduling_started(self) -> None:
+        if not self._scheduling:
+            self._scheduling = True
+            for writes in self._writes:
+                writes.resume()
+            for pod in self._cluster.pods.values():
+                self._retire_placeholder(pod)
+
+    def abandon(self) -> None:
+        """Drop all that was decided. The next leader decides afresh, even if it is this one."""
+        self._scheduling = False
+        self.binder.forget_all()
+        for writes in self._writes:
+            writes.wishes.clear()
+
+    def assumed_node(self, uid: str) -> str:
+        return self.binder.assumed_node(uid)
+
+    def bind(self, pod: Pod, binding: pb.Binding) -> None:
+        self._conditions.forget(pod.metadata.uid)
+        self.binder.bind(pod, binding)
+
+    def wait(self, pod: Pod, reason: str, message: str) -> None:
+        self._conditions.want(pod.metadata.uid, Cause(reason, message[:MAX_MESSAGE]))
+
+    def nominate(self, pod: Pod, node: str) -> None:
+        self._nominations.want(pod.metadata.uid, node)
+
+    def fail(self, pod: Pod, reason: str, message: str) -> None:
+        self._failures.want(pod.metadata.uid, Cause(reason, message))
+
+    def evict(self, pod: Pod, message: str) -> None:
+        self._evictions.want(pod.metadata.uid, Cause("Preempted", message))
+
+    def workload(self, decision: WorkloadDecision) -> None:
+        self._plugin.on_decision(decision)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.spec.node_name):
+            uid = old.metadata.uid
+            self.binder.forget(uid)
+            for writes in self._writes:
+                if new is None or writes is not self._evictions:
+                    writes.forget(uid)
+        if new and self._scheduling:
+            self._retire_placeholder(new)
+
+    def _retire_placeholder(self, pod: Pod) -> None:
+        """The core holds a gang's room itself, and takes over each placeholder's as it goes."""
+        if is_placeholder(pod.metadata) and self._settings.schedules(pod):
+            cause = Cause("PlaceholderReplaced", "Moorage holds the gang's room without a pod")
+            self._evictions.want(pod.metadata.uid, cause)
+
+    def _bind_failed(self, uid: str, cause: str, backoff: float) -> None:
+        if pod := self._cluster.pods.get(uid):
+            self.wait(pod, "SchedulerError", cause)
+        if changes := self._cluster.changes:
+            changes.unbound[uid] = backoff
+            changes.pod(uid)
+
+    async def _write_condition(self, pod: Pod, cause: Cause) -> None:
+        stored = pod.status.condition("PodScheduled")
+        if stored and (stored.reason, stored.message) == cause:
+            return
+        condition = _condition("PodScheduled", "False", cause)
+        if stored and stored.status == "False":
+            del condition["lastTransitionTime"]
+        await self._patch_pending(pod, {"conditions": [condition]})
+        self._record(pod, "FailedScheduling", cause.message, warning=True)
+
+    async def _write_nomination(self, pod: Pod, node: str) -> None:
+        if pod.status.nominated_node_name != node:
+            await self._patch_pending(pod, {"nominatedNodeName": node or None})
+
+    async def _write_failure(self, pod: Pod, cause: Cause) -> None:
+        await self._patch_pending(pod, {"phase": "Failed", **cause._asdict()})
+        self._record(pod, *cause, warning=True)
+
+    async def _write_eviction(self, pod: Pod, cause: Cause) -> None:
+        meta = pod.metadata
+        if meta.deletion_timestamp:
+            return
+        marked = pod.status.condition("DisruptionTarget")
+        if not (marked and marked.status == "True"):
+            # A Job's podFailurePolicy reads this to tell a preemption from a failure.
+            mark = _condition("DisruptionTarget", "True", cause._replace(reason=_PREEMPTION))
+            await self._patch_status(pod, {"uid": meta.uid}, {"conditions": [mark]})
+        # No grace period is given, so the pod's own applies.
+        await self._client.delete(PODS.path_of(meta), meta.uid)
+        self._record(pod, *cause)
+
+    async def _patch_pending(self, pod: Pod, status: dict[str, object]) -> None:
+        """The version is a precondition, so that this never lands on a pod that is bound by now."""
+        await self._patch_status(pod, {"resourceVersion": pod.metadata.resource_version}, status)
+
+    async def _patch_status(self, pod: Pod, meta: dict[str, str], status: object) -> None:
+        patch = {"metadata": meta, "status": status}
+        await self._client.patch(f"{PODS.path_of(pod.metadata)}/status", patch, STRATEGIC_PATCH)
+
+    def _record(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
+        self._events.record("v1", "Pod", pod.metadata, reason, message, warning=warning)
+
+
+def _condition(kind: str, status: str, cause: Cause) -> dict[str, str]:
+    now = format_time(time.time())
+    return {"type": kind, "status": status, **cause._asdict(), "lastTransitionTime": now}

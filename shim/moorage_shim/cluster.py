@@ -1,0 +1,173 @@
+"""The watched state of the cluster. Each change is noted for the core, if one is connected."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1.constraints_pb2 import ClusterObject
+from moorage_api.v1.workloads_pb2 import WorkloadCommand
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.meta import Object
+from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod
+from moorage_shim.kube.watch import Ending, Watch
+from moorage_shim.settings import Settings
+from moorage_shim.stream.changes import Changes
+from moorage_shim.translate import cluster as translate
+from moorage_shim.translate import storage
+from moorage_shim.translate.gangs import POD_GROUPS, PodGroup, pod_group_name
+from moorage_shim.translate.queue_file import CONFIG_MAPS, DEFAULTS_NAME, ConfigMap
+
+T = TypeVar("T")
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Cluster:
+    def __init__(self, client: KubeClient, settings: Settings) -> None:
+        #: By UID, and again by namespace.
+        self.pods: dict[str, Pod] = {}
+        self._uids: dict[str, dict[str, None]] = {}
+        self.changes: Changes | None = None
+        self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []
+        self.namespace_listeners: list[Callable[[str], None]] = []
+
+        ending = Ending[Pod](lambda pod: pod.finished, UNFINISHED)
+        self.pod_watch = Watch(client, PODS, Pod, self._on_pod, ending=ending)
+        self.nodes = Watch(client, NODES, Node, self._on_node)
+        self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
+        self.pod_groups = Watch(client, POD_GROUPS, PodGroup, self._on_pod_group, optional=True)
+        self.priority_classes = Watch(client, translate.PRIORITY_CLASSES, Object, self._on_class)
+        self._budgets = Watch(client, translate.BUDGETS, translate.Budget, self._on_budget)
+        self._storage = {
+            each: Watch(client, each.kind, each.struct, partial(self._on_storage, each))
+            for each in storage.KINDS
+        }
+        #: In order of precedence.
+        self.config_maps = [
+            Watch(
+                client,
+                CONFIG_MAPS,
+                ConfigMap,
+                self._on_config_map,
+                namespace=settings.own_namespace,
+                field_selector=f"metadata.name={name}",
+            )
+            for name in (settings.config_map, DEFAULTS_NAME)
+            if settings.config_map
+        ]
+
+    def watches(self) -> list[Watch[Any]]:
+        single = self.pod_watch, self.nodes, self.namespaces, self.pod_groups, self._budgets
+        return [*single, self.priority_classes, *self._storage.values(), *self.config_maps]
+
+    def start_snapshot(self) -> Changes:
+        """Count everything as changed: a snapshot is only the changes since nothing."""
+        self.changes = changes = Changes()
+        for name in self.nodes.objects:
+            changes.node(name)
+        for namespace in self.namespaces.objects.values():
+            self._put(namespace, translate.namespace_message(namespace))
+        for kind, watch in self._storage.items():
+            for each in watch.objects.values():
+                self._on_storage(kind, None, each)
+        for budget in self._budgets.objects.values():
+            self._on_budget(None, budget)
+        for pod in sorted(self.pods.values(), key=age_order):
+            changes.pod(pod.metadata.uid)
+        return changes
+
+    def pods_in(self, namespace: str) -> Iterator[Pod]:
+        return (self.pods[uid] for uid in self._uids.get(namespace, ()))
+
+    def requeue_pod(self, uid: str) -> None:
+        if self.changes:
+            self.changes.pod(uid)
+
+    def requeue_pods(self, namespace: str) -> None:
+        for uid in self._uids.get(namespace, ()):
+            self.requeue_pod(uid)
+
+    def send_workload(self, key: str, command: WorkloadCommand) -> None:
+        if self.changes:
+            self.changes.command(key, pb.Command(workload=command))
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        meta = _either(old, new).metadata
+        if new is not None:
+            self.pods[meta.uid] = new
+            if old is None:
+                self._uids.setdefault(meta.namespace, {})[meta.uid] = None
+        else:
+            del self.pods[meta.uid], self._uids[meta.namespace][meta.uid]
+            if not self._uids[meta.namespace]:
+                del self._uids[meta.namespace]
+            if self.changes and old and old.status.phase == "Succeeded":
+                self.changes.succeeded.add(meta.uid)
+        self.requeue_pod(meta.uid)
+        for listener in self.pod_listeners:
+            listener(old, new)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if self.changes and not (old and new and translate.same_for_scheduling(old, new)):
+            self.changes.node(_either(old, new).metadata.name)
+
+    def _on_namespace(self, old: Object | None, new: Object | None) -> None:
+        namespace = _either(old, new)
+        name = namespace.metadata.name
+        if self.changes:
+            self._put(namespace, translate.namespace_message(namespace), removed=new is None)
+            self.changes.namespace(name)
+        if old is None:
+            self.requeue_pods(name)  # they may have come first, on their own watch
+        for listener in self.namespace_listeners:
+            listener(name)
+
+    def _on_pod_group(self, old: PodGroup | None, new: PodGroup | None) -> None:
+        if old and new and old.spec == new.spec:
+            return
+        group = _either(old, new).metadata
+        for pod in self.pods_in(group.namespace):
+            if pod_group_name(pod.metadata) == group.name:
+                self.requeue_pod(pod.metadata.uid)
+
+    def _on_class(self, old: Object | None, new: Object | None) -> None:
+        if self.changes:
+            name = _either(old, new).metadata.name
+            for uid, pod in self.pods.items():
+                if pod.spec.priority_class_name == name:
+                    self.changes.pod(uid)
+
+    def _on_budget(self, old: translate.Budget | None, new: translate.Budget | None) -> None:
+        if self.changes:
+            budget = _either(old, new)
+            message = translate.budget_message(budget, removed=new is None)
+            self.changes.command(("budget", budget.metadata.key), pb.Command(put_budget=message))
+
+    def _on_storage(
+        self, kind: storage.StorageKind, old: Object | None, new: Object | None
+    ) -> None:
+        if self.changes:
+            source = _either(old, new)
+            self._put(source, kind.translate(source), removed=new is None)
+
+    def _on_config_map(self, _old: ConfigMap | None, _new: ConfigMap | None) -> None:
+        if self.changes:
+            self.changes.queue_file.set()
+
+    def _put(self, source: Object, message: ClusterObject, *, removed: bool = False) -> None:
+        if self.changes:
+            message.removed = removed
+            key = message.WhichOneof("object"), source.metadata.key
+            self.changes.command(key, pb.Command(put_object=message))
+
+
+def age_order(pod: Pod) -> tuple[str, str]:
+    """Creation times have whole seconds, so names settle ties, the same way every time."""
+    return pod.metadata.creation_timestamp or "", pod.metadata.name
+
+
+def _either(old: T | None, new: T | None) -> T:
+    present = new or old
+    assert present is not None
+    return present

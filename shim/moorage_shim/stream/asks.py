@@ -1,0 +1,176 @@
+"""Keeps the core's asks equal to the cluster's pods."""
+
+import msgspec
+
+from moorage_api.errors import MoorageError
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.binder.actions import Actions
+from moorage_shim.cluster import Cluster
+from moorage_shim.kube.objects import Pod
+from moorage_shim.plugin import Plugin
+from moorage_shim.settings import Settings
+from moorage_shim.stream.applications import Applications, HeldError
+from moorage_shim.stream.changes import Changes
+from moorage_shim.stream.shapes import KnownShape, Shapes
+from moorage_shim.translate import yunikorn
+from moorage_shim.translate.gangs import TASK_GROUP_NAME
+from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
+from moorage_shim.translate.shapes import Shape, ShapeCompiler
+
+UNSCHEDULABLE = "Unschedulable"
+
+
+class Plan(msgspec.Struct, gc=False):
+    """All that can change about an ask. While a pod's plan stays equal, nothing is sent."""
+
+    shape: Shape
+    labels: dict[str, str]
+    node: str
+    terminating: bool
+    application: str = ""
+    pod_set: str = ""
+    originator: bool = False
+    spare: bool = False
+    max_runtime: float = 0
+
+
+class Sent(msgspec.Struct, gc=False):
+    plan: Plan
+    shape: KnownShape
+
+
+class Asks:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        plugin: Plugin,
+        actions: Actions,
+        changes: Changes,
+        out: list[pb.Command],
+    ) -> None:
+        self._cluster = cluster
+        self._settings = settings
+        self._plugin = plugin
+        self._actions = actions
+        self._changes = changes
+        self._out = out
+        self._compiler = ShapeCompiler(per_term_default=settings.per_term_default)
+        self._shapes = Shapes(out)
+        self.applications = Applications(
+            cluster, self._shapes, out, per_term_default=settings.per_term_default
+        )
+        self.sent: dict[str, Sent] = {}
+        #: Pods that the core will not have, with their condition's reason and message.
+        self.refused: dict[str, tuple[str, str]] = {}
+
+    def sync(self, uid: str) -> None:
+        """Append whatever brings the core up to date on one pod."""
+        pod = self._cluster.pods.get(uid)
+        if (retry_after := self._changes.unbound.pop(uid, None)) is not None:
+            self._unbind(uid, retry_after)
+        if pod is None:
+            self._drop(uid, replace=uid not in self._changes.succeeded)
+            self._changes.succeeded.discard(uid)
+            self.refused.pop(uid, None)
+            return
+        node = pod.spec.node_name or self._actions.assumed_node(uid)
+        if not node and not self._is_waiting(pod):
+            self._drop(uid)
+            return
+        # A running pod stays in its application, or a new label could lift it out of its quota.
+        if not node and self.applications.is_outdated(pod):
+            self._drop(uid)
+        try:
+            plan = self._plan(pod, node)
+        except (HeldError, MoorageError) as error:
+            if not node:
+                self._hold(pod, error)
+                return
+            plan = self._bare_plan(pod, node)
+        self._put(pod, plan)
+        if self.applications.has_left(uid, plan.application):
+            self.applications.leave(uid)
+
+    def forget(self, uid: str) -> None:
+        """The core has dropped this ask, or never took it."""
+        if sent := self.sent.pop(uid, None):
+            self._shapes.release(sent.shape)
+        self._changes.pod(uid)
+
+    def _is_waiting(self, pod: Pod) -> bool:
+        meta = pod.metadata
+        if meta.deletion_timestamp or pod.spec.scheduling_gates:
+            return False
+        return self._settings.schedules(pod) and not yunikorn.is_placeholder(meta)
+
+    def _plan(self, pod: Pod, node: str) -> Plan:
+        meta = pod.metadata
+        if refusal := self.refused.get(meta.uid):
+            raise HeldError(*refusal)
+        member = self._plugin.member_of(pod)
+        foreign = member is None and not self._settings.schedules(pod)
+        shape = self._compiler.shape(pod, foreign=foreign)
+        plan = Plan(shape, meta.labels, node, bool(meta.deletion_timestamp))
+        if foreign:
+            return plan
+        priority_class = self._cluster.priority_classes.objects.get(pod.spec.priority_class_name)
+        plan.spare = not yunikorn.allows_preemption(pod, priority_class)
+        plan.max_runtime = max_runtime(pod)
+        if member is not None:
+            plan.application, plan.pod_set = member
+        else:
+            app = self.applications.join(pod, running=bool(node))
+            plan.application, plan.originator = app.id, app.originator == meta.uid
+            plan.pod_set = meta.annotations.get(TASK_GROUP_NAME, "")
+        return plan
+
+    def _bare_plan(self, pod: Pod, node: str) -> Plan:
+        """Whatever is wrong with a running pod, it takes room on its node."""
+        try:
+            shape = self._compiler.shape(pod, foreign=True)
+        except MoorageError:
+            shape = Shape.of({})  # no node has that much, so its kubelet will refuse it
+        return Plan(shape, pod.metadata.labels, node, bool(pod.metadata.deletion_timestamp))
+
+    def _hold(self, pod: Pod, error: Exception) -> None:
+        self._release(pod.metadata.uid)
+        if reason := error.reason if isinstance(error, HeldError) else UNSCHEDULABLE:
+            self._actions.wait(pod, reason, str(error))
+
+    def _put(self, pod: Pod, plan: Plan) -> None:
+        uid = pod.metadata.uid
+        before = self.sent.get(uid)
+        if before and before.plan == plan:
+            before.plan.labels = plan.labels  # lets go of the older version's copy
+            return
+        shape = self._shapes.acquire(plan.shape)
+        if before and before.plan.application != plan.application:
+            self._release(uid)
+        elif before:
+            self._shapes.release(before.shape)
+        plan.shape = shape.shape
+        self.sent[uid] = Sent(plan, shape)
+        ask = ask_message(pod, plan.application, shape.number)
+        ask.pod_set, ask.originator = plan.pod_set, plan.originator
+        ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
+        if plan.node:
+            ask.node = plan.node
+            ask.bind_time = bind_time(pod) if pod.spec.node_name else 0
+        self._out.append(pb.Command(put_ask=ask))
+
+    def _unbind(self, uid: str, retry_after: float) -> None:
+        sent = self.sent.get(uid)
+        if sent and sent.plan.node and sent.plan.application:
+            sent.plan.node = ""
+            failure = pb.BindFailed(key=uid, retry_after=retry_after)
+            self._out.append(pb.Command(bind_failed=failure))
+
+    def _drop(self, uid: str, *, replace: bool = False) -> None:
+        self._release(uid, replace=replace)
+        self.applications.leave(uid)
+
+    def _release(self, uid: str, *, replace: bool = False) -> None:
+        if sent := self.sent.pop(uid, None):
+            self._out.append(pb.Command(release_ask=pb.ReleaseAsk(key=uid, replace=replace)))
+            self._shapes.release(sent.shape)

@@ -1,0 +1,132 @@
+"""The core's decisions, checked against what has happened since and passed on to be written."""
+
+import structlog
+
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.objects import Pod
+from moorage_shim.stream.asks import UNSCHEDULABLE
+from moorage_shim.stream.context import Context
+from moorage_shim.stream.mirror import Mirror
+
+# Autoscalers add nodes for `Unschedulable`, so it is kept for what nodes could help.
+CONDITION_REASONS = {
+    pb.WAIT_REASON_QUOTA: "WaitingForQuota",
+    pb.WAIT_REASON_APPLICATION_LIMIT: "WaitingForQuota",
+    pb.WAIT_REASON_USER_LIMIT: "WaitingForQuota",
+    pb.WAIT_REASON_INACTIVE: "WaitingForAdmission",
+    pb.WAIT_REASON_GANG: "WaitingForGang",
+}
+GANG_TIMED_OUT = "ResourceReservationTimeout"
+
+log = structlog.get_logger()
+
+
+class Decisions:
+    def __init__(self, context: Context, mirror: Mirror) -> None:
+        self._context = context
+        self._pods = context.cluster.pods
+        self._actions = context.actions
+        self._mirror = mirror
+        self._asks = mirror.asks
+        self.rejections = 0
+
+    def handle(self, decision: pb.Decision) -> None:
+        match decision.WhichOneof("kind"):
+            case "binding":
+                self._binding(decision.binding)
+            case "waiting":
+                self._waiting(decision.waiting)
+            case "application":
+                self._application(decision.application)
+            case "rejection":
+                self._rejection(decision.rejection)
+            case "release":
+                self._release(decision.release)
+            case "eviction":
+                if pod := self._pods.get(decision.eviction.key):
+                    self._actions.evict(pod, decision.eviction.message)
+            case "nomination":
+                if pod := self._pending(decision.nomination.key):
+                    self._actions.nominate(pod, decision.nomination.node)
+            case "workload":
+                self._actions.workload(decision.workload)
+            case "config_applied":
+                self.retry_refused()
+
+    def retry_refused(self) -> None:
+        self._asks.applications.retry()
+        for uid, (reason, _) in list(self._asks.refused.items()):
+            if reason != GANG_TIMED_OUT:
+                del self._asks.refused[uid]
+                self._mirror.changes.pod(uid)
+
+    def _pending(self, uid: str) -> Pod | None:
+        pod = self._pods.get(uid)
+        return pod if pod and not pod.spec.node_name and uid in self._asks.sent else None
+
+    def _binding(self, binding: pb.Binding) -> None:
+        # In each case that is ignored, the command that voids the binding is on its way.
+        if (pod := self._pending(binding.key)) is None:
+            return
+        plan = self._asks.sent[binding.key].plan
+        if plan.application != binding.application:
+            return
+        plan.node = binding.node
+        if self._actions.assumed_node(binding.key):
+            self._mirror.changes.pod(binding.key)  # tells the core where the pod is going
+        else:
+            self._actions.bind(pod, binding)
+
+    def _waiting(self, waiting: pb.Waiting) -> None:
+        if waiting.reason == pb.WAIT_REASON_BACKOFF:
+            return  # the pod's condition already says why its bind failed
+        reason = CONDITION_REASONS.get(waiting.reason, UNSCHEDULABLE)
+        message = waiting.message
+        for uid in waiting.keys:
+            if (pod := self._pending(uid)) and not self._actions.assumed_node(uid):
+                self._actions.wait(pod, reason, message)
+
+    def _application(self, update: pb.ApplicationUpdate) -> None:
+        if update.state == "New":
+            self._asks.applications.answered(update.id)
+
+    def _rejection(self, rejection: pb.Rejection) -> None:
+        self.rejections += 1
+        name, cause = rejection.id, rejection.cause
+        if rejection.subject == pb.Rejection.SUBJECT_ASK:
+            self._ask_refused(name, cause)
+        elif rejection.subject == pb.Rejection.SUBJECT_CONFIG:
+            self._context.queue_file.refused(cause)
+        elif rejection.subject == pb.Rejection.SUBJECT_NODE:
+            self._mirror.nodes.refused(name, cause)
+        elif rejection.subject == pb.Rejection.SUBJECT_APPLICATION:
+            self._application_refused(name, cause)
+        else:
+            log.warning("the core refused an object", name=name, cause=cause)
+
+    def _application_refused(self, name: str, cause: str) -> None:
+        if app := self._asks.applications.answered(name, cause):
+            for uid in app.members:
+                if (sent := self._asks.sent.get(uid)) and sent.plan.application == name:
+                    self._asks.forget(uid)
+        else:
+            log.warning("the core refused a change", application=name, cause=cause)
+
+    def _ask_refused(self, uid: str, cause: str) -> None:
+        if (sent := self._asks.sent.get(uid)) is None:
+            return
+        app = self._asks.applications.by_id.get(sent.plan.application)
+        # Decisions are in order, so one that comes before the application's answer is stale.
+        if sent.plan.application and (app is None or app.answered):
+            self._asks.refused[uid] = UNSCHEDULABLE, cause
+            self._mirror.changes.pod(uid)
+
+    def _release(self, release: pb.Release) -> None:
+        sent = self._asks.sent.get(release.key)
+        if sent is None or sent.plan.application != release.application:
+            return
+        if release.cause == pb.Release.CAUSE_TIMEOUT and (pod := self._pending(release.key)):
+            message = release.message or "its gang found no room in time"
+            self._asks.refused[release.key] = GANG_TIMED_OUT, message
+            self._actions.fail(pod, GANG_TIMED_OUT, message)
+        self._asks.forget(release.key)

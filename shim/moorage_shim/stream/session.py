@@ -1,0 +1,167 @@
+"""The connection to the core. Start-up, reconnection and failover are this one path."""
+
+import asyncio
+from typing import NoReturn
+
+import anyio
+import grpc
+import structlog
+from anyio.lowlevel import checkpoint
+
+from moorage_api.channel import CoreError
+from moorage_api.client import Session, connect
+from moorage_api.errors import MoorageError
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim import metrics
+from moorage_shim.stream.context import Context
+from moorage_shim.stream.decisions import Decisions
+from moorage_shim.stream.mirror import Mirror
+
+RECONNECT_SECONDS = 0.2
+RETRY_REFUSED_SECONDS = 30.0
+SETTLING_ROUNDS = 4
+# Connecting again cannot help, or would fence off the shim that has just fenced off this one.
+FATAL = frozenset(
+    {
+        grpc.StatusCode.ABORTED,
+        grpc.StatusCode.FAILED_PRECONDITION,
+        grpc.StatusCode.INVALID_ARGUMENT,
+        grpc.StatusCode.NOT_FOUND,
+        grpc.StatusCode.PERMISSION_DENIED,
+        grpc.StatusCode.UNAUTHENTICATED,
+        grpc.StatusCode.UNIMPLEMENTED,
+    }
+)
+
+log = structlog.get_logger()
+
+
+class CoreLink:
+    """Keeps a core up to date, and lets it schedule between `resume` and `restart`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._may_schedule = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._complaint = ""
+        #: Whether a core holds the whole snapshot.
+        self.connected = False
+
+    def resume(self) -> None:
+        self._may_schedule.set()
+
+    def restart(self) -> None:
+        """Start again, paused: the core may hold decisions that will now never be written."""
+        self._may_schedule.clear()
+        self._scope.cancel()
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                with anyio.CancelScope() as self._scope:
+                    await self._connect()
+            except* CoreError as failures:
+                self._lost(failures.exceptions[0])
+            finally:
+                self._context.cluster.changes = None
+                self._set_connected(False)
+            await anyio.sleep(RECONNECT_SECONDS)
+
+    def _lost(self, error: BaseException) -> None:
+        assert isinstance(error, CoreError)
+        if error.code in FATAL:
+            raise MoorageError(f"the core ended the stream: {error}") from None
+        if self._complaint != str(error):
+            self._complaint = str(error)
+            log.warning("no stream to the core; trying again", cause=self._complaint)
+
+    def _set_connected(self, connected: bool) -> None:
+        self.connected = connected
+        metrics.CONNECTED.set(connected)
+
+    async def _connect(self) -> None:
+        settings = self._context.settings
+        opened = connect(settings.core, settings.cluster, settings.partition, tls=settings.tls)
+        async with opened as session, anyio.create_task_group() as group:
+            await session.send([_scheduling(enabled=False)])
+            stream = _Stream(self._context, session)
+            group.start_soon(stream.receive)
+            await stream.offer_queue_file()
+            group.start_soon(stream.send)
+            group.start_soon(stream.follow_queue_file)
+            await self._direct(stream)
+
+    async def _direct(self, stream: "_Stream") -> NoReturn:
+        await stream.settle()
+        stream.mirror.send(pb.Command(snapshot_complete=pb.SnapshotComplete()))
+        await stream.settle()
+        self._set_connected(True)
+        self._complaint = ""
+        cluster = self._context.cluster
+        log.info("snapshot sent", nodes=len(cluster.nodes.objects), pods=len(cluster.pods))
+        await self._may_schedule.wait()
+        await stream.settle()
+        stream.mirror.send(_scheduling(enabled=True))
+        self._context.actions.scheduling_started()
+        while True:
+            await anyio.sleep(RETRY_REFUSED_SECONDS)
+            stream.decisions.retry_refused()
+
+
+class _Stream:
+    def __init__(self, context: Context, session: Session) -> None:
+        self._session = session
+        self._queue_file = context.queue_file
+        self._queue_file.connected()
+        self.mirror = Mirror(context)
+        self.decisions = Decisions(context, self.mirror)
+        self._progress = asyncio.Event()
+
+    async def send(self) -> None:
+        while await self.mirror.changes.waiting.wait():
+            commands, flushed = self.mirror.take()
+            await self._session.send(commands)
+            for event in flushed:
+                event.set()
+            await checkpoint()
+
+    async def receive(self) -> NoReturn:
+        while True:
+            for decision in (await self._session.receive()).decisions:
+                self.decisions.handle(decision)
+            if self.mirror.out:
+                self.mirror.changes.waiting.set()
+            self._progress.set()
+
+    async def offer_queue_file(self) -> None:
+        """One file at a time, so that a refusal is surely about that one."""
+        await self._applied(await self._session.send(self._queue_file.sync()))
+        self._queue_file.applied()
+
+    async def follow_queue_file(self) -> None:
+        changed = self.mirror.changes.queue_file
+        while await changed.wait():
+            changed.clear()
+            await self.offer_queue_file()
+
+    async def settle(self) -> None:
+        """Wait until the core has applied all that is known now, and what its refusals led to.
+
+        A running pod that was refused is sent again in a plainer form. Scheduling before that
+        would give its room away.
+        """
+        for _ in range(SETTLING_ROUNDS):
+            rejections = self.decisions.rejections
+            await self.mirror.changes.flush()
+            await self._applied(self._session.sent)
+            if self.decisions.rejections == rejections:
+                return
+
+    async def _applied(self, sequence: int) -> None:
+        while self._session.applied < sequence:
+            self._progress.clear()
+            await self._progress.wait()
+
+
+def _scheduling(*, enabled: bool) -> pb.Command:
+    return pb.Command(set_scheduling=pb.SetScheduling(enabled=enabled))

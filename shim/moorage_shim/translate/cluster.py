@@ -1,0 +1,64 @@
+"""Nodes, namespaces and disruption budgets as messages."""
+
+from msgspec import field
+
+from moorage_api.quantity import parse_resources
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.meta import Fields, Kind, Object
+from moorage_shim.kube.objects import Node
+from moorage_shim.translate.constraints_fields import LabelSelector
+
+BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
+PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
+
+
+class _BudgetSpec(Fields):
+    selector: LabelSelector | None = None
+
+
+class _BudgetStatus(Fields):
+    disruptions_allowed: int = 0
+
+
+class Budget(Object):
+    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = field(default_factory=_BudgetStatus)
+
+
+def node_message(node: Node) -> pb.Node:
+    """Conditions are left out: they matter only through the taints that they cause."""
+    return pb.Node(
+        uid=node.metadata.uid,
+        name=node.metadata.name,
+        capacity=parse_resources(node.status.allocatable),
+        labels=node.metadata.labels,
+        taints=[
+            constraints_pb2.Taint(key=taint.key, value=taint.value, effect=taint.effect)
+            for taint in node.spec.taints
+        ],
+        unschedulable=node.spec.unschedulable,
+    )
+
+
+def same_for_scheduling(old: Node, new: Node) -> bool:
+    """Most updates of a node are heartbeats."""
+    same_labels = old.metadata.labels == new.metadata.labels
+    return same_labels and old.spec == new.spec and old.status == new.status
+
+
+def namespace_message(namespace: Object) -> constraints_pb2.ClusterObject:
+    meta = namespace.metadata
+    labelled = constraints_pb2.Namespace(name=meta.name, labels=meta.labels)
+    return constraints_pb2.ClusterObject(namespace=labelled)
+
+
+def budget_message(budget: Budget, *, removed: bool = False) -> pb.DisruptionBudget:
+    selector = budget.spec.selector
+    return pb.DisruptionBudget(
+        namespace=budget.metadata.namespace,
+        name=budget.metadata.name,
+        selector=selector.message() if selector else None,
+        disruptions_allowed=budget.status.disruptions_allowed,
+        removed=removed,
+    )

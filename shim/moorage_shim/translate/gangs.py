@@ -1,0 +1,126 @@
+"""Gangs, as YuniKorn's task-group annotations and coscheduling's PodGroups declare them."""
+
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from moorage_api.quantity import QuantityError, parse_resources
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.meta import Fields, Kind, Meta, Object
+from moorage_shim.kube.objects import Quantities
+from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
+from moorage_shim.translate.shapes import Shape
+from moorage_shim.translate.yunikorn import DOMAIN, AnnotationError
+
+TASK_GROUPS = DOMAIN + "task-groups"
+TASK_GROUP_NAME = DOMAIN + "task-group-name"
+POLICY = DOMAIN + "schedulingPolicyParameters"
+DEFAULT_TIMEOUT_SECONDS = 900
+MAX_MEMBERS = 100_000
+
+POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+OLD_POD_GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
+
+
+class _PodGroupSpec(Fields):
+    min_member: Annotated[int, msgspec.Meta(le=2**31 - 1)] = 0
+
+
+class PodGroup(Object):
+    spec: _PodGroupSpec = msgspec.field(default_factory=_PodGroupSpec)
+
+
+class PodSet(NamedTuple):
+    name: str
+    members: int
+    shape: Shape
+    labels: dict[str, str]
+
+
+class Gang(NamedTuple):
+    pod_sets: tuple[PodSet, ...] = ()
+    min_members: int = 0
+    timeout: float = 0
+    soft: bool = False
+
+    def message(self, namespace: str, shapes: list[int]) -> pb.Gang:
+        """`shapes` numbers the pod sets' shapes."""
+        pod_sets = [
+            pb.PodSet(name=name, count=members, shape=number, namespace=namespace, labels=labels)
+            for (name, members, _, labels), number in zip(self.pod_sets, shapes, strict=True)
+        ]
+        return pb.Gang(
+            pod_sets=pod_sets, min_members=self.min_members, timeout=self.timeout, soft=self.soft
+        )
+
+
+class _TaskGroup(Fields):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    min_member: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMBERS)]
+    min_resource: Quantities
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+# Go's JSON reader, which YuniKorn uses, ignores the case of field names.
+_SPELLINGS = {
+    name.lower(): name
+    for name in (
+        *_TaskGroup.__struct_encode_fields__,
+        *("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"),
+    )
+}
+
+
+def pod_group_name(meta: Meta) -> str:
+    return meta.labels.get(POD_GROUP_LABEL) or meta.labels.get(OLD_POD_GROUP_LABEL, "")
+
+
+def pod_group_gang(group: PodGroup) -> Gang | None:
+    """It waits for ever: coscheduling's timeout only starts another attempt."""
+    return Gang(min_members=group.spec.min_member) if group.spec.min_member > 1 else None
+
+
+def task_group_gang(meta: Meta, *, per_term_default: bool = False) -> Gang | None:
+    """The gang that this pod's annotations define for its application."""
+    text = meta.annotations.get(TASK_GROUPS, "").strip()
+    if not text:
+        return None
+    try:
+        pod_sets = _pod_sets(text, meta.namespace, per_term_default)
+    except (msgspec.DecodeError, QuantityError, AnnotationError, RecursionError) as error:
+        raise AnnotationError(f"the annotation {TASK_GROUPS} cannot be used: {error}") from None
+    timeout, soft = _policy(meta.annotations.get(POLICY, ""))
+    return Gang(pod_sets, timeout=timeout, soft=soft) if pod_sets else None
+
+
+@lru_cache(maxsize=256)
+def _pod_sets(text: str, namespace: str, per_term_default: bool) -> tuple[PodSet, ...]:
+    pod_sets: dict[str, PodSet] = {}
+    for written in msgspec.json.decode(text, type=list[dict[str, object]]):
+        fields = {name: v for k, v in written.items() if (name := _SPELLINGS.get(k.lower()))}
+        group = msgspec.convert(fields, _TaskGroup)
+        if group.name in pod_sets:
+            raise AnnotationError(f"task group {group.name!r} is defined twice")
+        constraints = pod_constraints(
+            msgspec.convert(fields, PlacementSpec),
+            namespace=namespace,
+            labels=group.labels or {},
+            annotations=group.annotations or {},
+            per_term_default=per_term_default,
+            template=True,
+        )
+        cost = {name: n for name, n in parse_resources(group.min_resource).items() if n}
+        shape = Shape.of(cost, constraints)
+        pod_sets[group.name] = PodSet(group.name, group.min_member, shape, group.labels or {})
+    return tuple(pod_sets.values())
+
+
+def _policy(text: str) -> tuple[float, bool]:
+    """The timeout, and whether the style is soft. As in YuniKorn, a bad value means the default."""
+    values = dict(word.partition("=")[::2] for word in text.split())
+    seconds = values.get("placeholderTimeoutInSeconds", "")
+    timeout = int(seconds) if seconds.isdecimal() and len(seconds) < 19 else 0
+    return timeout or DEFAULT_TIMEOUT_SECONDS, values.get("gangSchedulingStyle") != "Hard"

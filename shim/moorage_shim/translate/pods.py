@@ -1,0 +1,90 @@
+"""A pod as an ask, and the application that it asks to be part of."""
+
+import hashlib
+from typing import NamedTuple
+
+from moorage_api.duration import duration_or_seconds
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.meta import Meta, parse_time
+from moorage_shim.kube.objects import Pod
+from moorage_shim.translate import yunikorn
+from moorage_shim.translate.gangs import pod_group_name
+
+MAX_RUNTIME = "moorage.io/max-runtime"
+FORCE_TAG = "application.create.force"
+
+
+class ApplicationKey(NamedTuple):
+    """Which pods are one application. Pods of two namespaces never are."""
+
+    namespace: str
+    name: str
+    pod_group: bool = False
+    generated: bool = False
+
+
+def application_key(pod: Pod) -> ApplicationKey:
+    meta = pod.metadata
+    if name := pod_group_name(meta):
+        return ApplicationKey(meta.namespace, name, pod_group=True)
+    if name := yunikorn.declared_application(meta):
+        return ApplicationKey(meta.namespace, name)
+    name = f"{pod.spec.scheduler_name}-{meta.namespace}-autogen"
+    # Unrelated pods share an application only if that gives each its own queue and user.
+    submission = yunikorn.queue_name(meta), *yunikorn.user_and_groups(meta)
+    if submission != ("", yunikorn.DEFAULT_USER, ()):
+        name += "-" + hashlib.blake2b(repr(submission).encode(), digest_size=6).hexdigest()
+    return ApplicationKey(meta.namespace, name, generated=True)
+
+
+def application_message(name: str, founder: Meta, tags: dict[str, str]) -> pb.Application:
+    """The first pod of an application speaks for all of it."""
+    user, groups = yunikorn.user_and_groups(founder)
+    return pb.Application(
+        id=name,
+        queue=yunikorn.queue_name(founder),
+        user=user,
+        groups=groups,
+        tags=tags,
+        created=parse_time(founder.creation_timestamp),
+    )
+
+
+def max_runtime(pod: Pod) -> float:
+    """The tightest limit that the pod declares; 0 if it has none."""
+    deadline = pod.spec.active_deadline_seconds
+    if (text := pod.metadata.annotations.get(MAX_RUNTIME)) is None:
+        return deadline
+    try:
+        declared = duration_or_seconds(text.strip())
+    except ValueError as error:
+        if pod.spec.node_name:
+            return deadline
+        cause = f"the annotation {MAX_RUNTIME} is {text[:63]!r}: {error}"
+        raise yunikorn.AnnotationError(cause) from None
+    return min(declared, deadline) if declared and deadline else declared or deadline
+
+
+def bind_time(pod: Pod) -> float:
+    """A pod that was created with its node has no PodScheduled condition until it starts."""
+    scheduled = pod.status.condition("PodScheduled")
+    since = scheduled.last_transition_time if scheduled and scheduled.status == "True" else None
+    return parse_time(since or pod.metadata.creation_timestamp)
+
+
+def ask_message(pod: Pod, application: str, shape: int) -> pb.Ask:
+    """What can be read from the pod alone. The caller adds where it runs, and its role."""
+    meta, spec = pod.metadata, pod.spec
+    return pb.Ask(
+        key=meta.uid,
+        application=application,
+        shape=shape,
+        priority=spec.priority,
+        created=parse_time(meta.creation_timestamp),
+        namespace=meta.namespace,
+        name=meta.name,
+        labels=meta.labels,
+        terminating=bool(meta.deletion_timestamp),
+        may_preempt=spec.preemption_policy != "Never",
+        nominated_node="" if spec.node_name else pod.status.nominated_node_name,
+    )

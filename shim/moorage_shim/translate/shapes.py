@@ -1,0 +1,96 @@
+"""A pod's requests and constraints as one hashable value, compiled once for equal pods."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import msgspec
+
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.objects import Pod, PodSpec
+from moorage_shim.translate.constraints import AFFINITY_MATCH, PlacementSpec, pod_constraints
+from moorage_shim.translate.cost import Amounts, pod_cost
+from moorage_shim.translate.yunikorn import required_node
+
+CACHE_SIZE = 4096
+
+
+class Shape(NamedTuple):
+    requests: tuple[tuple[str, int], ...]
+    constraints: bytes = b""
+    required_node: str = ""
+
+    @classmethod
+    def of(cls, cost: Amounts, constraints: bytes = b"", node: str = "") -> "Shape":
+        """Every pod also takes one of its node's `pods`."""
+        return cls(tuple(sorted({**cost, "pods": 1}.items())), constraints, node)
+
+    def message(self, number: int) -> pb.Shape:
+        shape = pb.Shape(id=number, requests=dict(self.requests), required_node=self.required_node)
+        shape.constraints.MergeFromString(self.constraints)
+        return shape
+
+
+class _Rules(NamedTuple):
+    """One placement spec, and its compiled form for each set of labels that it has read."""
+
+    spec: PlacementSpec
+    label_keys: tuple[str, ...]
+    personal: bool
+
+
+class ShapeCompiler:
+    def __init__(self, *, per_term_default: bool = False) -> None:
+        self._per_term_default = per_term_default
+        self._rules: dict[Hashable, _Rules] = {}
+        self._compiled: dict[Hashable, bytes] = {}
+
+    def shape(self, pod: Pod, *, foreign: bool = False) -> Shape:
+        """A `foreign` pod is never placed here, so only its effect on others matters."""
+        cost = pod_cost(pod.spec, pod.status)
+        node = "" if foreign else required_node(pod)
+        return Shape.of(cost, self._constraints(pod, foreign), node)
+
+    def _constraints(self, pod: Pod, foreign: bool) -> bytes:
+        meta, raw = pod.metadata, _raw_rules(pod.spec)
+        if (rules := self._rules.get(raw)) is None:
+            spec = msgspec.json.decode(msgspec.json.encode(pod.spec), type=PlacementSpec)
+            rules = _Rules(spec, spec.label_keys, spec.is_personal)
+            _make_room(self._rules)
+            self._rules[raw] = rules
+        labels = tuple(map(meta.labels.get, rules.label_keys))
+        key = (raw, meta.namespace, meta.annotations.get(AFFINITY_MATCH), labels, foreign)
+        if (compiled := self._compiled.get(key)) is None:
+            compiled = pod_constraints(
+                rules.spec,
+                namespace=meta.namespace,
+                labels=meta.labels,
+                annotations=meta.annotations,
+                name=meta.name,
+                uid=meta.uid,
+                per_term_default=self._per_term_default,
+                bound=foreign,
+            )
+            if not rules.personal:
+                _make_room(self._compiled)
+                self._compiled[key] = compiled
+        return compiled
+
+
+def _raw_rules(spec: PodSpec) -> Hashable:
+    containers = (*spec.containers, *spec.init_containers)
+    return (
+        bytes(spec.node_selector),
+        bytes(spec.affinity),
+        bytes(spec.tolerations),
+        bytes(spec.topology_spread_constraints),
+        bytes(spec.volumes),
+        bytes(spec.resource_claims),
+        spec.host_network,
+        len(spec.containers),
+        *[(bytes(each.ports), each.restart_policy) for each in containers],
+    )
+
+
+def _make_room(cache: dict[Hashable, _Rules] | dict[Hashable, bytes]) -> None:
+    if len(cache) >= CACHE_SIZE:
+        cache.clear()

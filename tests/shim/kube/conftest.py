@@ -1,0 +1,26 @@
+import asyncio
+
+import pytest
+
+from tests.shim.proxy import Proxy
+
+
+@pytest.fixture
+async def proxy(control_plane):
+    async with Proxy(control_plane) as running:
+        yield running
+
+
+@pytest.fixture
+async def background():
+    """Runs coroutines until the test ends."""
+    tasks = []
+
+    def start(coroutine):
+        tasks.append(asyncio.create_task(coroutine))
+        return tasks[-1]
+
+    yield start
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -235,6 +235,9 @@ class Fit:
             yield
         finally:
             self._sleepers.muted -= 1
+            if not self._sleepers.muted:
+                self._volumes.end_trial()
+                self.has_woken = bool(self._sleepers.woken)
 
     def _wake(self, change: Change) -> None:
         self._sleepers.wake(change)

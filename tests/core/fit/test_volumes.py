@@ -17,6 +17,14 @@ def user_of(*claims):
     return pod("-".join(claims), volumes=mounts(*claims))
 
 
+def choices_after_a_trial(world):
+    ask, host = world.placed["data"]
+    with world.fit.trial():
+        world.fit.unplace(ask, ask.shape.rules, host)
+        world.fit.place(ask, ask.shape.rules, host)
+    return [choice.volume for choice in world.fit.volumes(ask)]
+
+
 def test_each_claim_gets_the_smallest_volume_that_will_do(world):
     world.put(*(volume(f"v{size}", "local", f"{size}Gi", host="a") for size in (9, 1, 5, 3)))
     world.put(claim("big", "local", "3Gi"), claim("small", "local", "2Gi"))
@@ -47,11 +55,21 @@ def test_a_pod_put_back_after_a_trial_keeps_its_volume(world):
     world.put(volume("large", "local", "9Gi", host="a"), claim("data", "local"))
     world.place(user_of("data"), "a")
     world.put(volume("snug", "local", host="a"))
-    ask, host = world.placed["data"]
-    with world.fit.trial():
-        world.fit.unplace(ask, ask.shape.rules, host)
-        world.fit.place(ask, ask.shape.rules, host)
-    assert [choice.volume for choice in world.fit.volumes(ask)] == ["large"]
+    assert choices_after_a_trial(world) == ["large"]
+
+
+def test_a_trial_does_not_turn_provisioning_into_a_volume_that_came_since(world):
+    world.put(claim("data", "cloud"))
+    world.place(user_of("data"), "a")
+    world.put(volume("late", "cloud"))
+    assert choices_after_a_trial(world) == [""]
+
+
+def test_a_promised_volume_is_free_again_if_the_claim_is_bound_to_another(world):
+    world.put(volume("only", "local", host="a"), claim("x", "local"), claim("y", "local"))
+    world.place(user_of("x"), "a")
+    world.put(claim("x", "local", volumeName="another"))
+    assert world.fits(user_of("y")) == {"a"}
 
 
 def test_nothing_is_chosen_for_a_pod_that_already_runs(world):

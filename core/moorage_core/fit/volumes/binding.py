@@ -18,7 +18,6 @@ from moorage_core.fit.volumes.pools import FreeVolumes, Pool, reach
 OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
-REMEMBERED_CHOICES = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +41,6 @@ class Binding:
         self._free = FreeVolumes(nodes)
         self._promises: dict[tuple[ClaimKey, str], Promise] = {}
         self._promised: dict[str, Promise] = {}
-        self._last_choice: dict[ClaimKey, str] = {}
 
     def refusals(self, claims: list[Claim]) -> Iterator[Refusal]:
         for claim in claims:
@@ -98,13 +96,18 @@ class Binding:
             return
         del self._promises[promise.claim, promise.claim_uid]
         self._sleepers.wake(("claim", promise.claim))
-        if promise.volume and self._promised.get(promise.volume) is promise:
+        self._let_go(promise)
+
+    def claim_changed(self, claim: Claim) -> None:
+        """A claim that was bound to some other volume has no use for the promised one."""
+        promise = self._promises.get((claim.key, claim.uid))
+        if promise and claim.volume not in ("", promise.volume):
+            self._let_go(promise)
+
+    def _let_go(self, promise: Promise) -> None:
+        if self._promised.get(promise.volume) is promise:
             del self._promised[promise.volume]
             self.volume_changed(promise.volume)
-            # A pod that is unplaced for a trial, and put back, must get the same volume again.
-            self._last_choice[promise.claim] = promise.volume
-            if len(self._last_choice) > REMEMBERED_CHOICES:
-                del self._last_choice[next(iter(self._last_choice))]
 
     def volume_changed(self, name: str) -> None:
         if name in self._free.volumes:
@@ -126,9 +129,8 @@ class Binding:
             return ""
         if volume := self._set_aside(claim):
             return volume.name if reach(self._nodes, volume.reach) >> index & 1 else ""
-        last = self._last_choice.pop(claim.key, "")
-        suitable = sorted(_suitable(pools, claim), key=lambda pool: last not in pool.volumes)
-        return next((name for p in suitable if (name := p.pick(index, self._promised, last))), "")
+        picks = (pool.pick(index, self._promised) for pool in _suitable(pools, claim))
+        return next(filter(None, picks), "")
 
     def _selected_node(self, claim: Claim) -> str:
         promise = self._promises.get((claim.key, claim.uid))

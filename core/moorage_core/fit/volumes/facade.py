@@ -32,6 +32,8 @@ class Volumes:
         self._usage = Usage(self._store, self._limits)
         self._binding = Binding(nodes, self._store, sleepers)
         self._promises: dict[Ask, tuple[Promise, ...]] = {}
+        self._lifted: dict[tuple[Ask, int], tuple[Promise, ...]] = {}
+        self._on_trial: set[Ask] = set()
 
     def obstacle(self, rules: Rules) -> str:
         """Why the pod's claims rule out every node, or an empty string."""
@@ -65,14 +67,38 @@ class Volumes:
         self._disks.count(rules, index, step)
         self._usage.count(rules, index, step)
         if step > 0:
-            if not ask.running and (promises := self._binding.promise(self._claims(rules), index)):
-                self._promises[ask] = promises
+            self._promise(ask, rules, index)
             return
-        for promise in self._promises.pop(ask, ()):
-            self._binding.withdraw(promise)
+        self._withdraw(ask, index)
         for use in rules.claims:
             if use.key not in self._usage.users:
                 self._sleepers.wake(("claim", use.key))
+
+    def _promise(self, ask: Ask, rules: Rules, index: int) -> None:
+        promises = self._lifted.pop((ask, index), None)
+        if promises is None:
+            promises = () if ask.running else self._binding.promise(self._claims(rules), index)
+            if self._sleepers.muted:
+                self._on_trial.add(ask)
+        if promises:
+            self._promises[ask] = promises
+
+    def _withdraw(self, ask: Ask, index: int) -> None:
+        """A pod that a trial lifts out keeps its promises: the binder may be acting on them."""
+        promises = self._promises.pop(ask, ())
+        if self._sleepers.muted and ask not in self._on_trial:
+            self._lifted[ask, index] = promises
+            return
+        self._on_trial.discard(ask)
+        for promise in promises:
+            self._binding.withdraw(promise)
+
+    def end_trial(self) -> None:
+        """Withdraw the promises of any pod that was not put back after all."""
+        self._on_trial.clear()
+        while self._lifted:
+            for promise in self._lifted.popitem()[1]:
+                self._binding.withdraw(promise)
 
     def choices(self, ask: Ask) -> tuple[pb.VolumeChoice, ...]:
         return tuple(
@@ -121,6 +147,8 @@ class Volumes:
         if claim != self._store.claims.get(key):
             with self._usage.following([key]):
                 self._store.put_claim(key, claim)
+            if claim:
+                self._binding.claim_changed(claim)
             self._sleepers.wake(("claim", key))
 
     def _put_volume(self, name: str, volume: Volume | None) -> None:

@@ -48,12 +48,9 @@ class Pool:
         self._refresh()
         return self._stock.copy()
 
-    def pick(self, index: int, taken: Container[str], favourite: str) -> str:
+    def pick(self, index: int, taken: Container[str]) -> str:
         """A volume in the node's reach, or an empty string."""
         self._refresh()
-        known = self.volumes.get(favourite)
-        if known and favourite not in taken and reach(self._nodes, known.reach) >> index & 1:
-            return favourite
         groups: list[Iterable[str]] = [self._local[index]]
         groups += (g for terms, g in self._wide.items() if reach(self._nodes, terms) >> index & 1)
         return next((name for group in groups for name in group if name not in taken), "")

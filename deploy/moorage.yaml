@@ -143,17 +143,23 @@ rules:
     verbs: [get, patch]
   # Admitting and suspending jobs.
   - apiGroups: [batch]
-    resources: [jobs, jobs/status]
+    resources: [jobs]
+    verbs: [get, patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
     verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
+    resources: [workloads/status, localqueues/status, clusterqueues/status]
     verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, resourceflavors]
+    verbs: [patch] # to drop the finalizers that Kueue left
 ---
 # Source: moorage/templates/webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -214,7 +220,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [yunikorn-configs]
+    resourceNames: [yunikorn-configs, yunikorn-defaults]
     verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

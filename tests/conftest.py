@@ -7,14 +7,27 @@ import pytest
 
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.kubelet import Kubelet
+from tests.support import audit, chart
 from tests.support.cleanup import empty_cluster
 from tests.support.commands import Programs
 
 
+def run_apart(coroutine):
+    """Like `asyncio.run`, which would unset pytest-asyncio's own loop."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(coroutine)
+
+
 @pytest.fixture(scope="session")
-def shared_control_plane():
-    with ControlPlane() as plane:
+def shared_control_plane(tmp_path_factory):
+    with ControlPlane(audit.flags(tmp_path_factory.getbasetemp())) as plane:
         yield plane
+
+
+@pytest.fixture(scope="session")
+def scheduler_kubeconfig(shared_control_plane):
+    """Has only the rights that the chart grants, as if it were installed in `default`."""
+    return run_apart(chart.install_account(shared_control_plane))
 
 
 @pytest.fixture
@@ -31,9 +44,7 @@ def control_plane(shared_control_plane):
         async with plane.api() as client:
             await empty_cluster(client)
 
-    loop = asyncio.new_event_loop()  # asyncio.run would unset pytest-asyncio's own loop.
-    with contextlib.closing(loop):
-        loop.run_until_complete(empty())
+    run_apart(empty())
 
 
 @pytest.fixture
@@ -57,13 +68,15 @@ async def kubelet(api):
 @pytest.fixture
 def moorage(request, tmp_path):
     """Starts `.core()`, `.shim(core)` or `.pair()`, and kills them after the test."""
-    in_cluster = "control_plane" in request.fixturenames
-    plane = request.getfixturevalue("control_plane") if in_cluster else None
+    kubeconfig = None
+    if "control_plane" in request.fixturenames:
+        request.getfixturevalue("control_plane")  # Set up first, so that it is emptied last.
+        kubeconfig = request.getfixturevalue("scheduler_kubeconfig")
 
-    def kubeconfig():
-        assert plane, "a test that starts a shim must also use `api` or `control_plane`"
-        return plane.kubeconfig
+    def required_kubeconfig():
+        assert kubeconfig, "a test that starts a shim must also use `api` or `control_plane`"
+        return kubeconfig
 
-    programs = Programs(tmp_path, kubeconfig)
+    programs = Programs(tmp_path, required_kubeconfig)
     yield programs
     programs.close()

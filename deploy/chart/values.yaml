@@ -27,6 +27,9 @@ queueConfigMap: yunikorn-configs
 # The text of a Kueue Configuration, for waitForPodsReady and fair sharing.
 admissionConfig: ""
 
+# For API servers that run the OwnerReferencesPermissionEnforcement plugin, as OpenShift's do.
+ownerReferencesEnforced: false
+
 core:
   extraArgs: []
   # No CPU limit: throttling delays every decision.

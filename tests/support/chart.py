@@ -7,6 +7,8 @@ from pathlib import Path
 import yaml
 
 from moorage_cli.cluster.binaries import binary
+from tests.support import ApiError, pod
+from tests.support.cleanup import KEPT_LABEL
 
 CHART = Path(__file__).parents[2] / "deploy/chart"
 
@@ -34,8 +36,45 @@ def on_loopback(container):
     return [argument.replace("=0.0.0.0:", "=127.0.0.1:") for argument in container["args"]]
 
 
+def point_at_loopback(configuration, port):
+    """Replace the webhook's Service, which nothing routes to here, by a local port."""
+    for hook in configuration["webhooks"]:
+        path = hook["clientConfig"]["service"]["path"]
+        hook["clientConfig"] = {"url": f"https://127.0.0.1:{port}{path}"}
+
+
+async def dry_run(api, manifest):
+    kind = await api.kind(f"{manifest['apiVersion']}/{manifest['kind']}")
+    path = kind.path(manifest["metadata"]["namespace"])
+    return await api.request("POST", path, manifest, params={"dryRun": "All"})
+
+
+async def hands_over_pods(api, namespace):
+    """Whether the API server has begun to call the webhook, and trusts it."""
+    probe = pod("probe", namespace=namespace, schedulerName="default-scheduler")
+    try:
+        return (await dry_run(api, probe))["spec"]["schedulerName"] == "moorage"
+    except ApiError:
+        return False
+
+
 async def account_kubeconfig(plane, api, namespace, name):
     """A kubeconfig with a token of this ServiceAccount."""
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
     request = await api.request("POST", path, {"spec": {"expirationSeconds": 86400}})
     return plane.write_kubeconfig(f"{namespace}-{name}", {"token": request["status"]["token"]})
+
+
+async def install_account(plane):
+    """Create the scheduler's account and rights for the whole run, and return its kubeconfig."""
+    kinds = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+    objects = render(namespace="default")
+    # Renamed, so that a test can still install the chart itself.
+    objects["ClusterRole", "moorage"]["metadata"]["name"] = "moorage-tests"
+    objects["ClusterRoleBinding", "moorage"]["metadata"]["name"] = "moorage-tests"
+    objects["ClusterRoleBinding", "moorage"]["roleRef"]["name"] = "moorage-tests"
+    async with plane.api() as api:
+        for kind in kinds:
+            objects[kind, "moorage"]["metadata"]["labels"][KEPT_LABEL] = "true"
+            await api.create(objects[kind, "moorage"])
+        return await account_kubeconfig(plane, api, "default", "moorage")

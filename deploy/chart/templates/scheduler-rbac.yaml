@@ -60,17 +60,28 @@ rules:
     verbs: [get, patch]
   # Admitting and suspending jobs.
   - apiGroups: [batch]
-    resources: [jobs, jobs/status]
+    resources: [jobs]
+    verbs: [get, patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
     verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
+    resources: [workloads/status, localqueues/status, clusterqueues/status]
     verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, resourceflavors]
+    verbs: [patch] # to drop the finalizers that Kueue left
+  {{- if .Values.ownerReferencesEnforced }}
+  - apiGroups: [batch, jobset.x-k8s.io]
+    resources: [jobs/finalizers, jobsets/finalizers]
+    verbs: [update]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -79,7 +90,7 @@ metadata: {{- include "moorage.metadata" $named | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ .Values.queueConfigMap }}]
+    resourceNames: [{{ .Values.queueConfigMap }}, yunikorn-defaults]
     verbs: [list, watch]
   {{- if not .Values.shadow }}
   - apiGroups: [coordination.k8s.io]

@@ -4,6 +4,8 @@ import aiohttp
 import msgspec
 
 from moorage_api.address import Address
+from moorage_api.errors import MoorageError
+from moorage_shim.translate.queue_file import ConfigMap, queue_file
 from moorage_shim.webhook.review import Json, RefusalError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=8)  # Under the API server's 10 s for the whole review.
@@ -18,12 +20,15 @@ async def check_queue_file(
     config_map: Json, session: aiohttp.ClientSession, core: Address
 ) -> list[str]:
     """Raise `RefusalError` for an invalid file. Returns warnings for the submitter."""
-    body = _queue_file(config_map)
-    if not body:
+    try:
+        text = queue_file(msgspec.convert(config_map, ConfigMap))
+    except MoorageError as error:
+        raise RefusalError(str(error)) from None
+    if not text:
         return []
     url = f"http://{core}/ws/v1/validate-conf"
     try:
-        async with session.post(url, data=body, timeout=_TIMEOUT) as reply:
+        async with session.post(url, data=text.encode(), timeout=_TIMEOUT) as reply:
             verdict = msgspec.json.decode(await reply.read(), type=_Verdict)
     except (aiohttp.ClientError, OSError, msgspec.DecodeError):
         # Refusing would stop an operator from repairing a core that is down. It checks the file
@@ -32,12 +37,3 @@ async def check_queue_file(
     if not verdict.allowed:
         raise RefusalError(verdict.reason)
     return []
-
-
-def _queue_file(config_map: Json) -> bytes:
-    """The bare file where that is possible, so that a cause names a line of the user's file."""
-    data, compressed = config_map.get("data") or {}, config_map.get("binaryData") or {}
-    key = f"{data.get('service.policyGroup') or 'queues'}.yaml"
-    if f"{key}.gz" in compressed:
-        return msgspec.json.encode({"kind": "ConfigMap", "data": data, "binaryData": compressed})
-    return str(data.get(key, "")).encode()

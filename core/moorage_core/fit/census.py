@@ -101,7 +101,14 @@ class Census:
             if self._concerns(tally.question, ask, index):
                 count = tally.count(index, step)
                 if count is not None and self._sleepers:
-                    self._announce(tally, count, step)
+                    self._wake(tally, count, step)
+
+    def announce(self, ask: Ask, index: int) -> None:
+        """Wake whoever waits for a pod like this one, which was counted in silence."""
+        for tally in self._index.candidates(ask.labels):
+            if self._concerns(tally.question, ask, index):
+                self._sleepers.wake((tally, Trend.DOMAIN_ENTERED))
+                self._sleepers.wake((tally, Trend.SKEW_EASED))
 
     def count_by_namespace_labels(self, step: int) -> None:
         """Count out (-1) before a namespace is relabelled, and in again (+1) afterwards."""
@@ -124,7 +131,7 @@ class Census:
             self.nodes.remember(question.scope, in_scope) >> index & 1
         )
 
-    def _announce(self, tally: Tally, count: int, step: int) -> None:
+    def _wake(self, tally: Tally, count: int, step: int) -> None:
         wake = self._sleepers.wake
         if tally.question.scope is not None:
             if step < 0 or self._raised_the_minimum(tally, tally.question.scope, count):

@@ -40,7 +40,8 @@ class Fit:
         self._residents = Residents()
         self._census = Census(nodes, self._residents, self._namespaces, sleepers)
         self._repulsions = resident_terms.ResidentTerms(nodes, self._namespaces, sleepers)
-        self._attractions = resident_terms.ResidentTerms(nodes, self._namespaces, sleepers)
+        # Preferences refuse no node, so nobody sleeps on them.
+        self._attractions = resident_terms.ResidentTerms(nodes, self._namespaces, Sleepers())
         self._ports = host_ports.HostPorts(sleepers)
         self._volumes = Volumes(nodes, sleepers)
 
@@ -88,6 +89,7 @@ class Fit:
         else:
             del self._namespaces[name]
         self._census.count_by_namespace_labels(1)
+        self._repulsions.namespace_changed(name)
         self._wake(Change.NAMESPACE)
 
     # Constraints
@@ -212,9 +214,8 @@ class Fit:
             *self._volumes.topics(rules),
             *spread.topics(self._census, rules, labels),
             *pod_affinity.topics(self._census, rules),
-            *self._repulsions.topics(labels),
         )
-        self._sleepers.sleep(token, topics)
+        self._sleepers.sleep(token, labels, topics)
         self.has_woken = bool(self._sleepers.woken)
 
     def forget(self, token: Hashable) -> None:
@@ -234,10 +235,16 @@ class Fit:
         try:
             yield
         finally:
-            self._sleepers.muted -= 1
-            if not self._sleepers.muted:
+            if self._sleepers.muted == 1:
                 self._volumes.end_trial()
-                self.has_woken = bool(self._sleepers.woken)
+            self._sleepers.muted -= 1
+
+    def announce(self, ask: Ask, rules: Rules, node: Node) -> None:
+        """A placement that was made in a trial is to stay: wake the pods that it could help."""
+        if self._sleepers:
+            self._census.announce(ask, node.index)
+            self._volumes.announce(ask, rules)
+            self.has_woken = bool(self._sleepers.woken)
 
     def _wake(self, change: Change) -> None:
         self._sleepers.wake(change)

@@ -10,10 +10,15 @@ T = TypeVar("T", bound=Hashable)
 
 NAMESPACE = " namespace"
 """Stands for the pod's namespace among its labels; no label key has a space."""
-_EVERY_POD = (" any", "")
+EVERY_POD = (" any", "")
 
 Anchor = tuple[tuple[str, str], ...]
 """Labels with one key, of which a matching pod must have one."""
+
+
+def marks(pod: Labels) -> tuple[tuple[str, str], ...]:
+    """Everything about a pod that an anchor can name."""
+    return (*pod.values.items(), (NAMESPACE, pod.namespace), EVERY_POD)
 
 
 def anchors(queries: Iterable[PodQuery]) -> Iterator[Anchor]:
@@ -36,7 +41,7 @@ class QueryIndex(Generic[T]):
         self._filed: dict[tuple[str, str], dict[T, None]] = {}
 
     def add(self, item: T, queries: Iterable[PodQuery]) -> None:
-        anchor = min(anchors(queries), key=self._crowd, default=(_EVERY_POD,))
+        anchor = min(anchors(queries), key=self._crowd, default=(EVERY_POD,))
         self._anchors[item] = anchor
         for label in anchor:
             self._filed.setdefault(label, {})[item] = None
@@ -51,7 +56,7 @@ class QueryIndex(Generic[T]):
         """Every item that matches the pod, once, and perhaps some that do not."""
         found: list[T] = []
         filed = self._filed
-        for label in (*pod.values.items(), (NAMESPACE, pod.namespace), _EVERY_POD):
+        for label in marks(pod):
             if label in filed:
                 found += filed[label]
         return found

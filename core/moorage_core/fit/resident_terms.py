@@ -4,15 +4,15 @@ Placed pods' preferences are kept in the same way, in a second ResidentTerms.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable
 
 from moorage_core.fit.bits import bump
 from moorage_core.fit.domains import DomainCounts
 from moorage_core.fit.nodes import NodeIndex
 from moorage_core.fit.query_index import QueryIndex
 from moorage_core.fit.rules import PodTerm
-from moorage_core.fit.selectors import Namespaces
-from moorage_core.fit.sleepers import Change, Sleepers
+from moorage_core.fit.selectors import Namespaces, PodQuery
+from moorage_core.fit.sleepers import Sleepers
 from moorage_core.model import Labels
 
 REASON = "node(s) didn't satisfy existing pods anti-affinity rules"
@@ -41,11 +41,10 @@ class ResidentTerms:
             nodes |= self.terms[term].above(0)
         return nodes
 
-    def topics(self, pod: Labels) -> Iterator[Hashable]:
-        for term in self.about(pod):
-            yield term
-            if term.query.namespace_selector:
-                yield Change.NAMESPACE
+    def namespace_changed(self, name: str) -> None:
+        """Its pods may have slipped out of a term that selects namespaces by label."""
+        if any(term.query.namespace_selector for term in self.terms):
+            self._sleepers.wake_matching(PodQuery((), (name,)), self._namespaces)
 
     def count(self, terms: tuple[PodTerm, ...], index: int, step: int) -> None:
         """A pod with these terms came to (+1) or left (-1) a node."""
@@ -54,7 +53,7 @@ class ResidentTerms:
                 self.terms[term] = DomainCounts(self._nodes, term.key)
                 self._index.add(term, (term.query,))
             if self.terms[term].count(index, step) == 0:
-                self._sleepers.wake(term)
+                self._sleepers.wake_matching(term.query, self._namespaces)
             if not bump(self._carriers, term, step):
                 del self.terms[term]
                 self._index.remove(term)

@@ -3,6 +3,10 @@
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 
+from moorage_core.fit.query_index import EVERY_POD, anchors, marks
+from moorage_core.fit.selectors import Namespaces, PodQuery
+from moorage_core.model import Labels
+
 
 class Change(Enum):
     """Topics that belong to no one term, port or claim."""
@@ -18,16 +22,17 @@ class Sleepers:
         self.muted = 0
         """How many trials are under way. What a trial changes is put back, and wakes nobody."""
         self._topics: dict[Hashable, tuple[Hashable, ...]] = {}
-        self._tokens: dict[Hashable, dict[Hashable, None]] = {}
+        self._tokens: dict[Hashable, dict[Hashable, Labels]] = {}
 
     def __len__(self) -> int:
         return len(self._topics)
 
-    def sleep(self, token: Hashable, topics: Iterable[Hashable]) -> None:
+    def sleep(self, token: Hashable, pod: Labels, topics: Iterable[Hashable]) -> None:
+        """A pod is also filed by its labels: a term that comes to repel it may not exist yet."""
         self.forget(token)
-        self._topics[token] = tuple(dict.fromkeys(topics))
+        self._topics[token] = tuple(dict.fromkeys([*topics, *(("pod", m) for m in marks(pod))]))
         for topic in self._topics[token]:
-            self._tokens.setdefault(topic, {})[token] = None
+            self._tokens.setdefault(topic, {})[token] = pod
 
     def forget(self, token: Hashable) -> None:
         self.woken.pop(token, None)
@@ -38,6 +43,20 @@ class Sleepers:
 
     def wake(self, topic: Hashable) -> None:
         if self._tokens and not self.muted:
-            for token in list(self._tokens.get(topic, ())):
-                self.forget(token)
-                self.woken[token] = None
+            self._wake(list(self._tokens.get(topic, ())))
+
+    def wake_matching(self, query: PodQuery, namespaces: Namespaces) -> None:
+        if not self._tokens or self.muted:
+            return
+        options = [
+            [self._tokens.get(("pod", mark), {}) for mark in anchor]
+            for anchor in (*anchors([query]), [EVERY_POD])
+        ]
+        fewest = min(options, key=lambda groups: sum(map(len, groups)))
+        candidates = (sleeper for group in fewest for sleeper in group.items())
+        self._wake([token for token, pod in candidates if query.matches(pod, namespaces)])
+
+    def _wake(self, tokens: list[Hashable]) -> None:
+        for token in tokens:
+            self.forget(token)
+            self.woken[token] = None

@@ -87,9 +87,10 @@ def test_a_sleeping_pod_is_woken_by_every_change_that_opens_a_node(seed):
     def open_nodes(ask):
         return world.names(fit.dynamic(ask.shape.rules, ask.labels))
 
+    woken = story.asks
     for step in range(STEPS):
         before = {ask: open_nodes(ask) for ask in story.asks}
-        for ask in story.asks:
+        for ask in woken:
             fit.sleep(ask, ask.shape.rules, ask.labels)
         story.change(step)
         any_woken, woken = fit.has_woken, fit.woken()

@@ -52,6 +52,54 @@ def test_spread_wakes_when_the_last_of_the_emptiest_domains_gains_a_pod(world):
     assert world.fit.woken() == ["sleeper"]
 
 
+def test_spread_wakes_when_the_emptiest_domain_loses_its_last_node(world):
+    world.put(*(pod(zone, labels=WEB, nodeName=zone) for zone in ("east", "west")))
+    put_to_sleep(world, pod("p", labels=WEB, topologySpreadConstraints=[m.spread(ZONE, **WEB)]))
+    world.remove("Node", "north")
+    assert world.fit.woken() == ["sleeper"]
+
+
+def test_a_pod_that_came_to_repel_the_sleeper_wakes_it_by_leaving(world):
+    put_to_sleep(world, pod("p", labels=WEB))
+    world.put(pod("shy", affinity=m.apart(term(ZONE, **WEB)), nodeName="east"))
+    world.put(pod("other", affinity=m.apart(term(ZONE, app="db")), nodeName="east"))
+    world.remove("Pod", "other")
+    assert world.fit.woken() == []
+    world.remove("Pod", "shy")
+    assert world.fit.woken() == ["sleeper"]
+
+
+@pytest.mark.parametrize(
+    "relief",
+    [
+        m.capacity("more", "cloud", {ZONE: "east"}, capacity="1Ti"),
+        m.storage("CSIDriver", m.DRIVER, spec={"storageCapacity": False}),
+        m.volume("spare", "cloud", host="east"),
+    ],
+    ids=lambda manifest: manifest["kind"],
+)
+def test_a_claim_with_no_storage_wakes_when_there_is_some(world, relief):
+    reporting = m.storage("CSIDriver", m.DRIVER, spec={"storageCapacity": True})
+    world.put(reporting, m.storage_class("cloud"), m.claim("data", "cloud"))
+    probe = pod("p", volumes=m.mounts("data"))
+    assert world.fits(probe) == set()
+    put_to_sleep(world, probe)
+    world.put(relief)
+    assert world.fit.woken() == ["sleeper"]
+    assert "east" in world.fits(probe)
+
+
+def test_placements_kept_from_a_trial_wake_their_neighbours_when_announced(world):
+    put_to_sleep(world, pod("p", affinity=m.near(term(ZONE, **WEB))))
+    with world.fit.trial():
+        for name in "ab":
+            world.place(pod(name, labels=WEB), "east")
+    assert world.fit.woken() == []
+    ask, host = world.placed["a"]
+    world.fit.announce(ask, ask.shape.rules, host)
+    assert world.fit.woken() == ["sleeper"]
+
+
 def test_a_namespace_label_wakes_a_pod_that_selects_namespaces(world):
     world.put(pod("web", namespace="shop", labels=WEB, nodeName="west"))
     in_gold = term(HOST, **WEB) | {"namespaceSelector": {"matchLabels": {"tier": "gold"}}}

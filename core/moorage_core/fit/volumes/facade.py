@@ -93,6 +93,13 @@ class Volumes:
         for promise in promises:
             self._binding.withdraw(promise)
 
+    def announce(self, ask: Ask, rules: Rules) -> None:
+        for slot in self._usage.slots(rules):
+            self._sleepers.wake(slot)
+        if ask in self._promises:
+            for claim in self._claims(rules):
+                self._sleepers.wake(("class", claim.wants.storage_class))
+
     def end_trial(self) -> None:
         """Withdraw the promises of any pod that was not put back after all."""
         self._on_trial.clear()

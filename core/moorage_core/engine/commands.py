@@ -114,6 +114,7 @@ class PutAsk(Command, frozen=True):
     placeholder: bool = False
     # Refuse a `node` that is not known, instead of waiting for it.
     known_node_only: bool = False
+    grace: float = 0.0
 
 
 class ReleaseAsk(Command, frozen=True):

@@ -98,6 +98,8 @@ class Application:
     groups: tuple[str, ...] = ()
     tags: dict[str, str] = field(default_factory=dict)
     created: float = 0.0
+    # Creation times may be whole seconds. These settle ties, the first across restarts too.
+    tiebreak: str = ""
     serial: int = 0
     max_runtime: float = 0.0
     # Only engine/gate.py reads this.

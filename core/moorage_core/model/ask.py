@@ -57,13 +57,14 @@ class Ask:
     key: str
     app: Application | None  # None for a pod that another scheduler placed
     shape: Shape
-    serial: int = 0  # order of arrival, which settles ties
+    serial: int = 0  # order of arrival, which settles ties after the name
     priority: int = 0
     created: float = 0.0
     labels: Labels = NO_LABELS
     name: str = ""
     pod_set: str = ""
     max_runtime: float = 0.0
+    grace: float = 0.0  # seconds that it is given to stop
     terminating: bool = False
     may_preempt: bool = False
     spare: bool = False
@@ -76,7 +77,8 @@ class Ask:
     state: AskState = AskState.WAITING
     binding: Binding | None = None
     metered: float = 0.0  # usage up to this time has been counted
-    lane: Any = None  # the policy.ordering.PodLane that it waits in
+    lane: Any = None  # the policy.lanes.PodLane that it waits in
+    told: object = None  # the reason for waiting that its client last heard
 
     def __repr__(self) -> str:
         return f"Ask({self.key!r}, {self.state.value})"

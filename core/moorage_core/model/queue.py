@@ -61,6 +61,8 @@ class Queue:
     children: dict[str, Queue] = field(default_factory=dict)
     applications: dict[str, Application] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
+    # Quota that victims are freeing for preemptors, and that nothing else may take.
+    promised: Resource = field(default_factory=dict)
     # These two count everything below the queue as well.
     running_applications: int = 0
     waiting_asks: int = 0

@@ -647,6 +647,7 @@ class Ask(_message.Message):
     ORIGINATOR_FIELD_NUMBER: _builtins.int
     NOMINATED_NODE_FIELD_NUMBER: _builtins.int
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
+    GRACE_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the partition: the pod's UID."""
     application: _builtins.str
@@ -673,6 +674,8 @@ class Ask(_message.Message):
     """Room on this node was freed for it before a restart."""
     max_runtime: _builtins.float
     """It ends within this many seconds of its binding."""
+    grace: _builtins.float
+    """The seconds that it is given to stop when it is evicted."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -695,10 +698,11 @@ class Ask(_message.Message):
         originator: _builtins.bool = ...,
         nominated_node: _builtins.str = ...,
         max_runtime: _builtins.float = ...,
+        grace: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "created", b"created", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,93 @@
+"""The engine's front door: it routes commands to partitions and gathers their decisions."""
+
+from collections.abc import Callable
+
+from moorage_core.config import Config
+from moorage_core.engine import commands as cmd
+from moorage_core.engine.decisions import ConfigApplied, Decision
+from moorage_core.engine.dispatch import rejection
+from moorage_core.engine.invariants import check_invariants
+from moorage_core.engine.scheduler import Scheduler
+
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+
+
+class Engine:
+    """The same commands at the same times give the same decisions."""
+
+    def __init__(self, config: Config, instance_type_label: str = INSTANCE_TYPE_LABEL) -> None:
+        self.config = config
+        self.instance_type_label = instance_type_label
+        self.partitions: dict[str, Scheduler] = {}
+        # Sees each command before it is carried out, for the history of events.
+        self.tap: Callable[[cmd.Command, float], None] | None = None
+        self._decisions: list[Decision] = []
+        self._configure(config)
+
+    def apply(self, command: cmd.Command, now: float) -> None:
+        """Bad input becomes a `Rejected` decision, and changes nothing."""
+        if self.tap is not None:
+            self.tap(command, now)
+        scheduler = self.partitions.get(command.partition)
+        if type(command) is cmd.SetConfig:
+            for each in self.partitions.values():
+                each.now = now
+            self._configure(command.config)
+            checksum = command.config.checksum
+            self._decisions += (ConfigApplied(name, checksum) for name in self.partitions)
+        elif scheduler is None:
+            cause = f"there is no partition {command.partition!r}"
+            self._decisions += rejection(command, cause)
+        elif type(command) is cmd.BeginSnapshot:
+            scheduler.now = now
+            self.partitions[command.partition] = scheduler.successor(command.yunikorn)
+        else:
+            scheduler.now = now
+            scheduler.apply(command)
+
+    def step(self, now: float) -> bool:
+        """Take one short step in each partition. False means that there was nothing to do."""
+        return self.run(now, 1)
+
+    def run(self, now: float, limit: int) -> bool:
+        """Take up to `limit` steps in each partition. False means that all are now at rest."""
+        busy = False
+        for scheduler in self.partitions.values():
+            scheduler.now = now
+            step = scheduler.cycle.step
+            for _ in range(limit):
+                if not step():
+                    break
+            else:
+                busy = True
+        return busy
+
+    def next_deadline(self) -> float | None:
+        """When an engine at rest next has something to do by itself."""
+        running = (each for each in self.partitions.values() if each.scheduling)
+        return min((each.timers.heap[0][0] for each in running if each.timers.heap), default=None)
+
+    def drain(self) -> list[Decision]:
+        decisions = self._decisions.copy()
+        self._decisions.clear()
+        return decisions
+
+    def check_invariants(self) -> None:
+        """Recompute every total from the bindings. Raises AssertionError on a difference."""
+        for scheduler in self.partitions.values():
+            check_invariants(scheduler)
+
+    def _configure(self, config: Config) -> None:
+        self.config = config
+        wanted = {partition.name: partition for partition in config.partitions}
+        for name, partition in wanted.items():
+            if name in self.partitions:
+                self.partitions[name].configure(partition)
+            else:
+                emit = self._decisions.append
+                self.partitions[name] = Scheduler(partition, emit, self.instance_type_label)
+        for name in [name for name in self.partitions if name not in wanted]:
+            left = self.partitions[name].partition
+            left.draining = True
+            if not left.nodes and not left.applications:
+                del self.partitions[name]

@@ -1,0 +1,130 @@
+"""Finding room for all of a gang's members, or for none."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+from moorage_core.engine.sleep import Topic
+from moorage_core.model import NO_LABELS, Application, Ask, AskState, Blocker, Shape, WaitReason
+from moorage_core.policy.node_columns import slots
+
+if TYPE_CHECKING:
+    from moorage_core.engine.scheduler import Scheduler
+
+MEMBERS_PER_STEP = 32
+# A gang that is affine to itself is tried in up to this many topology domains.
+_DOMAINS_TRIED = 32
+
+Search = Generator[None, None, Blocker | None]
+
+
+def place_together(s: Scheduler, app: Application, members: list[Ask], within: int = -1) -> Search:
+    """Place and publish every member on the nodes `within`, or leave all as it was and say why.
+
+    Members are waiting asks that are in no lane, and drafted holds. Run this inside the cycle's
+    task. A blocker with the reason NO_NODE has the source `Topic.ANY_ROOM`.
+    """
+    with s.lock.holding(app):
+        while True:
+            blocker = yield from _search(s, members, within)
+            if blocker is not None:
+                return blocker
+            if all(map(s.binder.may_publish, members)):
+                _publish(s, members)
+                return None
+            yield from _undo(s, members)  # a node went or changed between two steps
+
+
+def room_for(s: Scheduler, ask: Ask, within: int = -1, lenient: bool = False) -> int:
+    """At most how many asks of this shape fit. `lenient` counts all room that could be lent."""
+    order, allowed = s.room.order, s.room.static(ask.shape) & within
+    count = int(slots(order.room.column, ask.shape.requests, order.flags(allowed)).sum())
+    return count + s.reservations.lendable_slots(ask, allowed, lenient)
+
+
+def _search(s: Scheduler, members: list[Ask], within: int) -> Search:
+    needed = Counter(ask.shape for ask in members)
+    spare: dict[Shape, int] = {}
+    for ask in members:
+        if ask.shape not in spare:
+            if cause := ask.shape.rules.unsupported:
+                return Blocker(WaitReason.UNSUPPORTED, Topic.ANY_ROOM, detail=cause)
+            found = room_for(s, ask, within)
+            if found < needed[ask.shape]:
+                return _no_room(ask, found, needed[ask.shape])
+            spare[ask.shape] = found
+    # The choosiest members first; but one pod set may be affine to another that is listed earlier.
+    choosiest = sorted(members, key=lambda ask: spare[ask.shape])
+    blocker = None
+    for ordered in (choosiest, members) if choosiest != members else (members,):
+        first_on = within
+        for _ in range(_DOMAINS_TRIED):
+            blocker = yield from _one_by_one(s, ordered, first_on, within)
+            if blocker is None:
+                return None
+            tried = _domain_tried(s, ordered)
+            yield from _undo(s, members)
+            if blocker.reason is not WaitReason.NO_NODE:
+                return blocker
+            first_on &= ~tried
+            if not tried or s.room.choose(ordered[0], first_on) is None:
+                break
+    return blocker
+
+
+def _one_by_one(s: Scheduler, members: list[Ask], first_on: int, within: int) -> Search:
+    for start in range(0, len(members), MEMBERS_PER_STEP):
+        if start:
+            yield
+        with s.trial():
+            for done, ask in enumerate(members[start : start + MEMBERS_PER_STEP], start):
+                node = s.reservations.choose(ask, within if done else first_on)
+                if node is None:
+                    return _no_room(ask, done, len(members))
+                if ask.hold and ask.key not in s.partition.asks:
+                    s.holds.enter(ask)
+                if blocker := s.binder.try_node(ask, node):
+                    return blocker
+                s.reservations.lent(ask)
+    return None
+
+
+def _domain_tried(s: Scheduler, members: list[Ask]) -> int:
+    """Where the first member tied the others down, if it did."""
+    first = members[0].binding
+    tied = next((ask for ask in members[1:] if ask.shape.rules.affinity), None)
+    if first is None or tied is None:
+        return 0
+    return s.fit.dynamic(tied.shape.rules, tied.labels) | 1 << first.node.index
+
+
+def _undo(s: Scheduler, members: list[Ask]) -> Iterator[None]:
+    """Nothing slept on account of these placements, so undoing them wakes nothing."""
+    for start in range(0, len(members), 4 * MEMBERS_PER_STEP):
+        if start:
+            yield
+        with s.trial():
+            for ask in members[start : start + 4 * MEMBERS_PER_STEP]:
+                if ask.hold and ask.key in s.partition.asks:
+                    s.asks.drop(ask)
+                elif ask.state is AskState.PLACED:
+                    s.reservations.returned(ask)
+                    s.binder.retract(ask)
+
+
+def _publish(s: Scheduler, members: list[Ask]) -> None:
+    for ask in members:
+        if s.sleep.rows and ask.labels is not NO_LABELS and ask.binding is not None:
+            # Pods that wait for a neighbour were not told while this might still be undone.
+            with s.fit.trial():
+                s.fit.unplace(ask, ask.shape.rules, ask.binding.node)
+            s.fit.place(ask, ask.shape.rules, ask.binding.node)
+        s.binder.allocate(ask)
+
+
+def _no_room(ask: Ask, found: int, needed: int) -> Blocker:
+    which = f" of pod set {ask.pod_set}" if ask.pod_set else ""
+    detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
+    return Blocker(WaitReason.NO_NODE, Topic.ANY_ROOM, requested=needed, used=found, detail=detail)

@@ -1,0 +1,1 @@
+"""Who goes first, where, and who may: orders, placement rules, ACLs, limits and quota."""

@@ -1,0 +1,74 @@
+"""One amount per node and resource, as numpy columns, for questions about all nodes at once."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage_core.model import Amounts, Node
+
+Column = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+# More slots than any gang has members, yet small enough to be summed over all nodes.
+UNLIMITED = 1 << 32
+
+
+class NodeColumns:
+    """Placing a pod only marks its node. Rows are rewritten when a column is next read."""
+
+    def __init__(self, amounts_of: Callable[[Node], Mapping[str, int]]) -> None:
+        self._amounts_of = amounts_of
+        self._columns: dict[str, Column] = {}
+        self.size = 0
+        self.changed: dict[Node, None] = {}
+
+    def grow(self, size: int) -> None:
+        self.size = size
+        for name, column in self._columns.items():
+            self._columns[name] = np.pad(column, (0, size - len(column)))
+
+    def clear(self, node: Node) -> None:
+        self.changed.pop(node, None)
+        for column in self._columns.values():
+            column[node.index] = 0
+
+    def column(self, name: str) -> Column:
+        """Read-only. An overcommitted node has zero."""
+        if self.changed:
+            self._rewrite()
+        found = self._columns.get(name)
+        return np.zeros(self.size, dtype=np.int64) if found is None else found
+
+    def covering(self, requests: Amounts, among: Flags) -> Flags:
+        """Narrow `among`, in place, to the nodes that have all of `requests`."""
+        for name, amount in requests:
+            among &= self.column(name) >= amount
+        return among
+
+    def _rewrite(self) -> None:
+        columns = self._columns
+        for node in self.changed:
+            amounts = self._amounts_of(node)
+            for name in amounts:
+                if name not in columns:
+                    columns[name] = np.zeros(self.size, dtype=np.int64)
+            for name, column in columns.items():
+                column[node.index] = max(amounts.get(name, 0), 0)
+        self.changed.clear()
+
+
+def slots(column_of: Callable[[str], Column], requests: Amounts, among: Flags) -> Column:
+    """How many pods with these requests each node of `among` could take."""
+    counts: Column = among * np.int64(UNLIMITED)
+    for name, amount in requests:
+        np.minimum(counts, column_of(name) // amount, out=counts)
+    return counts
+
+
+def slots_in(room: Mapping[str, int], requests: Amounts) -> int:
+    """The same for one node."""
+    count = UNLIMITED
+    for name, amount in requests:
+        count = min(count, room.get(name, 0) // amount)
+    return max(count, 0)

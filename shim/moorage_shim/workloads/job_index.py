@@ -25,7 +25,7 @@ class JobIndex:
         has_workload_crd: Callable[[], bool],
     ) -> None:
         self._client, self._settings, self._view = client, settings, view
-        self._members, self._has_workload_crd = members, has_workload_crd
+        self._members, self.has_workload_crd = members, has_workload_crd
         self._by_uid: dict[str, QueuedJob] = {}
         self._by_new_key: dict[str, QueuedJob] = {}
 
@@ -48,7 +48,7 @@ class JobIndex:
     def awaiting(self, key: str) -> QueuedJob | None:
         """The job that should get a Workload of this key."""
         job = self._by_new_key.get(key)
-        if job and self._has_workload_crd() and not self._workload_of(job):
+        if job and not self._workload_of(job):
             return job if self._is_managed(job.metadata) else None
         return None
 

@@ -25,6 +25,7 @@ from moorage_shim.workloads.workload_messages import workload_message
 from moorage_shim.workloads.writes import Note, Write
 
 WORKERS = 8
+CRD_CHECK_SECONDS = 2.0
 
 
 class WorkloadReconciler:
@@ -122,14 +123,20 @@ class WorkloadReconciler:
             if workload and known:
                 await self._advance(workload, known)
             elif job and not job.outcome() and not job.metadata.deletion_timestamp:
-                write = job_control.stop(job, None, "It has not been admitted")
-                labels = self._settings.labels_to_copy
-                await self._send(write or job_workload.create(job, self._view, labels), None, job)
+                await self._enqueue(key, job)
         except JobError as error:
             self._record(Note(error.reason, str(error), warning=True), workload, job)
         except (InvalidError, ForbiddenError) as error:
             self._record(Note("WriteRefused", str(error), warning=True), workload, job)
             raise
+
+    async def _enqueue(self, key: str, job: QueuedJob) -> None:
+        if not self._jobs.has_workload_crd():
+            self.queue.add_after(key, CRD_CHECK_SECONDS)
+            return
+        write = job_control.stop(job, None, "It has not been admitted")
+        write = write or job_workload.create(job, self._view, self._settings.labels_to_copy)
+        await self._send(write, None, job)
 
     async def _advance(self, workload: Workload, known: Facts) -> None:
         meta, exchange = workload.metadata, self._exchange(workload)

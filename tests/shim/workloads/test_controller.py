@@ -1,0 +1,157 @@
+"""The controller against the real API server, with the test playing the core."""
+
+import asyncio
+import contextlib
+
+import anyio
+import pytest
+
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_cli.cluster import objects
+from moorage_shim.binder.events import EventRecorder
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.errors import InvalidError, UnreachableError
+from moorage_shim.kube.meta import Object
+from moorage_shim.plugin import Host
+from moorage_shim.workloads.controller import WorkloadController
+from moorage_shim.workloads.settings import Settings
+from tests.e2e.workloads.world import World
+from tests.support import eventually
+from tests.support.crds import install_crds
+
+
+class Client(KubeClient):
+    """Hands the first write of an admission to `intercept`."""
+
+    intercept = None
+
+    async def request(self, method, path, body=None, **options):
+        def send():
+            return KubeClient.request(self, method, path, body, **options)
+
+        if self.intercept and isinstance(body, dict) and body.get("status", {}).get("admission"):
+            intercept, self.intercept = self.intercept, None
+            return await intercept(send)
+        return await send()
+
+
+class Core:
+    def __init__(self, client):
+        self.client, self.puts = client, []
+        host = Host(
+            client=client,
+            events=EventRecorder(client),
+            namespaces={"default": Object()},
+            scheduler_names=frozenset({"moorage"}),
+            per_term_default=False,
+            serves=lambda namespace: True,
+            send=lambda key, command: self.receive(command),
+            requeue_pods=lambda namespace: None,
+        )
+        self.controller = WorkloadController(host, Settings())
+
+    def receive(self, command):
+        if command.HasField("put_workload"):
+            self.puts.append(command)
+
+    async def admit(self):
+        """Admit the Workload once it may queue, and return the put that answers."""
+        await eventually(lambda: self.puts and not self.puts[-1].put_workload.blocked)
+        put = self.puts[-1]
+        revision, name = put.put_workload.revision, put.put_workload.pod_sets[0].name
+        admission = {"cluster_queue": "cq", "pod_sets": [{"name": name, "count": 2}]}
+        self.controller.on_decision(
+            pb.WorkloadDecision(
+                application=put.application, admitted={"revision": revision, "admission": admission}
+            )
+        )
+        answers = (put.put_workload for put in self.puts if put.put_workload.answered == revision)
+        await eventually(lambda: self.puts[-1].put_workload.answered == revision)
+        return next(answers)
+
+
+@contextlib.asynccontextmanager
+async def started(control_plane):
+    async with (
+        Client.from_kubeconfig(control_plane.kubeconfig) as client,
+        anyio.create_task_group() as tasks,
+    ):
+        core = Core(client)
+        tasks.start_soon(core.controller.run)
+        await core.controller.synced()
+        for command in core.controller.snapshot():
+            core.receive(command)
+        yield core
+        tasks.cancel_scope.cancel()
+
+
+async def submit(api, kind):
+    await install_crds(api)
+    queues = [objects.cluster_queue("cq", {"cpu": 4}), objects.local_queue("q", "cq")]
+    await api.create_all([objects.resource_flavor(), *queues])
+    await World("default", api, api, None, None, None).submit(kind, "a")
+
+
+async def the_workload(api):
+    [workload] = await api.list_all("Workload")
+    return workload
+
+
+@pytest.mark.parametrize("kind", ["Job", "JobSet", "Workload"])
+async def test_a_deactivation_that_races_the_admission_wins(api, control_plane, kind):
+    async def deactivate_first(send):
+        name = (await the_workload(api))["metadata"]["name"]
+        await api.patch("Workload", name, {"spec": {"active": False}})
+        try:
+            return await send()
+        finally:
+            stored.set_result(await the_workload(api))
+
+    stored = asyncio.get_running_loop().create_future()
+    await submit(api, kind)
+    async with started(control_plane) as core:
+        core.client.intercept = deactivate_first
+        answer = await core.admit()
+        after_the_write = await stored
+    assert "admission" not in after_the_write.get("status", {})
+    assert not answer.active
+    assert not answer.HasField("admission")
+
+
+@pytest.mark.parametrize("applied", [True, False])
+async def test_an_admission_whose_reply_is_lost_stays_booked(api, control_plane, applied):
+    async def lose_the_reply(send):
+        if applied:
+            await send()
+        raise UnreachableError("no reply")
+
+    await submit(api, "Workload")
+    async with started(control_plane) as core:
+        core.client.intercept = lose_the_reply
+        assert (await core.admit()).admission.cluster_queue == "cq"
+
+
+async def test_a_refused_admission_gives_its_quota_to_others(api, control_plane):
+    async def refuse(send):
+        raise InvalidError(422, "Invalid", "a webhook said no")
+
+    await submit(api, "Workload")
+    async with started(control_plane) as core:
+        core.client.intercept = refuse
+        answer = await core.admit()
+    assert not answer.HasField("admission")
+    assert "a webhook said no" in answer.blocked
+
+
+async def test_crds_are_picked_up_when_they_appear(api, control_plane):
+    crd = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
+
+    async def is_gone():
+        return not await api.get(*crd)
+
+    if not await is_gone():
+        await api.delete(*crd)
+        await eventually(is_gone)
+    async with started(control_plane) as core:
+        await submit(api, "Job")
+        assert (await core.admit()).admission.cluster_queue == "cq"

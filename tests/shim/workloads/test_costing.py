@@ -1,0 +1,80 @@
+import pytest
+
+from moorage_shim.workloads.api.policies import LimitRange, RuntimeClass
+from moorage_shim.workloads.costing import Costing
+from moorage_shim.workloads.view import View
+from tests.shim.workloads.builders import decoded, workload
+
+
+def cost(resources, *limits, excluded=(), **pod):
+    runtime = {
+        "overhead": {"podFixed": {"cpu": "250m"}},
+        "scheduling": {"nodeSelector": {"vm": "y"}},
+    }
+    view = View(
+        runtime_classes={"heavy": decoded(RuntimeClass, runtime)},
+        limit_ranges={"team": {"r": decoded(LimitRange, {"spec": {"limits": limits}})}},
+    )
+    spec = {"containers": [{"name": "main", "resources": resources}]} | pod
+    return Costing(view, excluded).of(workload(pod=spec))[0]
+
+
+def container(**limit):
+    return {"type": "Container"} | limit
+
+
+@pytest.mark.parametrize(
+    ("resources", "limits", "cpu"),
+    [
+        ({"requests": {"cpu": 0.5}}, [], 500),
+        ({"limits": {"cpu": 2}}, [], 2000),
+        ({}, [container(defaultRequest={"cpu": "1"})], 1000),
+        ({}, [container(default={"cpu": "3"})], 3000),
+        ({"requests": {"cpu": "2"}}, [container(defaultRequest={"cpu": "1"})], 2000),
+        ({"limits": {"cpu": "2"}}, [container(defaultRequest={"cpu": "1"})], 1000),
+    ],
+)
+def test_defaults_come_first_and_then_limits_stand_in_for_requests(resources, limits, cpu):
+    assert dict(cost(resources, *limits).message.requests) == {"cpu": cpu}
+
+
+def test_a_runtime_class_adds_its_overhead_and_its_nodes():
+    message = cost({"requests": {"cpu": "1"}}, runtimeClassName="heavy").message
+    assert message.requests["cpu"] == 1250
+    assert [label.key for label in message.constraints.node_selector] == ["vm"]
+
+
+def test_excluded_resources_take_no_quota():
+    found = cost({"requests": {"cpu": "1", "net.example/nic": 1}}, excluded=("net.example/",))
+    assert dict(found.message.requests) == {"cpu": 1000}
+
+
+@pytest.mark.parametrize(
+    ("resources", "limits", "cause"),
+    [
+        ({"requests": {"cpu": "lots"}}, [], "lots"),
+        ({"requests": {"cpu": "-1"}}, [], "negative"),
+        ({"requests": ["cpu"]}, [], "resources.requests"),
+        ({"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}, [], "more cpu than its limit"),
+        ({"requests": {"cpu": "2"}}, [container(max={"cpu": "1"})], "LimitRange"),
+        ({"requests": {"cpu": "1"}}, [{"type": "Pod", "min": {"cpu": "2"}}], "LimitRange"),
+    ],
+)
+def test_a_template_that_can_make_no_pod_says_why(resources, limits, cause):
+    assert cause in cost(resources, *limits).fault
+
+
+@pytest.mark.parametrize(
+    ("request_", "reported", "blocks"),
+    [
+        ({"required": "rack"}, True, True),
+        ({"preferred": "rack"}, True, False),
+        ({"podIndexLabel": "i"}, False, False),
+    ],
+)
+def test_a_topology_is_reported_and_a_required_one_keeps_the_workload_waiting(
+    request_, reported, blocks
+):
+    pod_set = {"template": {"spec": {}}, "topologyRequest": request_}
+    [found] = Costing(View()).of(workload(podSets=[pod_set]))
+    assert (found.wants_topology, bool(found.fault)) == (reported, blocks)

@@ -1,0 +1,57 @@
+import pytest
+
+from tests.shim.workloads.builders import job, job_set
+
+STAGES = {"prepare": None, "train": "prepare"}
+READY = {"active": 2, "ready": 2}
+
+
+@pytest.mark.parametrize(
+    ("counts", "ready"),
+    [
+        ({}, False),
+        ({"prepare": {"active": 2, "ready": 1}}, False),
+        ({"prepare": READY}, True),
+        ({"prepare": {"succeeded": 2}}, True),
+        ({"prepare": {"succeeded": 2}, "train": {"active": 2}}, False),
+        ({"prepare": {"succeeded": 2}, "train": {"failed": 1}}, False),
+        ({"prepare": {"succeeded": 2}, "train": {"suspended": 2}}, False),
+        ({"prepare": {"succeeded": 2}, "train": {"ready": 1, "succeeded": 1}}, True),
+    ],
+)
+def test_readiness_counts_only_the_stages_that_have_started(counts, ready):
+    assert job_set(STAGES, **counts).is_ready() == ready
+
+
+def test_a_stage_that_depends_on_nothing_counts_before_it_starts():
+    assert not job_set({"lead": None, "crew": None}, lead=READY).is_ready()
+
+
+def test_a_job_set_takes_quota_for_every_stage_and_returns_that_of_finished_jobs():
+    found = job_set(STAGES, prepare={"succeeded": 1})
+    assert [(part.name, part.pods) for part in found.parts()] == [("prepare", 6), ("train", 6)]
+    assert found.reclaimable() == {"prepare": 3, "train": 0}
+
+
+@pytest.mark.parametrize(
+    ("parallelism", "completions", "status", "pods", "reclaimable"),
+    [
+        (4, 2, {}, 2, 0),
+        (4, 2, {"succeeded": 1}, 2, 1),
+        (3, 10, {"succeeded": 7}, 3, 0),
+        (3, 10, {"succeeded": 8}, 3, 1),
+        (3, None, {"succeeded": 1}, 3, 1),
+        (5, 5, {"succeeded": 1, "failedIndexes": "0,2-3"}, 5, 4),
+    ],
+)
+def test_a_job_holds_quota_only_for_pods_that_it_may_still_need(
+    parallelism, completions, status, pods, reclaimable
+):
+    found = job(parallelism=parallelism, completions=completions, status=status)
+    assert found.parts()[0].pods == pods
+    assert found.reclaimable() == {"main": reclaimable}
+
+
+def test_a_pod_that_has_succeeded_counts_as_ready_even_before_it_is_tallied():
+    assert not job(status={"ready": 1}).is_ready()
+    assert job(status={"ready": 1, "uncountedTerminatedPods": {"succeeded": ["uid"]}}).is_ready()

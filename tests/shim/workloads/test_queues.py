@@ -1,0 +1,105 @@
+import pytest
+
+from moorage_cli.cluster.objects import cluster_queue, local_queue
+from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from moorage_shim.workloads.queue_messages import cluster_queue_message
+from moorage_shim.workloads.queue_status import (
+    Tallies,
+    cluster_queue_status,
+    local_queue_status,
+    share_of,
+)
+from moorage_shim.workloads.view import View
+from tests.shim.workloads.builders import NOW, admitted, conditions, decoded, state, workload
+
+
+def view(quota=1, flavor=None, cohorts=None, **spec):
+    queue = cluster_queue("cq", {"cpu": quota}, flavor="spot", **spec)
+    return View(
+        flavors={"spot": decoded(Flavor, {"spec": flavor or {}})},
+        cluster_queues={"cq": decoded(ClusterQueue, queue)},
+        local_queues={"team/q": decoded(LocalQueue, local_queue("q", "cq", "team"))},
+        cohorts={
+            name: decoded(Cohort, {"metadata": {"name": name}, "spec": cohort})
+            for name, cohort in (cohorts or {}).items()
+        },
+    )
+
+
+def status_of(seen, *workloads):
+    tallies = Tallies()
+    for index, item in enumerate(workloads):
+        tallies.put(str(index), share_of(item, seen))
+    return cluster_queue_status(seen.cluster_queues["cq"], tallies.of("cq"), seen, NOW)
+
+
+def test_only_active_unfinished_workloads_count_and_reclaimed_pods_do_not():
+    status = status_of(
+        view(cohortName="all"),
+        workload(),
+        workload(active=False),
+        workload(status={"conditions": conditions(Suspended="True/SuspendedByUser")}),
+        workload(status=admitted()),
+        workload(status=admitted({"reclaimablePods": [{"name": "main", "count": 1}]})),
+        workload(status=admitted(), active=False),
+        workload(status=admitted(Finished="True/Succeeded")),
+    )
+    assert (status.pending_workloads, status.admitted_workloads) == (1, 2)
+    [usage] = status.flavors_usage[0].resources
+    assert (usage.total, usage.borrowed) == ("3", "2")
+
+
+def test_totals_return_to_nothing():
+    tallies, seen = Tallies(), view()
+    tallies.put("w", share_of(workload(), seen))
+    assert tallies.put("w", share_of(workload(status=admitted()), seen)) == {"cq", "team/q"}
+    assert tallies.put("w", share_of(workload(status=admitted()), seen)) == set()
+    tallies.put("w", None)
+    assert not tallies.of("cq")
+
+
+def test_a_crd_that_prunes_the_old_spelling_causes_no_further_write():
+    seen = view()
+    queue = seen.local_queues["team/q"]
+    queue.status = local_queue_status(queue, Tallies().of(""), seen, NOW)
+    assert queue.status.local_usage_v1beta1 == queue.status.flavors_usage
+    queue.status.local_usage_v1beta1 = ()
+    assert local_queue_status(queue, Tallies().of(""), seen, NOW + 1) == queue.status
+
+
+@pytest.mark.parametrize(
+    ("given", "active", "reported"),
+    [
+        ({"fairSharing": {"weight": 1}}, "True/Ready", ""),
+        ({"fairSharing": {"weight": "2"}}, "True/Ready", "spec.fairSharing"),
+        ({"flavor": {"topologyName": "racks"}}, "True/Ready", "topologyName in flavor spot"),
+        ({"admissionChecks": ["x"]}, "False/Unsupported", "admission checks"),
+        (
+            {"cohort": "a", "cohorts": {"a": {"fairSharing": {"weight": 3}}}},
+            "True/Ready",
+            "cohort a",
+        ),
+        (
+            {"cohort": "a", "cohorts": {"a": {"parentName": "b"}, "b": {"parentName": "a"}}},
+            "False/CohortCycle",
+            "",
+        ),
+        ({"quota": "-1"}, "False/Misconfigured", ""),
+        ({"quota": "99Ei"}, "False/Misconfigured", ""),
+    ],
+)
+def test_what_a_queue_cannot_honour_shows_in_its_status(given, active, reported):
+    status = status_of(view(**given))
+    assert state(status, "Active") == active
+    assert reported in status.get("Supported").message if reported else not status.get("Supported")
+
+
+def test_both_api_versions_mean_the_same_to_the_core():
+    def message(**spec):
+        return cluster_queue_message(view(**spec).cluster_queues["cq"], held=False)
+
+    old = message(
+        cohort="all", flavorFungibility={"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
+    )
+    assert old == message(cohortName="all", flavorFungibility={"whenCanPreempt": "MayStopSearch"})
+    assert (old.cohort, old.preempt_before_next_flavor) == ("all", True)

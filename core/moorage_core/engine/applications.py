@@ -10,7 +10,8 @@ from moorage_core.engine.accounts import QueueAccount
 from moorage_core.engine.decisions import ApplicationChanged, ReleaseCause
 from moorage_core.engine.errors import Refusal
 from moorage_core.engine.gangs import Gang, check_gang
-from moorage_core.model import Account, Application, AppState, Queue
+from moorage_core.engine.placeholders import Placeholders
+from moorage_core.model import Account, Application, AppState, AskState, Queue
 from moorage_core.policy.placement import PlacementError, place
 
 if TYPE_CHECKING:
@@ -50,8 +51,6 @@ class Applications:
         app.created, app.max_runtime = command.created, command.max_runtime
         app.active, app.expires = command.active, command.expires
         if command.placeholders is not None:
-            from moorage_core.engine.placeholders import Placeholders
-
             try:
                 app.steward = Placeholders(s, app, command.placeholders)
             except Refusal:
@@ -131,7 +130,13 @@ class Applications:
             steward, app.steward = app.steward, None
             steward.close()
         for ask in list(app.asks.values()):
-            s.asks.drop(ask, ReleaseCause.APPLICATION_REMOVED, "its application was removed")
+            # YuniKorn's clients hear only of what they were given.
+            told = ask.state is AskState.BOUND or not s.yunikorn
+            s.asks.drop(
+                ask,
+                ReleaseCause.APPLICATION_REMOVED if told else None,
+                "its application was removed",
+            )
         s.holds.drop_all(app)
         s.timers.cancel(app)
         self.set_state(app, state if app.state is not AppState.FAILED else app.state, message)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from moorage_core.engine import commands as cmd
 from moorage_core.engine.decisions import ReleaseCause, Released
 from moorage_core.engine.errors import Refusal
+from moorage_core.engine.holds import HOLD_SECONDS
+from moorage_core.engine.placeholders import Placeholders
 from moorage_core.model import Application, AppState, Ask, AskState, Binding, Node, Shape
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ class Asks:
         if ask is not None:
             self._update(ask, command, shape)
             return
+        if command.placeholder and app is not None and app.steward is None:
+            app.steward = Placeholders(s, app, cmd.PlaceholderSpec((), HOLD_SECONDS))
         ask = Ask(command.key, app, shape, next(s.serials), created=command.created or s.now)
         _describe(ask, command)
         self._partition.asks[ask.key] = ask

@@ -116,11 +116,9 @@ def _undo(s: Scheduler, members: list[Ask]) -> Iterator[None]:
 
 def _publish(s: Scheduler, members: list[Ask]) -> None:
     for ask in members:
-        if s.sleep.rows and ask.labels is not NO_LABELS and ask.binding is not None:
+        if ask.labels is not NO_LABELS and ask.binding is not None:
             # Pods that wait for a neighbour were not told while this might still be undone.
-            with s.fit.trial():
-                s.fit.unplace(ask, ask.shape.rules, ask.binding.node)
-            s.fit.place(ask, ask.shape.rules, ask.binding.node)
+            s.fit.announce(ask, ask.shape.rules, ask.binding.node)
         s.binder.allocate(ask)
 
 

@@ -16,6 +16,7 @@ from moorage_core.engine.cycle import Cycle
 from moorage_core.engine.decisions import Decision
 from moorage_core.engine.dispatch import handlers, rejection
 from moorage_core.engine.errors import Refusal
+from moorage_core.engine.estimates import Estimates
 from moorage_core.engine.evictions import Evictions
 from moorage_core.engine.holds import Holds
 from moorage_core.engine.lock import ApplicationLock
@@ -79,6 +80,7 @@ class Scheduler:
         self.holds = Holds(self)
         self.reservations = Reservations(self)
         self.evictions = Evictions(self)
+        self.estimates = Estimates(self)
         self.reporter = Reporter(self)
         self.lock = ApplicationLock(self)
         self.cycle = Cycle(self)

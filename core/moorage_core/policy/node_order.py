@@ -49,7 +49,7 @@ class NodeOrder:
         self._column: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._heap: list[int] = []  # of ranks, outdated ones included
         self._recent: deque[Node] = deque(maxlen=_REMEMBERED_CHANGES)
-        self._changes = 0
+        self.changes = 0
         self._shortlists: dict[Hashable, _Shortlist | None] = {}
         self._unranked: dict[Node, None] = {}
 
@@ -102,7 +102,7 @@ class NodeOrder:
                 heapify(heap)
         self._unranked[node] = self.room.changed[node] = None
         self._recent.append(node)
-        self._changes += 1
+        self.changes += 1
 
     def best(self, requests: Amounts, allowed: int, name: Hashable = None) -> Node | None:
         """Give a `name` if `allowed` gains nodes only through `update`: it allows a shortlist."""
@@ -144,7 +144,7 @@ class NodeOrder:
             self._shortlists[name] = None
             return self.first_of(self.fitting(requests, allowed))
         known = self._shortlists[name]
-        if known is not None and self._changes - known.seen <= _REMEMBERED_CHANGES:
+        if known is not None and self.changes - known.seen <= _REMEMBERED_CHANGES:
             node = self._next_listed(known, requests, allowed)
             if node is not None or known.cutoff == _LAST:
                 return node
@@ -155,15 +155,15 @@ class NodeOrder:
             ranks = np.partition(ranks, length - 1)[:length]
             cutoff = int(ranks[-1])
         listed = sorted(ranks.tolist())
-        self._shortlists[name] = _Shortlist(listed, cutoff, self._changes)
+        self._shortlists[name] = _Shortlist(listed, cutoff, self.changes)
         return self.nodes[listed[0] & _INDEX] if listed else None
 
     def _next_listed(self, known: _Shortlist, requests: Amounts, allowed: int) -> Node | None:
         ranks = known.ranks
-        for changed in islice(reversed(self._recent), self._changes - known.seen):
+        for changed in islice(reversed(self._recent), self.changes - known.seen):
             if changed.rank <= known.cutoff and covers(changed.room, requests):
                 heappush(ranks, changed.rank)
-        known.seen = self._changes
+        known.seen = self.changes
         if len(ranks) > 2 * len(self.nodes) + 64:
             known.cutoff = 0  # mostly outdated entries: have it built again
             return None

@@ -24,14 +24,14 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PageRequest(_message.Message):
-    """Pages are keyed by name, so an item that exists throughout a listing is seen exactly once."""
+    """Pages are keyed by the last item sent, so an item that exists throughout a listing is seen exactly once."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SIZE_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     size: _builtins.int
-    """0 means 500, which is also the most."""
+    """0 means 1,000, which is also the most."""
     token: _builtins.str
     """`next_token` of the previous response."""
     def __init__(
@@ -823,7 +823,7 @@ class ListEventsRequest(_message.Message):
     start: _builtins.int
     """The first ID wanted. One that has left the history means the oldest kept."""
     count: _builtins.int
-    """0 means 500, which is also the most."""
+    """0 means 1,000, which is also the most."""
     def __init__(
         self,
         *,

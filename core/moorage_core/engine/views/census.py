@@ -1,0 +1,70 @@
+"""Totals that scheduling has no use for, and so does not keep: they are counted when asked for."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from moorage_core.engine.views.slices import Sliced, batches
+from moorage_core.model import Application, Ask, AskState, Partition, Queue, Resource, Shape, Usage
+from moorage_core.model.resource import add
+
+
+@dataclass(slots=True)
+class Tally:
+    running_pods: int = 0
+    pending_pods: int = 0
+    pending: Resource = field(default_factory=dict)
+    applications: int = 0
+
+
+Census = defaultdict[Queue, Tally]
+"""Each queue's tally includes the queues below it."""
+
+
+def take_census(partition: Partition) -> Sliced[Census]:
+    census: Census = defaultdict(Tally)
+    for batch in batches(partition.asks.values()):
+        groups = Counter((ask.app.queue, *_group(ask)) for ask in batch if ask.app)
+        for (leaf, state, shape), count in groups.items():
+            for queue in leaf.lineage:
+                _enter(census[queue], state, shape, count)
+        yield
+    for leaves in batches(partition.queues.values()):
+        for leaf in leaves:
+            for queue in leaf.lineage:
+                census[queue].applications += len(leaf.applications)
+        yield
+    return census
+
+
+def tally_of(app: Application) -> Sliced[Tally]:
+    tally = Tally()
+    for batch in batches(app.asks.values()):
+        for (state, shape), count in Counter(map(_group, batch)).items():
+            _enter(tally, state, shape, count)
+        yield
+    return tally
+
+
+def usage_until(now: float, ended: Usage, asks: Iterable[Ask]) -> Sliced[Usage]:
+    """An ask that ends during the count may be missed, but is never counted twice."""
+    total = ended.copy()
+    for batch in batches(asks):
+        for ask in batch:
+            if ask.app:
+                total.count(ask, now)
+        yield
+    return total
+
+
+def _group(ask: Ask) -> tuple[AskState, Shape]:
+    """A hold is room kept for a pod, not a pod."""
+    return AskState.GONE if ask.hold else ask.state, ask.shape
+
+
+def _enter(tally: Tally, state: AskState, shape: Shape, count: int) -> None:
+    if state is AskState.BOUND:
+        tally.running_pods += count
+    elif state in (AskState.WAITING, AskState.PLACED):
+        tally.pending_pods += count
+        add(tally.pending, shape.requests, count)

@@ -1,0 +1,88 @@
+"""Reads the engine's record of what waits, and why."""
+
+from typing import NamedTuple
+
+from moorage_api.v1 import query_pb2 as pb
+from moorage_core.engine import waiting
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.engine.views.slices import Sliced, batches, each
+from moorage_core.model import Application, Ask, AskState, Blocker, Queue
+from moorage_core.policy.lanes import Lane, Rank
+from moorage_core.policy.ordering import blocked_entry
+
+
+class Wait(NamedTuple):
+    """A gang may wait before it has any pod, and a pod before it has been tried."""
+
+    ask: Ask | None
+    blocker: Blocker | None
+    sentence: str
+
+
+def of_ask(s: Scheduler, ask: Ask) -> Wait:
+    return _wait(s, ask, waiting.blocker_of(s, ask))
+
+
+def of_application(s: Scheduler, app: Application) -> Sliced[Wait | None]:
+    """The wait of whatever the application would place first."""
+    if lane := _first_lane(s, app):
+        return _wait(s, next(iter(lane.waiting()), None), first_blocker(s, app))
+    for batch in batches(app.asks.values()):
+        for ask in batch:
+            if ask.state is AskState.WAITING and not ask.hold:
+                return of_ask(s, ask)
+        yield
+    return None
+
+
+def first_blocker(s: Scheduler, app: Application) -> Blocker | None:
+    lane = _first_lane(s, app)
+    entry = lane and blocked_entry(lane)
+    return entry.blocker if entry else None
+
+
+def is_waiting(s: Scheduler, app: Application) -> bool:
+    return bool(s.order.lanes_of(app)) or any(
+        ask.state is AskState.WAITING for ask in app.asks.values()
+    )
+
+
+def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[Rank, Application]]]:
+    """The waiting applications of a leaf, each with a rank: the lowest is tried first."""
+    branch = s.order.branch_of(queue)
+
+    def ranked(app: Application) -> tuple[Rank, Application] | None:
+        lane = _first_lane(s, app)
+        if lane is None:
+            return None
+        rank = lane.rank() or ()
+        if branch and queue.settings.sort_policy == "fair":
+            share, priority = branch.share(app.allocated), -lane.priority
+            first = (priority, share) if queue.settings.sort_by_priority else (share, priority)
+            rank = (*first, app.created, app.serial)
+        return (not lane.urgent, *rank), app
+
+    return (yield from each(queue.applications.values(), ranked))
+
+
+def priority_of(s: Scheduler, queue: Queue) -> int:
+    """The priority with which the queue last competed with its siblings."""
+    branch = s.order.branch_of(queue)
+    return branch.priority if branch else 0
+
+
+def estimate(s: Scheduler, app: Application, now: float) -> pb.StartEstimate:
+    return pb.StartEstimate()
+
+
+def _first_lane(s: Scheduler, app: Application) -> Lane | None:
+    lanes = s.order.lanes_of(app)
+    return min(lanes, key=lambda lane: (not lane.urgent, lane.rank()), default=None)
+
+
+def _wait(s: Scheduler, ask: Ask | None, blocker: Blocker | None) -> Wait:
+    if blocker is None:
+        untried = "it has not had its turn yet" if s.scheduling else "this core is not scheduling"
+        return Wait(ask, None, untried)
+    # Only the count of nodes needs a pod, and a gang's blocker comes with its own words.
+    return Wait(ask, blocker, waiting.sentence(s, ask, blocker))  # type: ignore[arg-type]

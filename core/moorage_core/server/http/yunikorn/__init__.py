@@ -1,0 +1,1 @@
+"""YuniKorn's `/ws/v1` routes, with its field names and units."""

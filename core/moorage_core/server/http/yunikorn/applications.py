@@ -1,0 +1,123 @@
+"""Applications, with their requests and allocations."""
+
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.engine.views import waits
+from moorage_core.engine.views.applications import REJECTED, finish_time
+from moorage_core.engine.views.census import tally_of, usage_until
+from moorage_core.engine.views.history import Event
+from moorage_core.engine.views.slices import Sliced
+from moorage_core.engine.waiting import blocker_of
+from moorage_core.model import Application, AppState, Ask, AskState, Blocker
+from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource
+from moorage_core.server.http.yunikorn.lists import Pieces, with_lists
+
+
+def application(s: Scheduler, app: Application, now: float) -> Pieces:
+    summary: Fields = {}
+    for _ in _summarise(s, app, now, summary):
+        yield b""
+    asks = list(app.asks.values())
+    said: dict[Blocker, str] = {}  # Most of an application's pods wait for the same thing.
+    requests = (_request(s, ask, now, said) for ask in asks)
+    yield from with_lists(summary, requests=requests, allocations=map(allocation, asks))
+
+
+def rejected(event: Event) -> Pieces:
+    time = nanoseconds(event.time)
+    return with_lists(
+        {
+            "applicationID": event.application,
+            "partition": event.partition,
+            "queueName": "",
+            "submissionTime": time,
+            "finishedTime": time,
+            "applicationState": REJECTED,
+            "rejectedMessage": event.text,
+            "stateLog": [{"time": time, "applicationState": REJECTED}],
+            "resourceHistory": {},
+        }
+    )
+
+
+def allocation(ask: Ask) -> Fields | None:
+    """A gang's holds stand where YuniKorn has placeholder pods, and are shown as those."""
+    binding = ask.binding
+    if binding is None or ask.app is None or not (ask.state is AskState.BOUND or ask.hold):
+        return None
+    return _common(ask) | if_set(
+        allocationTime=nanoseconds(binding.bind_time),
+        allocationDelay=nanoseconds(max(binding.bind_time - ask.created, 0)),
+        nodeId=binding.node.name,
+        preempted=ask.evicted,
+    )
+
+
+def foreign_allocation(ask: Ask) -> Fields | None:
+    if ask.binding is None or ask.app is not None:
+        return None
+    return _common(ask) | if_set(
+        allocationTime=nanoseconds(ask.binding.bind_time), nodeId=ask.binding.node.name
+    )
+
+
+def _request(s: Scheduler, ask: Ask, now: float, said: dict[Blocker, str]) -> Fields | None:
+    if ask.state is not AskState.WAITING or ask.hold:
+        return None
+    blocker = blocker_of(s, ask)
+    if blocker and blocker not in said:
+        said[blocker] = waits.of_ask(s, ask).sentence
+    sentence = said[blocker] if blocker else ""
+    return _common(ask) | if_set(
+        requiredNodeId=ask.shape.spec.required_node,
+        schedulingAttempted=bool(sentence),
+        allocationLog=sentence
+        and [{"message": sentence, "lastOccurrence": nanoseconds(now), "count": 1}],
+    )
+
+
+def _common(ask: Ask) -> Fields:
+    tags = {f"kubernetes.io/label/{name}": value for name, value in ask.labels.values.items()}
+    meta = if_set(namespace=ask.labels.namespace, podName=ask.name)
+    tags |= {f"kubernetes.io/meta/{name}": value for name, value in meta.items()}
+    return if_set(
+        allocationKey=ask.key,
+        allocationTags=tags,
+        requestTime=nanoseconds(ask.created),
+        resource=resource(dict(ask.shape.requests)),
+        priority=str(ask.priority),
+        applicationId=ask.app and ask.app.id,
+        placeholder=ask.placeholder or ask.hold,
+        taskGroupName=ask.pod_set,
+        originator=ask.originator,
+    )
+
+
+def _summarise(s: Scheduler, app: Application, now: float, fields: Fields) -> Sliced[None]:
+    tally = yield from tally_of(app)
+    usage = yield from usage_until(now, app.usage, app.asks.values())
+    seconds = {
+        kind: resource({name: round(amount) for name, amount in amounts.items()})
+        for kind, amounts in usage.by_type.items()
+    }
+    started = next((time for time, state in app.history if state is AppState.RUNNING), 0.0)
+    fields |= {
+        "applicationID": app.id,
+        "partition": s.partition.name,
+        "queueName": app.queue.path,
+        "resourceHistory": if_set(resourceUsage=seconds),
+    }
+    fields |= if_set(
+        usedResource=resource(app.allocated),
+        pendingResource=resource(tally.pending),
+        submissionTime=nanoseconds(app.created),
+        finishedTime=nanoseconds(finish_time(app)),
+        applicationState=app.state.value,
+        user=app.user,
+        groups=app.groups,
+        stateLog=[
+            {"time": nanoseconds(time), "applicationState": state.value}
+            for time, state in app.history
+        ],
+        # The one time that YuniKorn gives in milliseconds.
+        startTime=round(started * 1000),
+    )

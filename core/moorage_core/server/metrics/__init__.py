@@ -1,0 +1,1 @@
+"""Prometheus metrics. `recorded` counts what happens; `gauges` reads the state when scraped."""

@@ -1,0 +1,99 @@
+"""Everything by which people look at the core, behind one object for the server to mount."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import anyio
+import grpc
+from aiohttp import web
+
+from moorage_api.document import MAX_BYTES
+from moorage_api.errors import MoorageError
+from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
+from moorage_core.engine import Engine
+from moorage_core.engine.decisions import Decision
+from moorage_core.engine.views.history import History
+from moorage_core.server.health import Health
+from moorage_core.server.http import guard, page_routes, probes
+from moorage_core.server.http.guard import read_token
+from moorage_core.server.http.sources import SOURCES, Sources
+from moorage_core.server.http.yunikorn import events
+from moorage_core.server.http.yunikorn import routes as rest
+from moorage_core.server.metrics.gauges import Gauges
+from moorage_core.server.metrics.recorded import Recorded
+from moorage_core.server.query import SERVICE_NAME, QueryService
+from moorage_core.server.trend import Trend
+
+__all__ = ["Observer", "read_token"]
+
+
+class Observer:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._history = History(engine)
+        self._recorded = Recorded(engine)
+        engine.tap = self._history.note
+
+    def record(self, decisions: Sequence[Decision], now: float) -> None:
+        remember, count = self._history.note, self._recorded.note
+        for decision in decisions:
+            remember(decision, now)
+            count(decision)
+
+    def stream_lag(self, seconds: float) -> None:
+        self._recorded.stream_lag.observe(seconds)
+
+    def add_grpc(self, server: grpc.aio.Server) -> str:
+        """Adds the query service, and gives its name."""
+        add_QueryServicer_to_server(QueryService(self._engine, self._history), server)
+        return SERVICE_NAME
+
+    @asynccontextmanager
+    async def serve_http(
+        self, host: str, port: int, *, ready: Callable[[], bool], token: str | None = None
+    ) -> AsyncIterator[int]:
+        """Listens inside the block, which is given the port."""
+        engine, history = self._engine, self._history
+        trend = Trend(engine, history)
+        sources = Sources(
+            engine, history, self._recorded, ready, Gauges(engine), Health(engine), trend
+        )
+        # An event stream never ends by itself, and no reply is worth delaying a shutdown for.
+        runner = web.AppRunner(
+            _application(sources, token),
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=0.1,
+        )
+        await runner.setup()
+        # Not in a task group, which would wrap the errors of the caller's block.
+        sampling = asyncio.create_task(trend.run())
+        try:
+            yield await _listen(runner, host, port)
+        finally:
+            sampling.cancel()
+            with anyio.CancelScope(shield=True):
+                await runner.cleanup()
+
+
+def _application(sources: Sources, token: str | None) -> web.Application:
+    app = web.Application(client_max_size=MAX_BYTES)
+    app[SOURCES] = sources
+    if token:
+        app.middlewares.append(guard.require_token(token))
+    app.middlewares.append(guard.errors_as_json)
+    app.on_response_prepare.append(guard.add_safe_headers)
+    for table in (probes.routes, page_routes.routes, rest.routes, events.routes):
+        app.add_routes(table)
+    return app
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> int:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        raise MoorageError(f"cannot serve HTTP on {host}:{port}: {cause}") from None
+    return int(runner.addresses[0][1])

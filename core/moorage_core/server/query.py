@@ -1,0 +1,66 @@
+"""The gRPC service `moorage.v1.Query`."""
+
+import time
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+
+from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1 import query_pb2_grpc
+from moorage_core.engine import Engine
+from moorage_core.engine.views.applications import list_applications
+from moorage_core.engine.views.errors import BadQuery, NotFound
+from moorage_core.engine.views.explain import explain
+from moorage_core.engine.views.history import History, event_info
+from moorage_core.engine.views.nodes import list_nodes
+from moorage_core.engine.views.paging import MAX_PAGE_SIZE
+from moorage_core.engine.views.queues import list_queues
+from moorage_core.engine.views.slices import Sliced, each
+from moorage_core.server.pacing import paced
+
+Answer = TypeVar("Answer")
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Query"].full_name
+
+
+class QueryService(query_pb2_grpc.QueryServicer):
+    def __init__(self, engine: Engine, history: History) -> None:
+        self._engine = engine
+        self._history = history
+
+    async def ListQueues(
+        self, request: pb.ListQueuesRequest, context: Context
+    ) -> pb.ListQueuesResponse:
+        return await _answer(list_queues(self._engine, request), context)
+
+    async def ListApplications(
+        self, request: pb.ListApplicationsRequest, context: Context
+    ) -> pb.ListApplicationsResponse:
+        view = list_applications(self._engine, self._history, request, time.time())
+        return await _answer(view, context)
+
+    async def ListNodes(
+        self, request: pb.ListNodesRequest, context: Context
+    ) -> pb.ListNodesResponse:
+        return await _answer(list_nodes(self._engine, request), context)
+
+    async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
+        return await _answer(explain(self._engine, self._history, request, time.time()), context)
+
+    async def ListEvents(
+        self, request: pb.ListEventsRequest, context: Context
+    ) -> pb.ListEventsResponse:
+        count = min(request.count or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
+        found, end = self._history.read(request.start, count), self._history.next
+        events = await paced(each(found, lambda item: event_info(*item)))
+        return pb.ListEventsResponse(events=events, next=events[-1].id + 1 if events else end)
+
+
+async def _answer(view: Sliced[Answer], context: Context) -> Answer:
+    try:
+        return await paced(view)
+    except NotFound as error:
+        await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+    except BadQuery as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

@@ -9,6 +9,7 @@ import ssl
 from dataclasses import dataclass, field
 
 import aiohttp
+import pytest
 from aiohttp import web
 
 
@@ -117,6 +118,12 @@ class Proxy:
                 await response.write(chunk)
         del self._watches[reply]
         return response
+
+
+@pytest.fixture
+async def proxy(control_plane):
+    async with Proxy(control_plane) as running:
+        yield running
 
 
 def _status(code):

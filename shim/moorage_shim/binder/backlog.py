@@ -54,9 +54,6 @@ class Backlog(Generic[K, V]):
         self._writing: dict[K, list[V]] = {}
         self._filled = asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._queued) + len(self._writing)
-
     def put(self, key: K, value: V) -> None:
         if key in self._writing:
             self._writing[key] = [value]

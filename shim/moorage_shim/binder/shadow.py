@@ -38,8 +38,8 @@ class Shadow:
         if node:
             self._report("would nominate", pod=pod.metadata.key, node=node)
 
-    def evict(self, pod: Pod, message: str) -> None:
-        self._report("would evict", pod=pod.metadata.key, cause=message)
+    def evict(self, pod: Pod, application: str, message: str) -> None:
+        self._report("would evict", pod=pod.metadata.key, application=application, cause=message)
 
     def fail(self, pod: Pod, reason: str, message: str) -> None:
         self._report("would fail", pod=pod.metadata.key, reason=reason, cause=message)

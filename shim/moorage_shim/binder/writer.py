@@ -1,8 +1,5 @@
 """Carries decisions out on the cluster."""
 
-import time
-from typing import NamedTuple
-
 import anyio
 
 from moorage_api.v1 import scheduler_pb2 as pb
@@ -10,21 +7,15 @@ from moorage_api.v1.workloads_pb2 import WorkloadDecision
 from moorage_shim.binder.backlog import Traffic
 from moorage_shim.binder.binds import Binder
 from moorage_shim.binder.events import MAX_MESSAGE, EventRecorder
+from moorage_shim.binder.evictions import Evictor
+from moorage_shim.binder.pod_status import Cause, patch_status
 from moorage_shim.binder.retry import PodWrites
 from moorage_shim.cluster import Cluster
-from moorage_shim.kube.client import STRATEGIC_PATCH, KubeClient
-from moorage_shim.kube.meta import format_time
-from moorage_shim.kube.objects import PODS, Pod
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Plugin
 from moorage_shim.settings import Settings
 from moorage_shim.translate.yunikorn import is_placeholder
-
-_PREEMPTION = "PreemptionByScheduler"
-
-
-class Cause(NamedTuple):
-    reason: str
-    message: str
 
 
 class Writer:
@@ -44,12 +35,13 @@ class Writer:
         self._events = events
         self.binder = Binder(client, cluster, events, traffic, self._bind_failed)
         self._conditions = PodWrites[Cause](cluster.pods, self._write_condition, traffic)
-        # These free room, or keep it across a restart, so they do not wait for the binds.
+        # These must outlast a restart, so they do not wait for the binds.
         urgent = Traffic()
         self._nominations = PodWrites[str](cluster.pods, self._write_nomination, urgent)
         self._failures = PodWrites[Cause](cluster.pods, self._write_failure, urgent)
-        self._evictions = PodWrites[Cause](cluster.pods, self._write_eviction, urgent)
-        self._writes = self._conditions, self._nominations, self._failures, self._evictions
+        self._evictor = evictor = Evictor(client, settings, cluster, events)
+        self._while_pending = self._conditions, self._nominations, self._failures
+        self._writes = *self._while_pending, evictor.marks, evictor.deletions
         self._scheduling = False
         cluster.pod_listeners.append(self._on_pod)
 
@@ -64,6 +56,7 @@ class Writer:
             self._scheduling = True
             for writes in self._writes:
                 writes.resume()
+            self._evictor.finish_interrupted()
             for pod in self._cluster.pods.values():
                 self._retire_placeholder(pod)
 
@@ -71,6 +64,7 @@ class Writer:
         """Drop all that was decided. The next leader decides afresh, even if it is this one."""
         self._scheduling = False
         self.binder.forget_all()
+        self._evictor.abandon()
         for writes in self._writes:
             writes.wishes.clear()
 
@@ -90,8 +84,8 @@ class Writer:
     def fail(self, pod: Pod, reason: str, message: str) -> None:
         self._failures.want(pod.metadata.uid, Cause(reason, message))
 
-    def evict(self, pod: Pod, message: str) -> None:
-        self._evictions.want(pod.metadata.uid, Cause("Preempted", message))
+    def evict(self, pod: Pod, application: str, message: str) -> None:
+        self._evictor.evict(pod, application, message)
 
     def workload(self, decision: WorkloadDecision) -> None:
         self._plugin.on_decision(decision)
@@ -100,9 +94,10 @@ class Writer:
         if old and (new is None or new.spec.node_name):
             uid = old.metadata.uid
             self.binder.forget(uid)
-            for writes in self._writes:
-                if new is None or writes is not self._evictions:
-                    writes.forget(uid)
+            for writes in self._while_pending:
+                writes.forget(uid)
+            if new is None:
+                self._evictor.pod_gone(uid)
         if new and self._scheduling:
             self._retire_placeholder(new)
 
@@ -110,7 +105,7 @@ class Writer:
         """The core holds a gang's room itself, and takes over each placeholder's as it goes."""
         if is_placeholder(pod.metadata) and self._settings.schedules(pod):
             cause = Cause("PlaceholderReplaced", "Moorage holds the gang's room without a pod")
-            self._evictions.want(pod.metadata.uid, cause)
+            self._evictor.deletions.want(pod.metadata.uid, cause)
 
     def _bind_failed(self, uid: str, cause: str, backoff: float) -> None:
         if pod := self._cluster.pods.get(uid):
@@ -123,7 +118,7 @@ class Writer:
         stored = pod.status.condition("PodScheduled")
         if stored and (stored.reason, stored.message) == cause:
             return
-        condition = _condition("PodScheduled", "False", cause)
+        condition = cause.condition("PodScheduled", "False")
         if stored and stored.status == "False":
             del condition["lastTransitionTime"]
         await self._patch_pending(pod, {"conditions": [condition]})
@@ -137,31 +132,9 @@ class Writer:
         await self._patch_pending(pod, {"phase": "Failed", **cause._asdict()})
         self._record(pod, *cause, warning=True)
 
-    async def _write_eviction(self, pod: Pod, cause: Cause) -> None:
-        meta = pod.metadata
-        if meta.deletion_timestamp:
-            return
-        marked = pod.status.condition("DisruptionTarget")
-        if not (marked and marked.status == "True"):
-            # A Job's podFailurePolicy reads this to tell a preemption from a failure.
-            mark = _condition("DisruptionTarget", "True", cause._replace(reason=_PREEMPTION))
-            await self._patch_status(pod, {"uid": meta.uid}, {"conditions": [mark]})
-        # No grace period is given, so the pod's own applies.
-        await self._client.delete(PODS.path_of(meta), meta.uid)
-        self._record(pod, *cause)
-
     async def _patch_pending(self, pod: Pod, status: dict[str, object]) -> None:
         """The version is a precondition, so that this never lands on a pod that is bound by now."""
-        await self._patch_status(pod, {"resourceVersion": pod.metadata.resource_version}, status)
-
-    async def _patch_status(self, pod: Pod, meta: dict[str, str], status: object) -> None:
-        patch = {"metadata": meta, "status": status}
-        await self._client.patch(f"{PODS.path_of(pod.metadata)}/status", patch, STRATEGIC_PATCH)
+        await patch_status(self._client, pod, status, if_unchanged=True)
 
     def _record(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
         self._events.record("v1", "Pod", pod.metadata, reason, message, warning=warning)
-
-
-def _condition(kind: str, status: str, cause: Cause) -> dict[str, str]:
-    now = format_time(time.time())
-    return {"type": kind, "status": status, **cause._asdict(), "lastTransitionTime": now}

@@ -63,6 +63,7 @@ class PodSpec(Fields):
     preemption_policy: str = ""
     runtime_class_name: str = ""
     active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int = 30
     host_network: bool = False
     scheduling_gates: tuple[Named, ...] = ()
     containers: tuple[Container, ...] = ()

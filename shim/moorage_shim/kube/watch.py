@@ -63,7 +63,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_identity = msgspec.json.Decoder(_Identified).decode
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Ending(Generic[T]):
     """A final state, after which an object is of no interest though it may exist for days.
 

@@ -43,8 +43,9 @@ class Decisions:
             case "release":
                 self._release(decision.release)
             case "eviction":
-                if pod := self._pods.get(decision.eviction.key):
-                    self._actions.evict(pod, decision.eviction.message)
+                eviction = decision.eviction
+                if pod := self._pods.get(eviction.key):
+                    self._actions.evict(pod, eviction.application, eviction.message)
             case "nomination":
                 if pod := self._pending(decision.nomination.key):
                     self._actions.nominate(pod, decision.nomination.node)

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from moorage_api.quantity import QuantityError, parse_resources
+from moorage_api.quantity import parse_resources
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.meta import Fields, Kind, Meta, Object
 from moorage_shim.kube.objects import Quantities
@@ -90,7 +90,7 @@ def task_group_gang(meta: Meta, *, per_term_default: bool = False) -> Gang | Non
         return None
     try:
         pod_sets = _pod_sets(text, meta.namespace, per_term_default)
-    except (msgspec.DecodeError, QuantityError, AnnotationError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, AnnotationError, RecursionError) as error:
         raise AnnotationError(f"the annotation {TASK_GROUPS} cannot be used: {error}") from None
     timeout, soft = _policy(meta.annotations.get(POLICY, ""))
     return Gang(pod_sets, timeout=timeout, soft=soft) if pod_sets else None

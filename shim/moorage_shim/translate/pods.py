@@ -85,6 +85,7 @@ def ask_message(pod: Pod, application: str, shape: int) -> pb.Ask:
         name=meta.name,
         labels=meta.labels,
         terminating=bool(meta.deletion_timestamp),
+        grace=max(spec.termination_grace_period_seconds, 0),
         may_preempt=spec.preemption_policy != "Never",
         nominated_node="" if spec.node_name else pod.status.nominated_node_name,
     )

@@ -2,13 +2,9 @@ import asyncio
 
 import pytest
 
-from tests.shim.proxy import Proxy
+from tests.shim.proxy import proxy
 
-
-@pytest.fixture
-async def proxy(control_plane):
-    async with Proxy(control_plane) as running:
-        yield running
+__all__ = ["proxy"]
 
 
 @pytest.fixture

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import grpc
 
 from moorage_api.address import Address
@@ -41,6 +44,15 @@ class CoreError(MoorageError):
     def of_status(cls, code: grpc.StatusCode, details: str, address: str) -> CoreError:
         lead = f"cannot reach the core at {address}: " if code in _UNREACHABLE else ""
         return cls(lead + " ".join(details.split()), code)
+
+
+@contextmanager
+def core_errors(address: str) -> Iterator[None]:
+    """Turns a failed call into a CoreError."""
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        raise CoreError.of(error, address) from None
 
 
 def open_channel(address: str, tls: TlsFiles | None = None) -> grpc.aio.Channel:

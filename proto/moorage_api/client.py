@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import grpc
 
-from moorage_api.channel import MAX_MESSAGE_BYTES, CoreError, open_channel
+from moorage_api.channel import MAX_MESSAGE_BYTES, CoreError, core_errors, open_channel
 from moorage_api.errors import MoorageError
 from moorage_api.quantity import parse_resources
 from moorage_api.tls import TlsFiles
@@ -42,10 +42,8 @@ async def connect(
 async def validate_config(address: str, text: str, *, tls: TlsFiles | None = None) -> str:
     """Why the core would refuse this queue file; empty if it would not."""
     async with open_channel(address, tls) as channel:
-        try:
+        with core_errors(address):
             reply = await SchedulerStub(channel).ValidateConfig(pb.ValidateConfigRequest(text=text))
-        except grpc.aio.AioRpcError as error:
-            raise CoreError.of(error, address) from None
     return str(reply.cause)
 
 
@@ -77,6 +75,12 @@ class Session:
         async with self._writing:
             for batch in _batches(commands):
                 await self._write(batch)
+            return self.sent
+
+    async def send_batch(self, batch: pb.CommandBatch) -> int:
+        """Numbers and sends a batch that was built beforehand."""
+        async with self._writing:
+            await self._write(batch)
             return self.sent
 
     async def receive(self) -> pb.DecisionBatch:

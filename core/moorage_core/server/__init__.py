@@ -1,0 +1,1 @@
+"""All of the core's I/O: the gRPC services, REST, metrics and the web page."""

@@ -1,0 +1,42 @@
+"""si.v1 resources as the engine's amounts and shapes."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from moorage_api.si import si_pb2 as si
+from moorage_core.model import Resource, ShapeSpec, amounts_of
+from moorage_core.model.resource import fault_in
+from moorage_core.server.duplex import BadItem
+
+_MAX_CACHED_BYTES = 1024
+
+
+class EchoedShape(ShapeSpec, frozen=True):
+    """A shape that remembers how the client spelt it, so an answer needs nothing kept per ask."""
+
+    echo: bytes = b""  # a serialised Allocation with only its resources set
+
+
+def resource_of(wire: si.Resource) -> Resource:
+    resource = {name: quantity.value for name, quantity in wire.resources.items()}
+    if fault := fault_in(resource.items()):
+        raise BadItem(fault)
+    if "vcore" in resource:
+        if "cpu" in resource:
+            raise BadItem("vcore and cpu are two names for one resource: give only one")
+        resource["cpu"] = resource.pop("vcore")
+    return resource
+
+
+def shape_of(wire: si.Resource, required_node: str) -> EchoedShape:
+    data = wire.SerializeToString()
+    parse = _shape if len(data) <= _MAX_CACHED_BYTES else _shape.__wrapped__
+    return parse(data, required_node)
+
+
+@lru_cache(maxsize=8192)
+def _shape(data: bytes, required_node: str) -> EchoedShape:
+    wire = si.Resource.FromString(data)
+    echo = si.Allocation(resourcePerAlloc=wire).SerializeToString(deterministic=True)
+    return EchoedShape(amounts_of(resource_of(wire)), b"", required_node, echo)

@@ -1,0 +1,1 @@
+"""The moorage.v1 service: one ordered stream for each partition."""

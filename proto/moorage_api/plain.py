@@ -12,7 +12,7 @@ def plain(value: Any) -> Any:
     Protobuf's own JSON writes 64-bit integers as strings and leaves out zeros, which makes
     `jq` users convert every amount. Here every field is present, and an unset message is None.
     """
-    if isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Message):
         return {

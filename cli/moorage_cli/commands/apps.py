@@ -8,7 +8,7 @@ import typer
 
 from moorage_api.address import DEFAULT_CORE_ADDRESS
 from moorage_cli.core_options import CoreAddress, TlsCa, TlsCert, TlsKey
-from moorage_cli.look.asking import AsJson, InPartition, ask, print_json
+from moorage_cli.look.asking import AsJson, InPartition, Target, ask, print_json
 
 app = typer.Typer()
 
@@ -30,8 +30,7 @@ def apps(
 
     found = ask(
         lambda client: client.applications(partition, queue=queue, state=state, search=search),
-        core,
-        (tls_ca, tls_cert, tls_key),
+        Target(core, tls_ca, tls_cert, tls_key),
     )
     if as_json:
         print_json(found)

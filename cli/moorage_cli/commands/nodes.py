@@ -4,7 +4,7 @@ import typer
 
 from moorage_api.address import DEFAULT_CORE_ADDRESS
 from moorage_cli.core_options import CoreAddress, TlsCa, TlsCert, TlsKey
-from moorage_cli.look.asking import AsJson, InPartition, ask, print_json
+from moorage_cli.look.asking import AsJson, InPartition, Target, ask, print_json
 
 app = typer.Typer()
 
@@ -21,7 +21,7 @@ def nodes(
     """Show the nodes and how full they are."""
     from moorage_cli.look import tables
 
-    found = ask(lambda client: client.nodes(partition), core, (tls_ca, tls_cert, tls_key))
+    found = ask(lambda client: client.nodes(partition), Target(core, tls_ca, tls_cert, tls_key))
     if as_json:
         print_json(found)
     else:

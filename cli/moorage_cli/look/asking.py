@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 import typer
 
@@ -20,18 +20,24 @@ AsJson = Annotated[
 InPartition = Annotated[str, typer.Option("--partition", help="Look only in this partition.")]
 
 
-def ask(
-    question: Callable[[QueryClient], Awaitable[Answer]],
-    core: str,
-    tls_paths: tuple[Path | None, Path | None, Path | None],
-) -> Answer:
+class Target(NamedTuple):
+    """A core, and the files for reaching it."""
+
+    address: str
+    ca: Path | None
+    cert: Path | None
+    key: Path | None
+
+
+def ask(question: Callable[[QueryClient], Awaitable[Answer]], target: Target) -> Answer:
     import asyncio
 
     from moorage_api.query_client import QueryClient
     from moorage_api.tls import TlsFiles
 
     async def call() -> Answer:
-        async with QueryClient.connect(core, TlsFiles.given(*tls_paths)) as client:
+        tls = TlsFiles.given(target.ca, target.cert, target.key)
+        async with QueryClient.connect(target.address, tls) as client:
             return await question(client)
 
     return asyncio.run(call())

@@ -27,9 +27,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], names: int = 
         Column(literal(heading), overflow="fold", no_wrap=index >= names)
         for index, heading in enumerate(headings)
     ]
-    result = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
+    result = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         result.add_row(*map(_lines, row))
+    return result
+
+
+def facts(rows: Iterable[tuple[str, Cell]]) -> Table:
+    """Labels, each with its text wrapped beside it."""
+    result = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, cell in rows:
+        result.add_row(label, _lines(cell))
     return result
 
 

@@ -1,6 +1,8 @@
 """The gRPC service `moorage.v1.Query`."""
 
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -9,6 +11,7 @@ from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1 import query_pb2_grpc
 from moorage_core.engine import Engine
 from moorage_core.engine.views.applications import list_applications
+from moorage_core.engine.views.dry_run import dry_run
 from moorage_core.engine.views.errors import BadQuery, NotFound
 from moorage_core.engine.views.explain import explain
 from moorage_core.engine.views.history import History, event_info
@@ -48,6 +51,10 @@ class QueryService(query_pb2_grpc.QueryServicer):
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
         return await _answer(explain(self._engine, self._history, request, time.time()), context)
 
+    async def DryRun(self, request: pb.DryRunRequest, context: Context) -> pb.DryRunResponse:
+        async with _statuses(context):
+            return dry_run(self._engine, request, time.time())
+
     async def ListEvents(
         self, request: pb.ListEventsRequest, context: Context
     ) -> pb.ListEventsResponse:
@@ -58,8 +65,14 @@ class QueryService(query_pb2_grpc.QueryServicer):
 
 
 async def _answer(view: Sliced[Answer], context: Context) -> Answer:
-    try:
+    async with _statuses(context):
         return await paced(view)
+
+
+@asynccontextmanager
+async def _statuses(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
     except NotFound as error:
         await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
     except BadQuery as error:

@@ -11,6 +11,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from moorage_api.v1 import scheduler_pb2 as _scheduler_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -781,38 +782,173 @@ class DryRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PARTITION_FIELD_NUMBER: _builtins.int
+    APPLICATION_FIELD_NUMBER: _builtins.int
+    POD_SETS_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
+    CLUSTER_QUEUE_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
+    """Empty means "default"."""
+    gang: _builtins.bool
+    """All start, or none."""
+    cluster_queue: _builtins.str
+    """Not empty: the job is a Workload of this ClusterQueue, with this priority."""
+    priority: _builtins.int
+    @_builtins.property
+    def application(self) -> _scheduler_pb2.Application:
+        """Its queue, user, groups, tags and run-time limit count. Its `gang` does not."""
+
+    @_builtins.property
+    def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___DryRunPods]:
+        """At most 2,000 pods in all."""
+
     def __init__(
         self,
         *,
         partition: _builtins.str = ...,
+        application: _scheduler_pb2.Application | None = ...,
+        pod_sets: _abc.Iterable[Global___DryRunPods] | None = ...,
+        gang: _builtins.bool = ...,
+        cluster_queue: _builtins.str = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "cluster_queue", b"cluster_queue", "gang", b"gang", "partition", b"partition", "pod_sets", b"pod_sets", "priority", b"priority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DryRunRequest: _TypeAlias = DryRunRequest  # noqa: Y015
 
 @_typing.final
-class DryRunResponse(_message.Message):
+class DryRunPods(_message.Message):
+    """Equal pods."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    SUMMARY_FIELD_NUMBER: _builtins.int
-    summary: _builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    ASK_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    count: _builtins.int
+    @_builtins.property
+    def shape(self) -> _scheduler_pb2.Shape: ...
+    @_builtins.property
+    def ask(self) -> _scheduler_pb2.Ask:
+        """Its namespace, labels, priority, `may_preempt` and run-time limit count."""
+
     def __init__(
         self,
         *,
-        summary: _builtins.str = ...,
+        name: _builtins.str = ...,
+        count: _builtins.int = ...,
+        shape: _scheduler_pb2.Shape | None = ...,
+        ask: _scheduler_pb2.Ask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "shape", b"shape"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "count", b"count", "name", b"name", "shape", b"shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DryRunPods: _TypeAlias = DryRunPods  # noqa: Y015
+
+@_typing.final
+class DryRunResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    outcome: _builtins.str
+    """`starts`, `preempts`, `starts-in-part`, `waits` or `refused`."""
+    summary: _builtins.str
+    queue: _builtins.str
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]: ...
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]: ...
+    @_builtins.property
+    def waiting(self) -> Global___Explanation:
+        """Why the pods that have no placement would wait."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        placements: _abc.Iterable[Global___Placement] | None = ...,
+        victims: _abc.Iterable[Global___Victim] | None = ...,
+        waiting: Global___Explanation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["waiting", b"waiting"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "outcome", b"outcome", "placements", b"placements", "queue", b"queue", "summary", b"summary", "victims", b"victims", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DryRunResponse: _TypeAlias = DryRunResponse  # noqa: Y015
+
+@_typing.final
+class Placement(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POD_SET_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    pod_set: _builtins.str
+    node: _builtins.str
+    pods: _builtins.int
+    def __init__(
+        self,
+        *,
+        pod_set: _builtins.str = ...,
+        node: _builtins.str = ...,
+        pods: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "pod_set", b"pod_set", "pods", b"pods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Placement: _TypeAlias = Placement  # noqa: Y015
+
+@_typing.final
+class Victim(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POD_FIELD_NUMBER: _builtins.int
+    APPLICATION_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    pod: _builtins.str
+    application: _builtins.str
+    queue: _builtins.str
+    node: _builtins.str
+    def __init__(
+        self,
+        *,
+        pod: _builtins.str = ...,
+        application: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        node: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "node", b"node", "pod", b"pod", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Victim: _TypeAlias = Victim  # noqa: Y015
 
 @_typing.final
 class ListEventsRequest(_message.Message):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from moorage_api.v1 import query_pb2 as pb
-from moorage_core.engine import waiting
+from moorage_core.engine import estimates, waiting
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.slices import Sliced, batches, each
 from moorage_core.model import Application, Ask, AskState, Blocker, Queue
@@ -72,7 +72,10 @@ def priority_of(s: Scheduler, queue: Queue) -> int:
 
 
 def estimate(s: Scheduler, app: Application, now: float) -> pb.StartEstimate:
-    return pb.StartEstimate()
+    start = estimates.estimate(s, app)
+    return (
+        pb.StartEstimate() if start is None else pb.StartEstimate(known=True, time=max(start, now))
+    )
 
 
 def _first_lane(s: Scheduler, app: Application) -> Lane | None:

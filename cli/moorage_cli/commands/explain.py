@@ -1,0 +1,99 @@
+"""`moorage explain`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage_api.address import DEFAULT_CORE_ADDRESS
+from moorage_api.errors import MoorageError
+from moorage_cli.core_options import CoreAddress, TlsCa, TlsCert, TlsKey
+from moorage_cli.look.asking import AsJson, InPartition, Target, ask, print_json
+
+if TYPE_CHECKING:
+    from moorage_api.query_client import QueryClient
+    from moorage_api.v1.query_pb2 import DryRunResponse
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            show_default=False,
+            help="A pod, job or queue, such as team/train-0, job/train or root.a.",
+        ),
+    ] = "",
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--file", "-f", help="Try a Pod, Job, JobSet or Workload without submitting it."
+        ),
+    ] = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="The namespace of the pod or job.")
+    ] = "",
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(help="With --file: look up its LocalQueue and priority class here."),
+    ] = None,
+    partition: InPartition = "",
+    as_json: AsJson = False,
+    core: CoreAddress = DEFAULT_CORE_ADDRESS,
+    tls_ca: TlsCa = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+) -> None:
+    """Say why a pod, job or queue waits, or what would happen to the job in a file."""
+    from moorage_cli.look.explanation import show_explanation
+
+    if bool(name) == (file is not None):
+        raise MoorageError("give either the name of a pod, job or queue, or -f FILE")
+    target = Target(core, tls_ca, tls_cert, tls_key)
+    if file is not None:
+        _try_file(file, namespace or "default", kubeconfig, partition, target, as_json)
+        return
+    kind = ""
+    if namespace:
+        kind, _, name = name.rpartition("/")
+        name = f"{namespace}/{name}"
+    answer = ask(lambda client: client.explain(name, kind=kind, partition=partition), target)
+    if as_json:
+        print_json(answer)
+    else:
+        show_explanation(answer, time.time())
+
+
+def _try_file(
+    file: Path,
+    namespace: str,
+    kubeconfig: Path | None,
+    partition: str,
+    target: Target,
+    as_json: bool,
+) -> None:
+    from moorage_api.plain import plain
+    from moorage_cli.look.cluster_names import resolve
+    from moorage_cli.look.explanation import show_dry_run
+    from moorage_cli.look.manifests import read_questions
+
+    questions = read_questions(file, namespace)
+
+    async def try_each(client: QueryClient) -> list[DryRunResponse]:
+        for question in questions:
+            question.request.partition = partition
+            await resolve(question, kubeconfig)
+        return [await client.dry_run(question.request) for question in questions]
+
+    results = list(zip(ask(try_each, target), questions, strict=True))
+    if as_json:
+        print_json([plain(answer) | {"assumed": question.notes} for answer, question in results])
+        return
+    for index, (answer, question) in enumerate(results):
+        print(end="\n" if index else "")
+        show_dry_run(answer, question.notes)

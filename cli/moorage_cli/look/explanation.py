@@ -1,0 +1,70 @@
+"""An explanation or a dry run, laid out for the terminal."""
+
+import time
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from moorage_api.quantity import human_quantity
+from moorage_api.v1.query_pb2 import DryRunResponse, Explanation, Shortfall
+from moorage_cli.look.tables import usage_rows
+from moorage_cli.look.text import Cell, estimate, facts, literal, show, table
+
+_HISTORY_LINES = 8
+
+
+def show_explanation(answer: Explanation, now: float) -> None:
+    where = f" in {answer.queue}" if answer.queue and answer.kind != "queue" else ""
+    title = f"{answer.kind.title()} {answer.name}{where}: {answer.state}"
+    parts = [literal(title, "bold"), literal(answer.summary)]
+    rows = list(_facts(answer, now))
+    show(*parts, *[facts(rows)] * bool(rows))
+
+
+def show_dry_run(answer: DryRunResponse, notes: list[str]) -> None:
+    where = f" in {answer.queue}" if answer.queue else ""
+    parts: list[RenderableType] = [literal(f"{answer.name}{where}: {answer.summary}", "bold")]
+    if answer.placements:
+        rows = [[each.pod_set, each.node, str(each.pods)] for each in answer.placements]
+        parts.append(table(["POD SET", "NODE", "PODS"], rows, names=2))
+    if answer.victims:
+        rows = [[each.pod, each.queue, each.node] for each in answer.victims]
+        parts.append(table(["WOULD PREEMPT", "QUEUE", "NODE"], rows, names=3))
+    more: list[tuple[str, Cell]] = [("Why", answer.waiting.summary), *_facts(answer.waiting, 0)]
+    if more := [row for row in (*more, ("Assumed", notes)) if row[1]]:
+        parts.append(facts(more))
+    show(*parts)
+
+
+def _facts(answer: Explanation, now: float) -> Iterator[tuple[str, Cell]]:
+    refusals = sorted(answer.nodes_by_reason.items(), key=lambda item: (-item[1], item[0]))
+    rows: dict[str, Cell] = {
+        "Application": answer.application if answer.kind == "pod" else "",
+        "Place in line": f"{answer.place_in_line} of {answer.line_length}"
+        if answer.place_in_line
+        else "",
+        "Limit": [_shortfall(each) for each in answer.shortfalls],
+        "Nodes": [f"{nodes} {reason}" for reason, nodes in refusals],
+        "Preemption": answer.preemption,
+        "Estimated start": estimate(answer.estimated_start, now)
+        if answer.HasField("estimated_start")
+        else "",
+        "To start it": [f"- {remedy}" for remedy in answer.remedies],
+        "Resource-seconds": [": ".join(row) for row in usage_rows(answer.usage)],
+        "History": [
+            f"{time.strftime('%H:%M:%S', time.localtime(event.time))} {event.message}"
+            for event in answer.history[-_HISTORY_LINES:]
+        ],
+    }
+    return (row for row in rows.items() if row[1])
+
+
+def _shortfall(short: Shortfall) -> str:
+    missing, used, limit, requested = (
+        human_quantity(short.resource, amount)
+        for amount in (short.missing, short.used, short.limit, short.requested)
+    )
+    return (
+        f"{short.queue} is {missing} {short.resource} short: "
+        f"{used} of {limit} used, {requested} asked for"
+    )

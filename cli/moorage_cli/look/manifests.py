@@ -1,0 +1,138 @@
+"""Reads Pods, Jobs, JobSets and Workloads from a file, as questions for a dry run.
+
+The shim's own pure functions translate them, so a dry run sees what the core would be sent.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from moorage_api.document import MAX_BYTES, ConfigError, decode, documents
+from moorage_api.errors import MoorageError
+from moorage_api.v1 import query_pb2 as pb
+from moorage_shim.kube.meta import Meta
+from moorage_shim.translate.gangs import task_group_gang
+from moorage_shim.translate.manifest import manifest_messages
+from moorage_shim.workloads.api import names
+from moorage_shim.workloads.api.workload import Json, Workload
+from moorage_shim.workloads.kinds import JOB_KINDS
+from moorage_shim.workloads.kinds.base import Part
+from moorage_shim.workloads.run_limits import declared_limit, run_limit
+
+KINDS = ("Pod", *(kind.KIND for kind in JOB_KINDS), "Workload")
+MAX_JOBS = 20
+
+
+@dataclass
+class Question:
+    """A request, and the names in the file that only the cluster can give a meaning to."""
+
+    request: pb.DryRunRequest
+    namespace: str
+    local_queue: str = ""
+    priority_class: str = ""
+    workload_priority_class: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+def read_questions(path: Path, namespace: str) -> list[Question]:
+    """Other kinds in the file, such as a job's ConfigMap, are passed over."""
+    try:
+        jobs = [each for each in _objects(_read(path)) if each.get("kind") in KINDS]
+        if not jobs:
+            raise ConfigError(f"it holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}")
+        if len(jobs) > MAX_JOBS:
+            raise ConfigError(f"it holds {len(jobs)} jobs, and the limit is {MAX_JOBS}")
+        return [_question(job, namespace) for job in jobs]
+    except ConfigError as error:
+        raise ConfigError(error.cause, error.line, str(path)) from None
+    except (MoorageError, msgspec.ValidationError, yaml.YAMLError, TypeError, ValueError) as error:
+        raise ConfigError(" ".join(str(error).split()), source=str(path)) from None
+
+
+def _read(path: Path) -> str:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            return decode(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise ConfigError(f"cannot read it: {error.strerror}") from None
+
+
+def _objects(text: str) -> Iterator[Json]:
+    # This pass enforces the limits on size and aliases, and names the line of a mistake.
+    list(documents(text))
+    for document in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        if isinstance(document, dict):
+            items = document.get("items") if document.get("kind") == "List" else [document]
+            yield from (item for item in items or () if isinstance(item, dict))
+
+
+def _without_nulls(value: Any) -> Any:
+    """The API server reads a key with no value as absent."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _question(manifest: Json, namespace: str) -> Question:
+    manifest = _without_nulls(manifest)
+    kind, text = manifest["kind"], msgspec.json.encode(manifest)
+    meta = msgspec.json.decode(msgspec.json.encode(manifest.get("metadata", {})), type=Meta)
+    request = pb.DryRunRequest()
+    question = Question(request, meta.namespace or namespace)
+    limit = 0.0
+    if kind == "Pod":
+        parts = [Part("pod", 1, manifest, "")]
+    elif kind == "Workload":
+        workload = msgspec.json.decode(text, type=Workload)
+        pod_sets = workload.spec.pod_sets
+        parts = [Part(s.name, s.count, msgspec.json.decode(s.template), "") for s in pod_sets]
+        question.local_queue, limit = workload.spec.queue_name, run_limit(workload, None, 0)
+        if not question.local_queue:
+            raise MoorageError("the Workload has no spec.queueName")
+        request.priority = workload.spec.priority
+    else:
+        job = msgspec.json.decode(text, type=next(k for k in JOB_KINDS if kind == k.KIND))
+        parts = job.parts()
+        question.local_queue = meta.labels.get(names.QUEUE_LABEL, "")
+        question.workload_priority_class = meta.labels.get(names.PRIORITY_CLASS_LABEL, "")
+        if question.local_queue:  # Only a Workload passes the job's own limits on.
+            most = int(meta.labels.get(names.MAX_EXECUTION_LABEL, 0))
+            limit = min(filter(None, (job.deadline(), declared_limit(meta), most)), default=0)
+    for part in parts:
+        _add_pods(question, part)
+    request.gang |= bool(question.local_queue)
+    request.application.id = f"{kind} {question.namespace}/{meta.name or '(unnamed)'}"
+    request.application.max_runtime = limit
+    return question
+
+
+def _add_pods(question: Question, part: Part) -> None:
+    template, request = msgspec.convert(part.template, dict[str, Any]), question.request
+    spec = msgspec.convert(template.get("spec", {}), dict[str, Any])
+    if not spec.get("containers"):
+        raise MoorageError(f"pod set {part.name!r} has no containers")
+    meta = msgspec.convert(template.get("metadata", {}), dict[str, Any])
+    meta |= {"namespace": question.namespace}
+    meta["labels"] = meta.get("labels", {}) | (part.labels or {})
+    application, shape, ask = manifest_messages({"metadata": meta, "spec": spec})
+    if not request.pod_sets:
+        request.application.CopyFrom(application)
+    if "priority" not in spec:
+        question.priority_class = question.priority_class or str(spec.get("priorityClassName", ""))
+    gang = task_group_gang(msgspec.json.decode(msgspec.json.encode(meta), type=Meta))
+    if gang is None or question.local_queue:
+        request.pod_sets.add(name=part.name, count=part.pods, shape=shape, ask=ask)
+    elif not request.gang:
+        # Task groups describe the whole application, whichever of its pods carries them.
+        request.gang = True
+        for group in gang.pod_sets:
+            pods = request.pod_sets.add(
+                name=group.name, count=group.members, shape=group.shape.message(1), ask=ask
+            )
+            pods.ask.labels.update(group.labels)

@@ -1,0 +1,161 @@
+"""What would happen to a job if it were submitted now.
+
+The job's pods take real room and quota, so that every rule sees the ones before them. All is given
+back before the engine runs again, which is why this view, alone, is not cut into slices.
+"""
+
+from collections import Counter
+from contextlib import ExitStack
+from math import inf
+
+from moorage_api.v1 import query_pb2 as pb
+from moorage_core.engine import Engine, waiting
+from moorage_core.engine.accounts import QueueAccount
+from moorage_core.engine.commands import DEFAULT_PARTITION
+from moorage_core.engine.errors import Refusal
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.engine.views.advice import add_advice
+from moorage_core.engine.views.errors import BadQuery
+from moorage_core.engine.views.lookup import schedulers
+from moorage_core.engine.views.waits import Wait
+from moorage_core.model import (
+    Application,
+    Ask,
+    Binding,
+    Blocker,
+    Labels,
+    Node,
+    ShapeSpec,
+    WaitReason,
+    amounts_of,
+)
+from moorage_core.policy.placement import PlacementError, place
+
+MAX_PODS = 2000
+
+Placed = list[tuple[Ask, Node]]
+
+
+def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunResponse:
+    s = schedulers(engine, request.partition or DEFAULT_PARTITION)[0]
+    pods = sum(each.count for each in request.pod_sets)
+    if not 0 < pods <= MAX_PODS:
+        raise BadQuery(f"a dry run takes 1 to {MAX_PODS} pods, and this job has {pods}")
+    s.now = max(s.now, now)
+    s.cycle.finish()
+    answer = pb.DryRunResponse(name=request.application.id)
+    try:
+        with s.trial(), ExitStack() as undo:
+            app = _application(s, request, undo)
+            answer.queue = app.queue.path
+            _judge(answer, s, app, _members(s, app, request, undo), request.gang)
+    except (PlacementError, Refusal) as refusal:
+        answer.outcome, answer.summary = "refused", f"it would be refused: {refusal}"
+    return answer
+
+
+def _application(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> Application:
+    given = request.application
+    groups, tags = tuple(given.groups), dict(given.tags)
+    rules, root = s.config.placement_rules, s.partition.root
+    path = place(rules, root, queue=given.queue, user=given.user, groups=groups, tags=tags)
+    is_new = path not in s.partition.queues
+    queue = s.queues.leaf_at(path)
+    if is_new:
+        undo.callback(s.queues.prune, queue)
+        s.queues.apply_tags(queue, tags)
+    app = Application(given.id, queue, given.user, groups, tags, created=s.now)
+    app.account = QueueAccount(s, app)
+    undo.callback(app.account.close)
+    return app
+
+
+def _members(
+    s: Scheduler, app: Application, request: pb.DryRunRequest, undo: ExitStack
+) -> list[Ask]:
+    members: list[Ask] = []
+    for pods in request.pod_sets:
+        constraints = pods.shape.constraints.SerializeToString(deterministic=True)
+        spec = ShapeSpec(amounts_of(pods.shape.requests), constraints, pods.shape.required_node)
+        shape = s.shapes.acquire(spec)
+        undo.callback(s.shapes.release, shape)
+        limit = pods.ask.max_runtime or request.application.max_runtime
+        if not 0 <= limit < inf:
+            raise BadQuery(f"{limit} is not a run-time limit")
+        labels = Labels.of(pods.ask.namespace, pods.ask.labels)
+        for _ in range(pods.count):
+            # No real ask has a negative serial, or a key with a line break in it.
+            serial = -1 - len(members)
+            ask = Ask(f"\n{serial}", app, shape, serial, pods.ask.priority, s.now, labels)
+            ask.pod_set, ask.may_preempt = pods.name, pods.ask.may_preempt
+            ask.max_runtime = limit or app.queue.settings.default_max_runtime
+            members.append(ask)
+    return members
+
+
+def _judge(
+    answer: pb.DryRunResponse, s: Scheduler, app: Application, members: list[Ask], gang: bool
+) -> None:
+    with ExitStack() as undo:
+        placed, wait = _place(s, app, members, undo)
+        if wait is None:
+            _report(answer, "starts", "it would start now", placed)
+            return
+        add_advice(answer.waiting, s, app, wait)
+        if gang and len(members) > 1:
+            undo.close()
+            summary = f"it would wait: it must start whole, and {len(placed)} of its"
+            summary += f" {len(members)} pods could start"
+            placed = []
+        elif placed:
+            summary = (
+                f"{len(placed)} of its {len(members)} pods would start now; the rest would wait"
+            )
+        else:
+            summary = "it would wait"
+        _report(answer, "starts-in-part" if placed else "waits", summary, placed)
+
+
+def _place(
+    s: Scheduler, app: Application, members: list[Ask], undo: ExitStack
+) -> tuple[Placed, Wait | None]:
+    """Places all that can be placed, and gives the wait of the first that cannot."""
+    placed: Placed = []
+    wait = None
+    refused = set()
+    for ask in members:
+        if ask.pod_set in refused:
+            continue
+        blocker = _blocker(s, app, ask)
+        if blocker is None and (node := s.reservations.choose(ask)):
+            _take(s, app, ask, node, undo)
+            placed.append((ask, node))
+            continue
+        refused.add(ask.pod_set)
+        blocker = blocker or Blocker(WaitReason.NO_NODE, None)
+        wait = wait or Wait(ask, blocker, waiting.sentence(s, ask, blocker))
+    return placed, wait
+
+
+def _blocker(s: Scheduler, app: Application, ask: Ask) -> Blocker | None:
+    if cause := ask.shape.rules.unsupported:
+        return Blocker(WaitReason.UNSUPPORTED, None, detail=cause)
+    branch = s.order.branch_of(app.queue)
+    if branch and branch.blocker and ask.priority <= max(branch.priorities, default=0):
+        return branch.blocker  # The head of a strict queue is in the way.
+    return app.account.refuses(ask)
+
+
+def _take(s: Scheduler, app: Application, ask: Ask, node: Node, undo: ExitStack) -> None:
+    ask.binding = Binding(node, s.now, node.instance_type)
+    undo.callback(setattr, ask, "binding", None)
+    s.room.take(ask, node)
+    undo.callback(s.room.give_back, ask, node)
+    app.account.charge(ask)
+    undo.callback(app.account.refund, ask)
+
+
+def _report(answer: pb.DryRunResponse, outcome: str, summary: str, placed: Placed) -> None:
+    answer.outcome, answer.summary = outcome, summary
+    for (pod_set, node), pods in Counter((ask.pod_set, n.name) for ask, n in placed).items():
+        answer.placements.add(pod_set=pod_set, node=node, pods=pods)

@@ -1,8 +1,12 @@
 import asyncio
+import sys
+from pathlib import Path
 
 from moorage_cli.cluster.kubelet import RUN_SECONDS
+from moorage_cli.cluster.process import Process
 from tests.support import condition, eventually, job, namespace, never, node, pod
 from tests.support.cleanup import empty_cluster
+from tests.support.processes import all_gone, children
 
 
 async def phase_is(api, name, phase):
@@ -53,3 +57,19 @@ async def test_clean_up_leaves_only_what_the_api_server_made(api):
     assert await api.get("Namespace", "default")
     assert await api.get("ClusterRole", "cluster-admin")
     assert await api.get("PriorityClass", "system-node-critical")
+
+
+async def test_nothing_is_left_when_the_owner_is_killed(tmp_path):
+    script = (
+        "from moorage_cli.cluster.control_plane import ControlPlane; import time\n"
+        "with ControlPlane() as plane: print(plane.directory, flush=True); time.sleep(600)"
+    )
+    owner = Process("owner", [sys.executable, "-c", script], tmp_path / "log")
+    try:
+        directory = Path((await asyncio.to_thread(owner.wait_for, owner.output)).strip())
+        started = children(owner.pid)
+        assert {"etcd", "kube-apiserver"} <= {Path(process.words[0]).name for process in started}
+    finally:
+        owner.kill()
+
+    await eventually(lambda: all_gone(started) and not directory.exists())

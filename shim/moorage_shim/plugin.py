@@ -25,7 +25,6 @@ class Host:
     client: KubeClient
     events: EventRecorder
     namespaces: Mapping[str, Object]
-    scheduler_names: frozenset[str]
     per_term_default: bool
     #: Whether this shim is in charge of a namespace.
     serves: Callable[[str], bool]
@@ -37,13 +36,16 @@ class Host:
 
 
 class Plugin(Protocol):
-    """Every method but the first two must return without waiting."""
+    """Every method but the first three must return without waiting."""
 
     async def run(self) -> None:
         """Watch and write until cancelled. It runs on a standby too, whose writes are refused."""
 
     async def synced(self) -> None:
         """Return once `snapshot` and `member_of` can answer."""
+
+    async def catch_up(self) -> None:
+        """Return once the watch has shown the last leader's admissions, whose quota is taken."""
 
     def snapshot(self) -> Iterable[WorkloadCommand]:
         """The whole state, for a new connection. Decisions of earlier connections are void."""

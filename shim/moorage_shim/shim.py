@@ -51,7 +51,6 @@ class Shim:
             client=client,
             events=events,
             namespaces=cluster.namespaces.objects,
-            scheduler_names=settings.scheduler_names,
             per_term_default=settings.per_term_default,
             serves=settings.serves,
             send=cluster.send_workload,
@@ -125,6 +124,7 @@ class Shim:
 
     async def _lead(self) -> None:
         await catch_up(self._client, self._cluster)
+        await self._plugin.catch_up()
         self._plugin.on_leading()
         self._link.resume()
         if name := self._settings.pod_name:

@@ -1,0 +1,52 @@
+"""`moorage simulate`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_api.errors import MoorageError
+
+app = typer.Typer()
+
+
+class Policy(StrEnum):
+    BACKFILL = "backfill"
+    STRICT = "strict"
+    BEST_EFFORT = "best-effort"
+
+
+@app.command()
+def simulate(
+    nodes: Annotated[Path | None, typer.Option(help="A CSV file of nodes.")] = None,
+    pods: Annotated[Path | None, typer.Option(help="A CSV file of pods.")] = None,
+    config: Annotated[
+        list[Path] | None, typer.Option(help="A queue file. Give two to compare them.")
+    ] = None,
+    policy: Annotated[Policy | None, typer.Option(help="Overrides every queue's policy.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write name,node,start,end for each time a pod ran.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a page with plots.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
+) -> None:
+    """Replay a trace on the real engine, in virtual time."""
+    from moorage_cli.simulate import figures, output, session, trace
+    from moorage_core.config import load_config
+
+    if not (nodes and pods):
+        raise MoorageError("give --nodes and --pods")
+    if out and config and len(config) > 1:
+        raise MoorageError("--out holds one replay: give one --config with it")
+    inputs = session.Inputs(trace.read_nodes(nodes), trace.read_pods(pods))
+    loaded = {str(path): load_config(path) for path in config or ()}
+    results = {}
+    for name, each in (loaded or {"default": None}).items():
+        outcome = session.simulate(inputs, each, policy)
+        results[name] = figures.summarise(outcome)
+        if out:
+            output.write_runs(out, outcome)
+    if html:
+        output.write_page(html, results)
+    (output.print_json if as_json else output.print_tables)(results)

@@ -1,0 +1,55 @@
+"""A trace's nodes and pods as the engine's commands."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from moorage_api.v1 import constraints_pb2 as pb
+from moorage_cli.simulate.replay import Job, Pod
+from moorage_cli.simulate.trace import TraceNode, TracePod
+from moorage_core.engine import INSTANCE_TYPE_LABEL
+from moorage_core.engine import commands as cmd
+from moorage_core.model import Amounts, GangSpec, ShapeSpec
+
+MODEL_LABEL = "nvidia.com/gpu.product"
+
+
+def add_node(node: TraceNode) -> cmd.AddNode:
+    labels = {INSTANCE_TYPE_LABEL: node.model or "no-gpu", MODEL_LABEL: node.model}
+    return cmd.AddNode(node.name, node.capacity, labels=labels)
+
+
+def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool) -> Iterator[Pod]:
+    """Each gang, and each lone pod, is an application."""
+    sizes = Counter(pod.group for pod in trace)
+    jobs: dict[str, Job] = {}
+    for pod in sorted(trace, key=lambda each: each.created):
+        name = f"gang/{pod.group}" if pod.group else f"pod/{pod.name}"
+        if name not in jobs:
+            queue = fallback if one_queue else pod.queue or fallback
+            application = cmd.AddApplication(
+                name,
+                queue,
+                "simulator",
+                tags={"namespace": queue.rpartition(".")[2]},
+                gang=GangSpec(min_members=sizes[pod.group]) if pod.group else None,
+            )
+            jobs[name] = Job(application, pod.queue or fallback)
+        ask = cmd.PutAsk(
+            f"pod/{pod.name}",
+            name,
+            _shape(pod.requests, pod.models),
+            created=origin + pod.created,
+            may_preempt=True,
+            max_runtime=pod.max_runtime,
+        )
+        yield Pod(pod.name, ask, pod.runtime, jobs[name])
+
+
+@cache
+def _shape(requests: Amounts, models: tuple[str, ...]) -> ShapeSpec:
+    if not models:
+        return ShapeSpec(requests)
+    term = pb.NodeTerm(labels=[pb.Requirement(key=MODEL_LABEL, operator="In", values=models)])
+    constraints = pb.Constraints(node_affinity=pb.NodeSelector(terms=[term]))
+    return ShapeSpec(requests, constraints.SerializeToString())

@@ -1,0 +1,206 @@
+"""Plays the cluster's part: pods arrive, run where the engine binds them, and end."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+
+from msgspec import structs
+
+from moorage_core.config import Config, PartitionConfig
+from moorage_core.engine import Engine, Scheduler
+from moorage_core.engine import commands as cmd
+from moorage_core.engine.decisions import Bound, Decision, Evict, Rejected, Released, Subject
+from moorage_core.engine.waiting import blocker_of, sentence
+from moorage_core.model import AskState
+
+# The engine reads a time of zero as "now", and traces begin at zero.
+TRACE_EPOCH = 1_000_000.0
+_PATIENCE = 86_400.0
+
+
+@dataclass(slots=True, eq=False)
+class Pod:
+    name: str
+    ask: cmd.PutAsk
+    runtime: float  # infinite if nothing says when it ends
+    job: "Job"
+    run: "Run | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A gang, or a lone pod."""
+
+    application: cmd.AddApplication | None  # None if a snapshot has made it already
+    label: str  # of its queue, in the report
+    pods: list[Pod] = field(default_factory=list)
+    unfinished: int = 0
+    submitted: bool = False
+
+
+@dataclass(slots=True)
+class Run:
+    pod: Pod
+    node: str
+    start: float
+    end: float = inf
+    evicted: bool = False
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Times are the engine's: `origin` is what the report calls zero."""
+
+    origin: float
+    end: float
+    capacities: dict[str, dict[str, int]]
+    runs: list[Run]
+    never_ran: dict[str, str]  # the cause for each pod
+    usage: dict[str, dict[str, float]]  # resource-seconds by instance type
+
+
+class Replay:
+    def __init__(self, partition: PartitionConfig, origin: float) -> None:
+        self.engine = Engine(Config((partition,)))
+        self.now = self._origin = origin
+        self._pods: dict[str, Pod] = {}
+        self._events: list[tuple[float, int, int, Pod, Run | None]] = []
+        self._serials = count()
+        self._runs: list[Run] = []
+        self._refused: dict[str, str] = {}  # by application or ask
+        self._progress: Callable[[], None] = lambda: None
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.engine.partitions[cmd.DEFAULT_PARTITION]
+
+    def send(self, command: cmd.Command) -> None:
+        self.engine.apply(command, self.now)
+
+    def expect(self, pods: Iterable[Pod]) -> None:
+        """These arrive at their creation times."""
+        for pod in pods:
+            self._know(pod)
+            self._at(max(pod.ask.created, self.now), pod, None)
+
+    def adopt(self, pod: Pod) -> None:
+        """A pod that the engine has been told of already, running or waiting."""
+        self._know(pod)
+        pod.job.submitted = True
+        if pod.ask.node:
+            self._start(pod, pod.ask.node, pod.ask.bind_time or self.now)
+
+    def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
+        """`progress` is called as each pod ends."""
+        self._progress = progress
+        self._settle()
+        end = self.now
+        while (moment := self._next_moment()) < inf:
+            self.now = max(self.now, moment)
+            while self._events and self._events[0][0] <= self.now:
+                _, _, _, pod, run = heappop(self._events)
+                if run is None:
+                    self._arrive(pod)
+                elif pod.run is run:
+                    self._finish(pod)
+                end = self.now
+            self._settle()
+        return self._outcome(end)
+
+    def _know(self, pod: Pod) -> None:
+        self._pods[pod.ask.key] = pod
+        pod.job.pods.append(pod)
+        pod.job.unfinished += 1
+
+    def _at(self, moment: float, pod: Pod, ending: Run | None) -> None:
+        """At one moment, pods end before others arrive."""
+        heappush(self._events, (moment, ending is None, next(self._serials), pod, ending))
+
+    def _next_moment(self) -> float:
+        deadline = self.engine.next_deadline()
+        if self._events:
+            return min(self._events[0][0], inf if deadline is None else deadline)
+        # With nothing left to arrive or end, a timer may still start a preemption; not for ever.
+        quiet_since = self._runs[-1].start if self._runs else self._origin
+        waits = self.scheduler.partition.root.waiting_asks
+        return deadline if waits and deadline and deadline < quiet_since + _PATIENCE else inf
+
+    def _settle(self) -> None:
+        while True:
+            while self.engine.run(self.now, 10_000):
+                pass
+            decisions = self.engine.drain()
+            if not decisions:
+                return
+            for decision in decisions:
+                self._obey(decision)
+
+    def _obey(self, decision: Decision) -> None:
+        if isinstance(decision, Bound):
+            self._start(self._pods[decision.key], decision.binding.node.name, self.now)
+        elif isinstance(decision, Evict):
+            self._evict(self._pods[decision.key])
+        elif isinstance(decision, Released):
+            self._refused[decision.key] = decision.message
+        elif isinstance(decision, Rejected) and decision.subject is not Subject.NODE:
+            self._refused[decision.id] = self._refused.get(decision.application, decision.cause)
+
+    def _arrive(self, pod: Pod) -> None:
+        if not pod.job.submitted and pod.job.application is not None:
+            pod.job.submitted = True
+            self.send(pod.job.application)
+        self.send(pod.ask)
+
+    def _start(self, pod: Pod, node: str, moment: float) -> None:
+        pod.run = Run(pod, node, moment)
+        self._runs.append(pod.run)
+        if pod.runtime < inf:
+            self._at(moment + pod.runtime, pod, pod.run)
+
+    def _stop(self, pod: Pod) -> Run:
+        run, pod.run = pod.run, None
+        assert run is not None
+        run.end = self.now
+        self.send(cmd.ReleaseAsk(pod.ask.key))
+        return run
+
+    def _finish(self, pod: Pod) -> None:
+        self._stop(pod)
+        pod.job.unfinished -= 1
+        if not pod.job.unfinished and pod.job.application is not None:
+            self.send(cmd.RemoveApplication(pod.job.application.application))
+        self._progress()
+
+    def _evict(self, pod: Pod) -> None:
+        """It stops at once, and starts again from nothing, in its old place in line."""
+        if pod.run is None:
+            return
+        self._stop(pod).evicted = True
+        pod.ask = structs.replace(pod.ask, node="", bind_time=0.0, nominated_node="")
+        job = pod.job.application
+        if job is not None and job.gang is not None:  # members that have finished do not return
+            gang = structs.replace(job.gang, min_members=pod.job.unfinished)
+            self.send(cmd.UpdateApplication(job.application, gang=gang))
+        self._at(self.now, pod, None)
+
+    def _outcome(self, end: float) -> Outcome:
+        partition = self.scheduler.partition
+        usage = partition.usage.copy()
+        for ask in partition.asks.values():
+            if ask.app is not None:
+                usage.count(ask, end)
+        capacities = {node.name: node.capacity for node in partition.nodes.values()}
+        never_ran = dict(self._left_waiting())
+        return Outcome(self._origin, end, capacities, self._runs, never_ran, usage.by_type)
+
+    def _left_waiting(self) -> Iterator[tuple[str, str]]:
+        s = self.scheduler
+        for key, pod in self._pods.items():
+            ask = s.partition.asks.get(key)
+            if key in self._refused:
+                yield pod.name, self._refused[key]
+            elif ask is not None and ask.state is AskState.WAITING:
+                blocker = blocker_of(s, ask)
+                yield pod.name, sentence(s, ask, blocker) if blocker else "it was still waiting"

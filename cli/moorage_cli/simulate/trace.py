@@ -1,0 +1,91 @@
+"""The simulator's two files: the columns of Alibaba's GPU trace, and three more."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage_cli.simulate.sheet import Row, read_rows
+
+GPU = "nvidia.com/gpu"
+_MIB = 2**20
+_MAX_MIB = 2**42
+
+
+@dataclass(frozen=True, slots=True)
+class TraceNode:
+    name: str
+    capacity: dict[str, int]
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class TracePod:
+    name: str
+    requests: tuple[tuple[str, int], ...]
+    models: tuple[str, ...]  # empty allows any node
+    created: float
+    runtime: float
+    group: str = ""
+    queue: str = ""
+    max_runtime: float = 0.0
+
+
+def read_nodes(path: Path) -> list[TraceNode]:
+    lines: dict[str, int] = {}
+    return [
+        TraceNode(
+            _new_name(row, "sn", lines), _amounts(row, row.count("gpu", 0)), row.optional("model")
+        )
+        for row in read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
+    ]
+
+
+def read_pods(path: Path) -> list[TracePod]:
+    required = ("name", "cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time")
+    optional = ("gpu_milli", "gpu_spec", "scheduled_time", "group", "queue", "max_runtime")
+    lines: dict[str, int] = {}
+    queues: dict[str, str] = {}
+    pods = []
+    for row in read_rows(path, required, optional):
+        pod = _pod(row, _new_name(row, "name", lines))
+        if pod.group and queues.setdefault(pod.group, pod.queue) != pod.queue:
+            cause = f"group {pod.group!r} is in queue {queues[pod.group]!r} on an earlier line"
+            raise row.error("queue", cause)
+        pods.append(pod)
+    return pods
+
+
+def _pod(row: Row, name: str) -> TracePod:
+    created, scheduled = row.required("creation_time"), row.number("scheduled_time")
+    runtime = row.required("deletion_time") - (created if scheduled is None else scheduled)
+    if runtime < 0:
+        began = "creation_time" if scheduled is None else "scheduled_time"
+        raise row.error("deletion_time", f"it is earlier than {began}")
+    gpus = row.count("num_gpu", 0) or int(bool(row.number("gpu_milli")))  # a share takes a whole
+    models = {model.strip() for model in row.optional("gpu_spec").split("|")} - {""}
+    return TracePod(
+        name,
+        tuple(sorted(_amounts(row, gpus).items())),
+        tuple(sorted(models)),
+        created,
+        runtime,
+        row.optional("group"),
+        row.optional("queue").lower(),
+        row.number("max_runtime") or 0.0,
+    )
+
+
+def _amounts(row: Row, gpus: int) -> dict[str, int]:
+    memory = row.required("memory_mib")
+    if memory > _MAX_MIB:
+        raise row.error("memory_mib", f"it is over the limit of {_MAX_MIB}")
+    amounts = {"cpu": row.count("cpu_milli"), "memory": round(memory * _MIB), GPU: gpus}
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _new_name(row: Row, column: str, lines: dict[str, int]) -> str:
+    name = row.text(column)
+    if not name:
+        raise row.error(column, "a name is needed here")
+    if lines.setdefault(name, row.line) != row.line:
+        raise row.error(column, f"{name!r} is on line {lines[name]} already")
+    return name

@@ -1,8 +1,10 @@
 """The entry point: finds the subcommand, runs it, and turns failures into one line."""
 
+import contextlib
 import enum
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, cast
 
 import typer
 
@@ -32,6 +34,18 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Make importing `module` fail for a while, unless it is loaded already."""
+    modules = cast("dict[str, object]", sys.modules)
+    modules.setdefault(module, None)
+    try:
+        yield
+    finally:
+        if modules[module] is None:
+            del modules[module]
+
+
 @app.callback()
 def moorage(
     log_level: Annotated[
@@ -45,7 +59,8 @@ def moorage(
     ] = False,
 ) -> None:
     """A batch and AI scheduler for Kubernetes."""
-    from moorage_cli.logs import configure_logging
+    with _hidden("rich"):  # structlog would load it for tracebacks, at 3 MiB a process.
+        from moorage_cli.logs import configure_logging
 
     configure_logging(log_level)
 

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +83,9 @@ def test_a_kube_bin_without_the_program_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBE_BIN", str(tmp_path))
     with pytest.raises(MoorageError, match=r"KUBE_BIN is .*, which has no etcd"):
         binary("etcd")
+
+
+def test_the_manual_names_every_command_and_every_option_of_the_pair():
+    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    options = [option.opts[0] for option in load_command("run").params]
+    assert [name for name in command_names() + options if f"`{name}" not in manual] == []

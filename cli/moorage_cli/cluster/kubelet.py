@@ -2,7 +2,7 @@
 
 import contextlib
 import datetime
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 
 import aiohttp
 import anyio
@@ -15,7 +15,7 @@ RUN_SECONDS = "moorage.io/stand-in-run-seconds"
 
 _RETRY_SECONDS = 0.2
 _FINISHED = ("Succeeded", "Failed")
-_Step = Callable[[Object], Awaitable[None]]
+_Step = Callable[[Object], Coroutine[None, None, None]]
 
 
 class Kubelet:

@@ -28,7 +28,7 @@ class PairCommand(typer.core.TyperCommand):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        options = {}
+        options: dict[str, Any] = {}
         for child in _CHILDREN:
             for option in load_command(child).params:
                 option.name = option.opts[0].lstrip("-").replace("-", "_")
@@ -80,7 +80,7 @@ def _reserve(flags: Flags, name: str) -> socket.socket:
 
 
 def _arguments(child: str, flags: Flags) -> list[str]:
-    arguments = []
+    arguments: list[str] = []
     for option in load_command(child).params:
         name = option.opts[0]
         value = flags[name]

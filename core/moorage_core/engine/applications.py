@@ -79,6 +79,8 @@ class Applications:
         app = self._partition.applications.get(command.application)
         if app is None:
             raise Refusal(f"there is no application {command.application!r}")
+        if app.queue.external:
+            raise Refusal(f"application {app.id!r} changes only through its Workload")
         check_gang(s, command.gang)
         app.max_runtime = command.max_runtime
         if command.tags:
@@ -90,6 +92,11 @@ class Applications:
         elif command.gang is not None and app.steward is None:
             s.cycle.finish()
             app.steward = Gang(s, app, command.gang)
+
+    def withdraw(self, command: cmd.RemoveApplication) -> None:
+        app = self._partition.applications.get(command.application)
+        if app is not None and not app.queue.external:  # else it goes with its Workload
+            self.remove(app.id)
 
     def set_active(self, app: Application, active: bool) -> None:
         if app.active != active:

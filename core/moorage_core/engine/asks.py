@@ -143,8 +143,6 @@ class Asks:
             s.emit(Released(s.name, ask.key, app.id, cause, message))
         if s.reservations.held:
             s.reservations.returned(ask)
-        if ask.evicted:
-            s.preemption.victim_gone(ask)
         if steward is not None:
             steward.released(ask)
         if not app.asks:

@@ -45,7 +45,7 @@ class Cycle:
         if s.admission.busy and not (lane and lane.urgent):
             self.task = s.admission.next_task()
         elif lane is None:
-            return s.reporter.report()
+            return s.preemption.stir() or s.reporter.report()
         elif s.reporter.overdue < s.now:
             s.reporter.report()
         else:

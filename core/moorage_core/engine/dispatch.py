@@ -28,7 +28,7 @@ def handlers(s: Scheduler) -> dict[type[cmd.Command], Callable[[Any], None]]:
         cmd.RemoveNode: s.nodes.remove,
         cmd.AddApplication: s.applications.add,
         cmd.UpdateApplication: s.applications.update,
-        cmd.RemoveApplication: lambda command: s.applications.remove(command.application),
+        cmd.RemoveApplication: s.applications.withdraw,
         cmd.PutAsk: s.asks.put,
         cmd.ReleaseAsk: s.asks.release,
         cmd.BindFailed: s.asks.bind_failed,

@@ -28,6 +28,8 @@ class Evictions:
             self.brakes.record(len(pods), s.now)
         for ask in pods:
             assert ask.app is not None
+            if ask.binding is not None:
+                s.room.touched.add(ask.binding.node.index)
             ask.evicted = True
             s.emit(Evict(s.name, ask.key, ask.app.id, cause, message))
         for hold in [ask for ask in asks if ask.hold]:

@@ -80,7 +80,8 @@ def _one_by_one(s: Scheduler, members: list[Ask], first_on: int, within: int) ->
             yield
         with s.trial():
             for done, ask in enumerate(members[start : start + MEMBERS_PER_STEP], start):
-                node = s.reservations.choose(ask, within if done else first_on)
+                among = within if done else first_on
+                node = s.preemption.seat_of(ask) or s.reservations.choose(ask, among)
                 if node is None:
                     return _no_room(ask, done, len(members))
                 if ask.hold and ask.key not in s.partition.asks:

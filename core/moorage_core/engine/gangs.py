@@ -199,8 +199,10 @@ class Gang(Steward):
             if not ask.hold:
                 del self._kept[ask.key]
                 s.asks.enqueue(ask, urgent=True)
-            elif ends > s.now:
-                s.holds.line_up(ask)
+            if ends > s.now:  # a pod that waits gets one too, or it would take another's
+                s.holds.line_up(
+                    s.holds.draft(self.app, ask.pod_set, ask.shape, ask.labels, ask.index)
+                )
         self._start()
         s.holds.expire(self.app, ends)
 

@@ -47,6 +47,9 @@ class Room:
         # Nodes that may now take what they refused before.
         self.grown: dict[Node, None] = {}
         self.muted = 0
+        # For preemption: indexes of nodes that changed since it last looked, and terminating pods.
+        self.touched: set[int] = set()
+        self.leaving: dict[Ask, None] = {}
 
     def add_node(self, node: Node) -> None:
         node.room = node.free = dict(node.capacity)
@@ -66,6 +69,7 @@ class Room:
         self.order.remove(node)
         self.ceiling.clear(node)
         self.grown.pop(node, None)
+        self.touched.add(node.index)
         del self.by_name[node.name]
 
     def take(self, ask: Ask, node: Node) -> None:
@@ -78,6 +82,8 @@ class Room:
             self._fit.place(ask, shape.rules, node)
         if ask.max_runtime:
             self.ending.add((end_of(ask), ask.serial, ask))
+        if ask.terminating:
+            self.leaving[ask] = None
         if ask.app is None or shape.spec.required_node:
             self.ceiling.changed[node] = None
         self.recompute(node)
@@ -92,6 +98,8 @@ class Room:
             self._fit.unplace(ask, shape.rules, node)
         if ask.max_runtime:
             self.ending.remove((end_of(ask), ask.serial, ask))
+        if ask.terminating:
+            del self.leaving[ask]
         if stays(ask):
             self.ceiling.changed[node] = None
         if not self.muted:
@@ -122,6 +130,7 @@ class Room:
                 for name, amount in withheld(claim, node).items():
                     room[name] = room.get(name, 0) - amount
         self.order.update(node)
+        self.touched.add(node.index)
 
     def static(self, shape: Shape) -> int:
         """The nodes that pass the shape's rules about nodes alone."""

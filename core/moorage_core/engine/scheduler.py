@@ -21,6 +21,7 @@ from moorage_core.engine.evictions import Evictions
 from moorage_core.engine.holds import Holds
 from moorage_core.engine.lock import ApplicationLock
 from moorage_core.engine.nodes import Nodes
+from moorage_core.engine.preemption import Preemption
 from moorage_core.engine.queue_tree import QueueTree
 from moorage_core.engine.reservations import Reservations
 from moorage_core.engine.room import Room
@@ -86,7 +87,7 @@ class Scheduler:
         self.cycle = Cycle(self)
         self.queues.configure(config.root)
         self.room.order.configure(config.node_sort == "binpacking", config.node_weights)
-        self.preemption = _optional("preemption", "Preemption", self)
+        self.preemption = Preemption(self)
         self.admission = _optional("admission", "Admission", self)
         self._handlers = handlers(self)
 

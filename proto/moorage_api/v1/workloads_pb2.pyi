@@ -426,9 +426,11 @@ class AdmissionSettings(_message.Message):
     block_admission: _builtins.bool
     """Admit nothing while an admitted Workload's pods are not ready."""
     hold_timeout: _builtins.float
-    """Seconds for which room is held for pods that have not come. 0: the default, 300."""
+    """Seconds for which room is held for pods that have not come. 0: 900."""
     eviction_deadline: _builtins.float
-    """Seconds for which a preemptor waits for a victim before it looks for others. 0: 300."""
+    """Seconds for which a preemptor waits for a victim before it looks for others. 0: the queue
+    file's `victimdeadline`.
+    """
     def __init__(
         self,
         *,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from moorage_api.quantity import format_quantity
+from moorage_api.quantity import MAX_AMOUNT, format_quantity
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.policy.quota.flavors import mismatch
 from moorage_core.policy.quota.tree import Amounts, Key
@@ -168,7 +168,7 @@ class FlavorAssigner:
             return Offer(Mode.NO_FIT, 0, (shortage,))
         amounts = {(flavor, n): earlier.get((flavor, n), 0) + more for n, more in wanted.items()}
         for key, amount in amounts.items():
-            if amount > self._queue.ceiling(key):
+            if amount > min(self._queue.ceiling(key), MAX_AMOUNT):
                 return Offer(Mode.NO_FIT, 0, (self._too_large(key, amount),))
         offers = [self._offer_resource(key, amount) for key, amount in amounts.items()]
         return Offer(

@@ -71,13 +71,14 @@ class Preemptor:
         wanted: Amounts,
         short: Collection[Key],
         has_room: Callable[[Sequence[Victim]], bool] = lambda _: True,
-    ) -> list[Victim]:
-        """A minimal set whose going lets `wanted` fit, or none. `short` is what it lacks."""
+    ) -> list[Victim] | None:
+        """A minimal set whose going lets `wanted` fit. Each uses something of what is `short`."""
         candidates = sorted(self._candidates(wanted, short), key=Victim.order)
         for borrowing in self._attempts(candidates, short) if candidates else ():
-            if found := self._search(candidates, wanted, short, borrowing, has_room):
+            found = self._search(candidates, wanted, short, borrowing, has_room)
+            if found is not None:
                 return found
-        return []
+        return None
 
     def _search(
         self,

@@ -7,7 +7,7 @@ from tests.core.policy.quota.build import ANY, CPU, LOWER, NEVER, newcomer, node
 
 def victims(queue, cpu, priority=0, **fields):
     found = newcomer(queue, priority, **fields).victims({CPU: cpu}, [CPU])
-    return {victim.tenant.id: victim.claim for victim in found}
+    return {victim.tenant.id: victim.claim for victim in found or ()}
 
 
 def test_the_order_is_evicted_then_lowest_priority_then_most_recently_admitted():

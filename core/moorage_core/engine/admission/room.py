@@ -1,0 +1,219 @@
+"""Room on nodes for a Workload: finding it, waiting for it, and what evictions would give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.engine.admission.workload import Wait, Workload
+from moorage_core.engine.gang_search import room_for
+from moorage_core.engine.sleep import Topic
+from moorage_core.engine.waiting import nodes_by_reason
+from moorage_core.model import (
+    Ask,
+    Binding,
+    Blocker,
+    Labels,
+    Node,
+    Resource,
+    ShapeSpec,
+    WaitReason,
+    amounts_of,
+)
+from moorage_core.model.resource import add
+from moorage_core.policy.lanes import Job
+from moorage_core.policy.quota.flavors import constrained_by
+
+if TYPE_CHECKING:
+    from moorage_core.engine.scheduler import Scheduler
+
+Seat = tuple[Ask, Node]
+"""A drafted member, and where it would go."""
+
+
+class Need:
+    """The pods that a Workload will have, given its flavors. It keeps their shapes until closed."""
+
+    def __init__(
+        self,
+        s: Scheduler,
+        workload: Workload,
+        assigned: Iterable[pb.PodSetAssignment],
+        flavors: Mapping[str, pb.Flavor],
+    ) -> None:
+        self._s, self._app = s, workload.app
+        self.counts: dict[Ask, int] = {}  # by a sample of each pod set
+        templates = {each.name: each for each in workload.spec.pod_sets}
+        for each in assigned:
+            if each.count > 0 and (template := templates.get(each.name)) is not None:
+                names = sorted(set(each.flavors.values()) & flavors.keys())
+                constraints = constrained_by(map(flavors.__getitem__, names), template.constraints)
+                spec = ShapeSpec(amounts_of({**template.requests, "pods": 1}), constraints)
+                labels = Labels.of(workload.spec.namespace, template.labels)
+                sample = s.holds.draft(self._app, each.name, s.shapes.acquire(spec), labels)
+                sample.priority = workload.priority
+                self.counts[sample] = each.count
+
+    def close(self) -> None:
+        for sample in self.counts:
+            self._s.shapes.release(sample.shape)
+
+    def drafts(self) -> list[Ask]:
+        drafts = []
+        for sample, count in self.counts.items():
+            for index in range(count):
+                hold = self._s.holds.draft(
+                    self._app, sample.pod_set, sample.shape, sample.labels, index
+                )
+                hold.priority = sample.priority
+                drafts.append(hold)
+        return drafts
+
+    def too_many(self) -> Ask | None:
+        """A pod set that would not fit even alone. This costs the same for any count."""
+        return next((a for a, count in self.counts.items() if room_for(self._s, a) < count), None)
+
+    def crowded(self) -> list[Ask]:
+        """The pod sets that other pods, or storage, can keep off a node."""
+        fit = self._s.fit
+        return [ask for ask in self.counts if fit.dynamic(ask.shape.rules, ask.labels) != -1]
+
+    def wait(self) -> Wait:
+        """Why there is no room."""
+        sample = self.too_many()
+        if sample is None:
+            cause = "the nodes have no room for all of its pods together"
+        elif sample.shape.rules.unsupported:
+            cause = f"pod set {sample.pod_set} cannot be placed: {sample.shape.rules.unsupported}"
+        else:
+            count, reasons = self.counts[sample], sorted(nodes_by_reason(self._s, sample))
+            pods = "the pod" if count == 1 else f"all {count} pods"
+            cause = f"the nodes have no room for {pods} of pod set {sample.pod_set}"
+            cause += f" ({'; '.join(reasons)})" if reasons else ""
+        return Wait(pb.WORKLOAD_WAIT_REASON_ROOM, f"it has quota, but {cause}")
+
+
+class Foothold:
+    """A Workload's place in the scheduling order while it lacks room.
+
+    The order wakes it when a change could help, in its fair turn among the queues, and a
+    preemptor's room is reserved in its name.
+    """
+
+    def __init__(
+        self,
+        s: Scheduler,
+        workload: Workload,
+        attempt: Callable[[], Iterator[None]],
+        kept: Mapping[str, Ask] | None = None,
+        urgent: bool = False,
+    ) -> None:
+        self._s = s
+        self._needs: list[Need] = []
+        self.job = Job(
+            workload.app,
+            workload.priority,
+            self,
+            attempt=attempt,
+            members=list,
+            kept={} if kept is None else kept,
+            urgent=urgent,
+        )
+        s.order.add(self.job)
+
+    def park(self, message: str, needs: Sequence[Need]) -> None:
+        """Sleep until one of `needs` might be met. It closes them."""
+        s, old = self._s, self._needs
+        self._needs = list(needs)
+        crowded: list[Hashable] = [s.sleep.crowded(ask) for n in needs for ask in n.crowded()]
+        blocker = Blocker(WaitReason.NO_NODE, Topic.ANY_ROOM, detail=message)
+        s.order.park(self.job, blocker, *crowded)
+        s.reporter.parked(self.job)
+        for need in old:
+            need.close()
+
+    def reserve(self, seats: Iterable[Seat]) -> None:
+        """Reserving the same again would look like room coming free, and wake it for ever."""
+        room: dict[Node, Resource] = {}
+        for ask, node in seats:
+            add(room.setdefault(node, {}), ask.shape.requests)
+        held = self._s.reservations.held.get(self.job)
+        if not room:
+            self._s.reservations.drop(self.job)
+        elif held is None or held.claim.amounts != room:
+            self._s.reservations.claim(self.job, room)
+
+    def close(self) -> None:
+        self._s.reservations.drop(self.job)
+        self._s.order.remove(self.job)
+        for need in self._needs:
+            need.close()
+
+
+class WhatIf:
+    """Tries a Workload's pods on the nodes as they would be with some others gone."""
+
+    def __init__(self, s: Scheduler, need: Need, leaving: Callable[[], Iterable[Ask]]) -> None:
+        self._s, self._need, self._leaving = s, need, leaving
+        self._gone: dict[Workload | None, list[Ask]] = {}
+        self._anyway: dict[Ask, None] = {}
+        self.refused = False
+        self.seats: list[Seat] = []  # of the last try that fitted
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._s.trial():
+            try:
+                yield
+            finally:
+                for owner in list(self._gone):
+                    self._restore(owner)
+
+    def has_room(self, victims: Iterable[Workload]) -> bool:
+        wanted = dict.fromkeys(victims)
+        if None not in self._gone:
+            self._anyway = dict.fromkeys(self._leaving())
+            self._vacate(None, self._anyway)
+        for owner in [each for each in self._gone if each is not None and each not in wanted]:
+            self._restore(owner)
+        for owner in [each for each in wanted if each not in self._gone]:
+            self._vacate(owner, (ask for ask in owner.app.asks.values() if ask not in self._anyway))
+        fits = self._need.too_many() is None and self._place()
+        self.refused |= not fits
+        return fits
+
+    def _place(self) -> bool:
+        s = self._s
+        spare = {ask.pod_set: room_for(s, ask) for ask in self._need.counts}
+        drafts = self._need.drafts()
+        choosiest = sorted(drafts, key=lambda ask: spare[ask.pod_set])
+        return self._try(choosiest) or (choosiest != drafts and self._try(drafts))
+
+    def _try(self, drafts: list[Ask]) -> bool:
+        room = self._s.room
+        placed: list[Seat] = []
+        for ask in drafts:
+            if (node := room.choose(ask)) is None:
+                break
+            ask.binding = Binding(node, self._s.now, node.instance_type)
+            room.take(ask, node)
+            placed.append((ask, node))
+        for ask, node in placed:
+            room.give_back(ask, node)
+        if len(placed) == len(drafts):
+            self.seats = placed
+        return len(placed) == len(drafts)
+
+    def _vacate(self, owner: Workload | None, asks: Iterable[Ask]) -> None:
+        self._gone[owner] = []
+        for ask in asks:
+            if ask.binding is not None:
+                self._s.room.give_back(ask, ask.binding.node)
+                self._gone[owner].append(ask)
+
+    def _restore(self, owner: Workload | None) -> None:
+        for ask in self._gone.pop(owner):
+            assert ask.binding is not None
+            self._s.room.take(ask, ask.binding.node)

@@ -1,0 +1,168 @@
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.engine import commands as cmd
+from tests.core.engine.admission.owner import ANY, LOWER, Owner
+from tests.core.engine.rig import queue_file
+
+
+def full_queue(rig, **fields):
+    rig.queue("q", 4, within_cluster_queue=LOWER, **fields)
+    rig.start("low", 2, priority=1)
+    rig.start("middle", 2, priority=5)
+
+
+def test_a_victim_keeps_its_quota_until_its_owner_releases_it(rig):
+    full_queue(rig)
+    rig.start("high", 2, priority=9)
+    rig.wait(60)
+    assert (rig.preempted(), rig.reason("high")) == (["low"], "PREEMPTION")
+    assert (rig.admitted(), rig.charged()) == ({"low", "middle"}, 4)
+    rig.give_up("low")
+    rig.settle()
+    assert (rig.admitted(), rig.reason("low")) == ({"middle", "high"}, "QUOTA")
+    rig.delete("high")
+    rig.settle()
+    assert (rig.admitted(), rig.preempted()) == ({"low", "middle"}, ["low"])
+
+
+def test_quota_freed_by_the_first_victim_is_kept_for_the_preemptor(rig):
+    rig.queue("q", 4, cohort="all", reclaim_within_cohort=ANY)
+    rig.queue("guest", 0, cohort="all")
+    for name in "first", "second":
+        rig.start(name, 2, queue="guest", priority=99)
+    rig.start("owner", 4)
+    rig.start("behind", 1)
+    cause = rig.heard("preempted")[0].preempted.cause
+    assert cause == pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION
+    rig.give_up("first")
+    rig.settle()
+    assert rig.admitted() == {"second"}
+    rig.give_up("second")
+    rig.settle()
+    assert (rig.admitted(), sorted(rig.preempted())) == ({"owner"}, ["first", "second"])
+
+
+def test_two_queues_of_a_cohort_preempt_side_by_side_and_share_no_victim(rig):
+    rig.queue("guest", 0, cohort="all")
+    for name in "a", "b":
+        rig.queue(name, 2, cohort="all", reclaim_within_cohort=ANY)
+        rig.start(f"borrower-{name}", 2, queue="guest")
+    for name in "a", "b":
+        rig.start(f"owner-{name}", 2, queue=name)
+    assert sorted(rig.preempted()) == ["borrower-a", "borrower-b"]
+
+
+def test_a_higher_newcomer_takes_over_the_victim_that_is_already_going(rig):
+    full_queue(rig)
+    rig.start("high", 2, priority=8)
+    rig.start("higher", 2, priority=9)
+    assert rig.preempted() == ["low"]
+    rig.give_up("low")
+    rig.settle()
+    assert (rig.admitted(), rig.preempted()) == ({"higher", "middle"}, ["low", "middle"])
+
+
+def test_an_ignored_eviction_is_reported_and_the_preemptor_looks_for_other_victims(rig):
+    rig.configure(eviction_deadline=100)
+    full_queue(rig)
+    rig.start("high", 2, priority=9)
+    rig.wait(99)
+    assert rig.preempted() == ["low"]
+    rig.wait(2)
+    assert [each.application for each in rig.heard("eviction_overdue")] == ["low"]
+    assert (rig.preempted(), rig.charged()) == (["low", "middle"], 4)
+
+
+def test_a_restart_in_the_middle_of_a_preemption_evicts_nobody_else(rig):
+    rig.queue("q", 4, within_cluster_queue=LOWER)
+    rig.start("a", 2)
+    rig.start("b", 2)
+    rig.edit("a", evicted=True, evicted_time=rig.now)
+    rig.submit("high", 2, priority=9)
+    rig.restart(cmd.AddNode("n", {"cpu": 9000, "pods": 9}))
+    rig.settle()
+    assert (rig.preempted(), rig.reason("high")) == ([], "PREEMPTION")
+
+
+def test_with_quota_but_no_room_the_victim_is_one_whose_room_will_do(bare):
+    bare.machine("large", 4)
+    bare.queue("q", 99, within_cluster_queue=LOWER)
+    bare.start("in-the-way", 4, priority=2)
+    bare.machine("small", 1)
+    bare.start("lowest", 1, priority=1)
+    bare.start("high", 4, priority=9)
+    assert bare.preempted() == ["in-the-way"]
+
+
+def test_nobody_is_evicted_for_a_workload_that_would_have_no_room(bare):
+    bare.machine("a", 2)
+    bare.machine("b", 2)
+    full_queue(bare)
+    bare.start("high", 3, priority=9)
+    assert bare.preempted() == []
+    bare.machine("c", 3)
+    bare.settle()
+    assert sorted(bare.preempted()) == ["low", "middle"]
+
+
+def test_the_preemptor_waits_for_terminating_pods_and_nothing_else_gets_their_room(bare):
+    bare.machine("n", 4)
+    bare.queue("q", 4, within_cluster_queue=LOWER)
+    bare.start("low", count=2, priority=1)
+    pods = bare.pods("low", 2)
+    bare.start("middle", 2, priority=5)
+    bare.app("plain")
+    bare.ask("intruder", "plain", priority=99)
+    bare.start("high", 2, priority=9)
+    bare.pods("low", 2, node="n", terminating=True)
+    bare.give_up("low")
+    bare.release(pods[0])
+    bare.settle()
+    assert (bare.admitted(), bare.where("intruder")) == ({"middle"}, None)
+    bare.release(pods[1])
+    bare.settle()
+    assert (bare.admitted(), bare.preempted()) == ({"middle", "high"}, ["low"])
+
+
+def test_room_that_is_coming_free_anyway_costs_no_eviction(bare):
+    bare.machine("n", 4)
+    bare.queue("q", 9, within_cluster_queue=LOWER)
+    bare.start("low", 2)
+    bare.ask("leaving", "", 2, node="n", terminating=True)
+    bare.start("high", 2, priority=9)
+    bare.wait(200)
+    assert bare.preempted() == []
+    bare.wait(200)
+    assert bare.preempted() == ["low"], "a pod that never ends must not block for ever"
+
+
+def test_a_preemptor_that_goes_gives_up_its_claim(bare):
+    bare.machine("n", 4)
+    bare.queue("q", 4, within_cluster_queue=LOWER)
+    bare.start("low", 2)
+    bare.start("high", 4, priority=9)
+    bare.start("behind", 2)
+    assert bare.admitted() == {"low"}
+    bare.delete("high")
+    bare.settle()
+    assert bare.admitted() == {"low", "behind"}
+
+
+def test_an_evicted_workload_gets_no_extra_pods(rig):
+    rig.queue("q", 4)
+    rig.start("w")
+    rig.edit("w", evicted=True)
+    rig.pods("w", 2)
+    rig.settle()
+    assert (rig.running("w"), rig.charged()) == (1, 1)
+
+
+def test_the_pause_switch_stops_workload_evictions_until_a_reload():
+    rig = Owner(preemption={"paused": True})
+    rig.machine("n", 9)
+    full_queue(rig)
+    rig.start("high", 2, priority=9)
+    assert rig.preempted() == []
+    assert "paused" in rig.why("high").message
+    rig.send(cmd.SetConfig(queue_file()))
+    rig.settle()
+    assert rig.preempted() == ["low"]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
 
 from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
+from moorage_core.engine.admission import Admission
 from moorage_core.engine.applications import Applications
 from moorage_core.engine.asks import Asks
 from moorage_core.engine.binding import Binder
@@ -33,22 +33,6 @@ from moorage_core.fit import Fit
 from moorage_core.model import Partition, Queue
 from moorage_core.policy.limits import Limits
 from moorage_core.policy.ordering import Order
-
-
-class _Absent:
-    busy = False
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *_: None
-
-
-def _optional(module: str, name: str, s: Scheduler) -> Any:
-    import importlib
-
-    try:
-        return getattr(importlib.import_module(f"moorage_core.engine.{module}"), name)(s)
-    except (ImportError, AttributeError):
-        return _Absent()
 
 
 class Scheduler:
@@ -88,7 +72,7 @@ class Scheduler:
         self.queues.configure(config.root)
         self.room.order.configure(config.node_sort == "binpacking", config.node_weights)
         self.preemption = Preemption(self)
-        self.admission = _optional("admission", "Admission", self)
+        self.admission = Admission(self)
         self._handlers = handlers(self)
 
     def apply(self, command: cmd.Command) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import os
 import sys
 from collections.abc import Iterator
 from typing import Annotated, cast
@@ -73,6 +74,9 @@ def _user_error(error: BaseException) -> MoorageError | None:
 
 
 def main() -> None:
+    # gRPC's C core would write its own lines between the JSON ones, and OpenBLAS start threads.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="moorage")
     except (MoorageError, BaseExceptionGroup) as error:

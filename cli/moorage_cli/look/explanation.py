@@ -28,7 +28,9 @@ def show_dry_run(answer: DryRunResponse, notes: list[str]) -> None:
         rows = [[each.pod_set, each.node, str(each.pods)] for each in answer.placements]
         parts.append(table(["POD SET", "NODE", "PODS"], rows, names=2))
     if answer.victims:
-        rows = [[each.pod, each.queue, each.node] for each in answer.victims]
+        rows = [
+            [each.pod or each.application, each.queue, each.node or "-"] for each in answer.victims
+        ]
         parts.append(table(["WOULD PREEMPT", "QUEUE", "NODE"], rows, names=3))
     more: list[tuple[str, Cell]] = [("Why", answer.waiting.summary), *_facts(answer.waiting, 0)]
     if more := [row for row in (*more, ("Assumed", notes)) if row[1]]:

@@ -113,6 +113,8 @@ def _question(manifest: Json, namespace: str) -> Question:
 
 
 def _add_pods(question: Question, part: Part) -> None:
+    if not 0 <= part.pods < 2**31:
+        raise MoorageError(f"pod set {part.name!r} cannot have {part.pods} pods")
     template, request = msgspec.convert(part.template, dict[str, Any]), question.request
     spec = msgspec.convert(template.get("spec", {}), dict[str, Any])
     if not spec.get("containers"):

@@ -7,6 +7,7 @@ import anyio
 from msgspec import Struct
 
 from moorage_core.engine import Engine
+from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.census import take_census
 from moorage_core.engine.views.history import History
 from moorage_core.server.pacing import paced
@@ -35,17 +36,19 @@ class Trend:
             await anyio.sleep(60 / SAMPLES_PER_MINUTE)
 
     async def sample(self) -> None:
-        partitions = [s.partition for s in self._engine.partitions.values()]
-        signature = (self._history.next, [(len(p.asks), p.root.waiting_asks) for p in partitions])
+        schedulers = list(self._engine.partitions.values())
+        signature = (self._history.next, [_size(s) for s in schedulers])
         if signature == self._signature:
             # An idle cluster costs nothing, however many pods it has.
             self.samples.append((time.time(), self.samples[-1][1]))
             return
         totals = {}
-        for partition in partitions:
-            tally = (await paced(take_census(partition)))[partition.root]
-            totals[partition.name] = Totals(
-                tally.applications, tally.running_pods, tally.pending_pods
-            )
+        for s in schedulers:
+            tally = (await paced(take_census(s)))[s.partition.root]
+            totals[s.name] = Totals(tally.applications, tally.running_pods, tally.pending_pods)
         self._signature = signature
         self.samples.append((time.time(), totals))
+
+
+def _size(s: Scheduler) -> tuple[int, int]:
+    return len(s.partition.asks), s.partition.root.waiting_asks

@@ -753,12 +753,15 @@ class Shortfall(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     REQUESTED_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     resource: _builtins.str
     limit: _builtins.int
     used: _builtins.int
     requested: _builtins.int
     missing: _builtins.int
+    flavor: _builtins.str
+    """In a ClusterQueue. There, `limit` is what the queue could have now, borrowing included."""
     def __init__(
         self,
         *,
@@ -768,10 +771,11 @@ class Shortfall(_message.Message):
         used: _builtins.int = ...,
         requested: _builtins.int = ...,
         missing: _builtins.int = ...,
+        flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "missing", b"missing", "queue", b"queue", "requested", b"requested", "resource", b"resource", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "limit", b"limit", "missing", b"missing", "queue", b"queue", "requested", b"requested", "resource", b"resource", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -924,6 +928,8 @@ Global___Placement: _TypeAlias = Placement  # noqa: Y015
 
 @_typing.final
 class Victim(_message.Message):
+    """A pod; or, with no `pod` and no `node`, a whole Workload."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     POD_FIELD_NUMBER: _builtins.int

@@ -4,21 +4,27 @@ from collections.abc import Iterator
 
 from moorage_api.quantity import human_quantity, human_resources
 from moorage_api.v1 import query_pb2 as pb
+from moorage_core.engine.admission.queues import ClusterQueue
+from moorage_core.engine.admission.workload import Wait as AdmissionWait
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.scheduler import Scheduler
+from moorage_core.engine.views import workloads
 from moorage_core.engine.views.lookup import fitted
 from moorage_core.engine.views.waits import Wait
 from moorage_core.engine.waiting import nodes_by_reason
 from moorage_core.model import Application, Ask, Blocker, WaitReason, split_key
+from moorage_core.model.resource import covers
+from moorage_core.policy.lanes import Job
 
+_RESERVED = "node(s) are reserved for another job"
 _CAUSES = {
     WaitReason.NO_NODE: "for room on nodes",
     WaitReason.QUOTA: "for quota",
     WaitReason.APPLICATION_LIMIT: "behind a limit on applications",
     WaitReason.USER_LIMIT: "behind a user's or group's limit",
-    WaitReason.INACTIVE: "suspended",
+    WaitReason.INACTIVE: "suspended or held",
     WaitReason.GANG: "for the rest of a gang",
-    WaitReason.UNSUPPORTED: "with an unsupported constraint",
+    WaitReason.UNSUPPORTED: "unable to start as configured",
     WaitReason.RESERVED: "behind another job",
     WaitReason.BACKOFF: "after a failed bind",
 }
@@ -55,36 +61,80 @@ def add_advice(answer: pb.Explanation, s: Scheduler, app: Application, wait: Wai
     if blocker is None:
         return
     answer.reason = blocker.reason.name
+    if workload := wait.workload:
+        if workload.told:
+            add_admission_advice(answer, s, workload.queue, workload.told)
+        elif workload.spec.blocked:
+            answer.remedies.append("Remove the cause above. For a suspension: moorage resume.")
+        else:
+            answer.remedies.append("Set the Workload's spec.active to true.")
+        return
+    if blocker.reason in (WaitReason.NO_NODE, WaitReason.QUOTA) and wait.ask:
+        answer.preemption = s.preemption.note(wait.ask)
     if blocker.reason is WaitReason.NO_NODE:
-        reasons = nodes_by_reason(s, wait.ask) if wait.ask else {}
+        reasons = _refusals(s, app, wait.ask) if wait.ask else {}
         answer.nodes_by_reason.update(reasons)
-        answer.remedies.extend(_for_room(s, app, wait.ask, blocker, reasons))
+        answer.remedies.extend(_for_room(s, wait.ask, blocker, reasons))
     elif remedy := _REMEDIES.get(blocker.reason):
         answer.remedies.append(remedy)
     elif blocker.queue:
-        answer.shortfalls.append(_shortfall(blocker))
-        answer.remedies.extend(_for_limit(blocker, answer.shortfalls[-1]))
+        _add_limit(answer, blocker, hopeless=blocker.requested > blocker.limit)
+
+
+def add_admission_advice(
+    answer: pb.Explanation, s: Scheduler, queue: ClusterQueue, wait: AdmissionWait
+) -> None:
+    answer.preemption = workloads.preemption_note(queue, wait)
+    if remedy := workloads.REMEDIES.get(wait.reason):
+        answer.remedies.append(remedy)
+    for each in workloads.shortages(s, queue, wait):
+        _add_limit(answer, each, hopeless=each.requested > queue.queue.max.get(each.resource, 0))
+
+
+def _add_limit(answer: pb.Explanation, blocker: Blocker, hopeless: bool) -> None:
+    answer.shortfalls.append(_shortfall(blocker))
+    answer.remedies.extend(_for_limit(blocker, answer.shortfalls[-1], hopeless))
+
+
+def _refusals(s: Scheduler, app: Application, ask: Ask) -> dict[str, int]:
+    """The engine counts every reserved node as another job's, also those of the pod's own gang."""
+    reasons = nodes_by_reason(s, ask)
+    requests = ask.shape.requests
+    own = sum(
+        covers(node.free, requests) and not covers(node.room, requests)
+        for each in s.reservations.held.values()
+        if each.app is app and isinstance(each.holder, Job)
+        for node in each.claim.amounts
+    )
+    if own := min(own, reasons.get(_RESERVED, 0)):
+        reasons[_RESERVED] -= own
+        reasons["node(s) have room, which is reserved for it"] = own
+    return {reason: nodes for reason, nodes in reasons.items() if nodes}
 
 
 def _shortfall(blocker: Blocker) -> pb.Shortfall:
-    resource = split_key(blocker.resource)[1] or "applications"
+    flavor, resource = split_key(blocker.resource)
     requested = blocker.requested or 1
     amounts = {"limit": blocker.limit, "used": blocker.used, "requested": requested}
     amounts["missing"] = blocker.used + requested - blocker.limit
-    shortfall = pb.Shortfall(queue=blocker.queue, resource=resource)
+    shortfall = pb.Shortfall(
+        queue=blocker.queue, flavor=flavor, resource=resource or "applications"
+    )
     for name, amount in fitted(amounts).items():
         setattr(shortfall, name, amount)
     return shortfall
 
 
-def _for_limit(blocker: Blocker, short: pb.Shortfall) -> Iterator[str]:
+def _for_limit(blocker: Blocker, short: pb.Shortfall, hopeless: bool) -> Iterator[str]:
     def amount(value: int) -> str:
         return human_quantity(short.resource, value)
 
     personal = blocker.reason is WaitReason.USER_LIMIT
     owner = f"{blocker.detail} in {short.queue}" if personal else short.queue
-    if short.requested > short.limit:
-        yield f"Ask for {amount(short.limit)} {short.resource} at most: waiting will not help."
+    if flavor := short.flavor:
+        owner += f" (flavor {flavor})"
+    if hopeless:
+        yield f"Ask for less {short.resource}: this is more than {owner} may ever use."
     elif short.resource == "applications":
         yield f"Wait for {count(short.missing, 'application')} of {owner} to end."
     else:
@@ -94,7 +144,7 @@ def _for_limit(blocker: Blocker, short: pb.Shortfall) -> Iterator[str]:
 
 
 def _for_room(
-    s: Scheduler, app: Application, ask: Ask | None, blocker: Blocker, reasons: dict[str, int]
+    s: Scheduler, ask: Ask | None, blocker: Blocker, reasons: dict[str, int]
 ) -> Iterator[str]:
     if blocker.requested:
         lacking = count(blocker.requested - blocker.used, "more pod")
@@ -109,7 +159,7 @@ def _for_room(
                 if possible
                 else "Ask for less: no node that it may use is large enough, even when empty."
             )
-    if any("reserved" in reason for reason in reasons):
+    if _RESERVED in reasons:
         yield "Declare a run-time limit short enough to end before the reserved room is due."
     for word, remedy in _RULE_REMEDIES.items():
         if any(word in reason.lower() for reason in reasons):

@@ -13,6 +13,7 @@ from moorage_core.engine.views.history import Event, History
 from moorage_core.engine.views.lookup import fitted, schedulers
 from moorage_core.engine.views.paging import Key, page_of
 from moorage_core.engine.views.slices import Sliced, each
+from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, AppState
 
 REJECTED = "Rejected"
@@ -52,13 +53,13 @@ def rejected_in(history: History, partition: str) -> list[Event]:
 
 
 def application_info(s: Scheduler, app: Application, now: float) -> Sliced[pb.ApplicationInfo]:
-    tally = yield from tally_of(app)
+    tally = yield from tally_of(s, app)
     usage = yield from instance_usage(app, now)
     wait = yield from waits.of_application(s, app)
     return pb.ApplicationInfo(
         partition=s.partition.name,
         id=app.id,
-        name=app.id,
+        name=name_of(s, app),
         queue=app.queue.path,
         user=app.user,
         state=app.state.value,
@@ -105,7 +106,7 @@ def _match(
             if state == WAITING.lower()
             else state in ("", item.state.value.lower())
         )
-        text = f"{item.id}\n{item.user}"
+        text = f"{item.id}\n{name_of(s, item)}\n{item.user}"
     return (s, item) if wanted and search.casefold() in text.casefold() else None
 
 

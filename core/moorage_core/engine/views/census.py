@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from moorage_core.engine.admission.workload import Workload
+from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.slices import Sliced, batches
-from moorage_core.model import Application, Ask, AskState, Partition, Queue, Resource, Shape, Usage
+from moorage_core.model import Application, Ask, AskState, Queue, Resource, Shape, Usage
 from moorage_core.model.resource import add
 
 
@@ -21,8 +23,14 @@ Census = defaultdict[Queue, Tally]
 """Each queue's tally includes the queues below it."""
 
 
-def take_census(partition: Partition) -> Sliced[Census]:
+def take_census(s: Scheduler) -> Sliced[Census]:
+    partition = s.partition
     census: Census = defaultdict(Tally)
+    for workloads in batches(s.admission.workloads.values(), 50):
+        for workload in workloads:
+            for queue in workload.app.queue.lineage:
+                _enter_workload(census[queue], workload)
+        yield
     for batch in batches(partition.asks.values()):
         groups = Counter((ask.app.queue, *_group(ask)) for ask in batch if ask.app)
         for (leaf, state, shape), count in groups.items():
@@ -37,8 +45,10 @@ def take_census(partition: Partition) -> Sliced[Census]:
     return census
 
 
-def tally_of(app: Application) -> Sliced[Tally]:
+def tally_of(s: Scheduler, app: Application) -> Sliced[Tally]:
     tally = Tally()
+    if workload := s.admission.workloads.get(app.id):
+        _enter_workload(tally, workload)
     for batch in batches(app.asks.values()):
         for (state, shape), count in Counter(map(_group, batch)).items():
             _enter(tally, state, shape, count)
@@ -55,6 +65,14 @@ def usage_until(now: float, ended: Usage, asks: Iterable[Ask]) -> Sliced[Usage]:
                 total.count(ask, now)
         yield
     return total
+
+
+def _enter_workload(tally: Tally, workload: Workload) -> None:
+    """A Workload in line counts as the pods that it will have."""
+    if workload.group is not None and not workload.app.asks:
+        for pod_set, count in zip(workload.spec.pod_sets, workload.counts(), strict=True):
+            tally.pending_pods += count
+            add(tally.pending, pod_set.requests.items(), count)
 
 
 def _group(ask: Ask) -> tuple[AskState, Shape]:

@@ -5,19 +5,24 @@ back before the engine runs again, which is why this view, alone, is not cut int
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from math import inf
 
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.workloads_pb2 import Workload
 from moorage_core.engine import Engine, waiting
 from moorage_core.engine.accounts import QueueAccount
 from moorage_core.engine.commands import DEFAULT_PARTITION
 from moorage_core.engine.errors import Refusal
+from moorage_core.engine.preemption import Plan
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views.advice import add_advice
+from moorage_core.engine.views.advice import add_admission_advice, add_advice, count
 from moorage_core.engine.views.errors import BadQuery
+from moorage_core.engine.views.history import pod_name
 from moorage_core.engine.views.lookup import schedulers
 from moorage_core.engine.views.waits import Wait
+from moorage_core.engine.views.workloads import as_blocker, name_of
 from moorage_core.model import (
     Application,
     Ask,
@@ -45,6 +50,9 @@ def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunR
     s.cycle.finish()
     answer = pb.DryRunResponse(name=request.application.id)
     try:
+        if request.cluster_queue:
+            _judge_workload(answer, s, request)
+            return answer
         with s.trial(), ExitStack() as undo:
             app = _application(s, request, undo)
             answer.queue = app.queue.path
@@ -52,6 +60,35 @@ def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunR
     except (PlacementError, Refusal) as refusal:
         answer.outcome, answer.summary = "refused", f"it would be refused: {refusal}"
     return answer
+
+
+def _judge_workload(answer: pb.DryRunResponse, s: Scheduler, request: pb.DryRunRequest) -> None:
+    spec = Workload(cluster_queue=request.cluster_queue, priority=request.priority, active=True)
+    spec.max_runtime = request.application.max_runtime
+    for pods in request.pod_sets:
+        spec.namespace = pods.ask.namespace
+        spec.pod_sets.add(
+            name=pods.name,
+            count=pods.count,
+            requests={name: n for name, n in pods.shape.requests.items() if name != "pods"},
+            constraints=pods.shape.constraints,
+            labels=pods.ask.labels,
+        )
+    preview = s.admission.preview(spec)
+    answer.queue = preview.queue.path if preview.queue else ""
+    if preview.wait:
+        _report(answer, "waits", "it would wait", [])
+        answer.waiting.summary = preview.wait.message
+        answer.waiting.reason = as_blocker(preview.wait).reason.name
+        if queue := s.admission.queues.cluster_queues.get(request.cluster_queue):
+            add_admission_advice(answer.waiting, s, queue, preview.wait)
+    elif preview.victims:
+        summary = f"it would preempt {count(len(preview.victims), 'Workload')}"
+        _report(answer, "preempts", summary, preview.seats)
+        for app in preview.victims:
+            answer.victims.add(application=name_of(s, app), queue=app.queue.path)
+    else:
+        _report(answer, "starts", "it would be admitted now", preview.seats)
 
 
 def _application(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> Application:
@@ -98,22 +135,66 @@ def _judge(
 ) -> None:
     with ExitStack() as undo:
         placed, wait = _place(s, app, members, undo)
-        if wait is None:
+        if wait is None or wait.blocker is None:
             _report(answer, "starts", "it would start now", placed)
             return
         add_advice(answer.waiting, s, app, wait)
-        if gang and len(members) > 1:
+        could = f"{len(placed)} of its {len(members)} pods"
+        if gang:
             undo.close()
-            summary = f"it would wait: it must start whole, and {len(placed)} of its"
-            summary += f" {len(members)} pods could start"
             placed = []
-        elif placed:
-            summary = (
-                f"{len(placed)} of its {len(members)} pods would start now; the rest would wait"
+        if wait.blocker.reason in (WaitReason.NO_NODE, WaitReason.QUOTA):
+            left = [ask for ask in members if ask.binding is None]
+            plan = _preemption(s, app, left, gang)
+            answer.waiting.preemption = plan.obstacle
+            if plan.seats:
+                _report_preemption(answer, app, plan, placed, len(left) - len(plan.seats))
+                return
+    if placed:
+        _report(answer, "starts-in-part", f"{could} would start now; the rest would wait", placed)
+    elif gang and len(members) > 1:
+        _report(answer, "waits", f"it would wait: it must start whole, and {could} could", [])
+    else:
+        _report(answer, "waits", "it would wait", [])
+
+
+def _preemption(s: Scheduler, app: Application, left: list[Ask], gang: bool) -> Plan:
+    """Pods that are no gang preempt for as many of them as their queue has the right to."""
+    plan = s.preemption.preview(app, left)
+    low, high = 0, len(left)
+    while not gang and len(plan.seats) < len(left) and high - low > 1:
+        middle = (low + high) // 2
+        fewer = s.preemption.preview(app, left[:middle])
+        low, high = (middle, high) if fewer.seats else (low, middle)
+        plan = fewer if fewer.seats or not plan.seats else plan
+    return plan
+
+
+def _report_preemption(
+    answer: pb.DryRunResponse, app: Application, plan: Plan, placed: Placed, still_waiting: int
+) -> None:
+    victims = [ask for ask in plan.victims if not ask.hold]
+    delay = app.queue.settings.preemption_delay
+    summary = f"it would preempt {count(len(victims), 'pod')} after waiting {delay:g} s"
+    if not victims:
+        summary = "it would start in room that is being freed"
+    if still_waiting:
+        summary += f", and {count(still_waiting, 'pod')} of it would still wait"
+    else:
+        answer.ClearField("waiting")
+    _report(answer, "preempts", summary, [*placed, *plan.seats.items()])
+    _add_victims(answer, victims)
+
+
+def _add_victims(answer: pb.DryRunResponse, victims: Iterable[Ask]) -> None:
+    for ask in victims:
+        if ask.app and ask.binding:
+            answer.victims.add(
+                pod=pod_name(ask),
+                application=ask.app.id,
+                queue=ask.app.queue.path,
+                node=ask.binding.node.name,
             )
-        else:
-            summary = "it would wait"
-        _report(answer, "starts-in-part" if placed else "waits", summary, placed)
 
 
 def _place(

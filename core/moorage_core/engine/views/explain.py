@@ -13,6 +13,7 @@ from moorage_core.engine.views.history import Event, History, event_info, pod_na
 from moorage_core.engine.views.queues import queue_state
 from moorage_core.engine.views.slices import Sliced, batches
 from moorage_core.engine.views.subjects import find_subject
+from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, Ask, AskState, Queue
 from moorage_core.policy.lanes import Rank
 
@@ -62,10 +63,10 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
 def _application(
     answer: pb.Explanation, s: Scheduler, app: Application, now: float
 ) -> Sliced[None]:
-    answer.kind, answer.name, answer.application = "application", app.id, app.id
+    answer.kind, answer.name, answer.application = "application", name_of(s, app), app.id
     answer.queue, answer.state = app.queue.path, app.state.value
     answer.usage.extend((yield from instance_usage(app, now)))
-    running = (yield from tally_of(app)).running_pods
+    running = (yield from tally_of(s, app)).running_pods
     if wait := (yield from waits.of_application(s, app)):
         answer.state = answer.state if running else WAITING
         yield from _add_wait(answer, s, app, wait, now)
@@ -87,7 +88,7 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
         for batch in batches(line, 50):
             causes.update(advice.cause_of(waits.first_blocker(s, app)) for _, app in batch)
             yield
-    pods = (yield from take_census(s.partition))[queue].pending_pods
+    pods = (yield from take_census(s))[queue].pending_pods
     if not longest:
         answer.summary = "nothing waits"
         if pods:
@@ -101,7 +102,7 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
     answer.summary = (
         f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
         f"({', '.join(f'{number} {cause}' for cause, number in causes.most_common())}). "
-        f"First in {head.queue.path} is {head.id}: {answer.summary}"
+        f"First in {head.queue.path} is {name_of(s, head)}: {answer.summary}"
     )
 
 

@@ -29,6 +29,7 @@ class Kind(StrEnum):
     NODE_ADDED = "node-added"
     NODE_REMOVED = "node-removed"
     CONFIG = "config"
+    WORKLOAD = "workload"
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -58,6 +59,7 @@ _SENTENCES = {
     Kind.REJECTED: "The {detail} {key} was refused",
     Kind.NODE_ADDED: "Node {node} was added",
     Kind.NODE_REMOVED: "Node {node} was removed",
+    Kind.WORKLOAD: "{detail}",
     Kind.CONFIG: "A queue file came into force",
 }
 
@@ -106,6 +108,7 @@ class History:
             decisions.Rejected: self._rejected,
             decisions.NodeAccepted: self._node_added,
             decisions.ConfigApplied: self._config,
+            decisions.WorkloadDecision: self._workload,
             commands.ReleaseAsk: self._releasing,
             commands.RemoveNode: self._removing_node,
         }
@@ -158,7 +161,7 @@ class History:
 
     def _waiting(self, news: decisions.Waiting, now: float) -> None:
         """One event stands for all the pods, so that a backlog does not flush the history."""
-        others = f" (so do {len(news.keys) - 1} more)" if len(news.keys) > 1 else ""
+        others = f" (and {len(news.keys) - 1} more like it)" if len(news.keys) > 1 else ""
         text = news.message[:MAX_TEXT] + others
         for key in news.keys[:1]:
             self._add_for_ask(
@@ -194,6 +197,12 @@ class History:
         self.rejected.pop((news.partition, news.application), None)
         state, text = news.state.value, news.message[:MAX_TEXT]
         self._add(Event(now, news.partition, Kind.STATE, news.application, detail=state, text=text))
+
+    def _workload(self, news: decisions.WorkloadDecision, now: float) -> None:
+        which = news.message.WhichOneof("decision") or ""
+        text = getattr(getattr(news.message, which), "message", "")[:MAX_TEXT]
+        detail, app = which.replace("_", " ").capitalize(), news.message.application
+        self._add(Event(now, news.partition, Kind.WORKLOAD, app, detail=detail, text=text))
 
     def _rejected(self, news: decisions.Rejected, now: float) -> None:
         about_application = news.subject is decisions.Subject.APPLICATION

@@ -10,12 +10,12 @@ from moorage_core.model import Partition, Queue
 
 
 def list_queues(engine: Engine, request: pb.ListQueuesRequest) -> Sliced[pb.ListQueuesResponse]:
-    partitions = [s.partition for s in schedulers(engine, request.partition)]
+    partitions = {s.partition: s for s in schedulers(engine, request.partition)}
     queues = [(partition, queue) for partition in partitions for queue in partition.queues.values()]
     page = yield from page_of(queues, _key, request.page)
     censuses = {}
     for partition in dict.fromkeys(partition for partition, _ in page.items):
-        censuses[partition] = yield from take_census(partition)
+        censuses[partition] = yield from take_census(partitions[partition])
     infos = yield from each(page.items, lambda item: queue_info(*item, censuses[item[0]]))
     return pb.ListQueuesResponse(queues=infos, next_token=page.next_token)
 

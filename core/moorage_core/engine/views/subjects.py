@@ -1,5 +1,7 @@
 """Finds what a name means: a queue, an application or a pod."""
 
+import re
+
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
@@ -7,6 +9,7 @@ from moorage_core.engine.views.errors import BadQuery, NotFound
 from moorage_core.engine.views.history import Event, History, pod_name
 from moorage_core.engine.views.lookup import schedulers
 from moorage_core.engine.views.slices import Sliced, batches
+from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, Ask, Queue
 
 Subject = Queue | Application | Ask | Event
@@ -16,6 +19,10 @@ _KINDS = {"pod": "pod", "queue": "queue"} | dict.fromkeys(
     ("application", "app", "job", "jobset", "workload"), "application"
 )
 _MOST_CHOICES = 5
+# A Workload's name is its job's with a kind and a hash, and its ID is that with part of its UID.
+_NAMES = r"(?:{name}|[a-z]+-{name}-[0-9a-f]{{5}})(?:-[0-9a-f]{{8}})?"
+_JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
+_LONGEST_NAME = 1000
 
 
 def find_subject(
@@ -27,7 +34,7 @@ def find_subject(
         raise BadQuery(f"the kinds are pod, application and queue, not {request.kind[:40]!r}")
     chosen = schedulers(engine, request.partition)
     found = [(s, each) for s in chosen for each in _by_id(s, history, name, kind)[:1]]
-    for s in chosen if name and not found else ():
+    for s in chosen if 0 < len(name) <= _LONGEST_NAME and not found else ():
         found += [(s, each) for each in (yield from _by_name(s, name, kind))]
     prefix, _, rest = name.partition("/")
     if not found and not kind and rest and prefix.lower() in _KINDS:
@@ -38,7 +45,7 @@ def find_subject(
     if len(found) > 1:
         several = len({s for s, _ in found}) > 1
         choices = (
-            repr(_name(each)[:300]) + f" with --partition {s.partition.name}" * several
+            repr(_name(s, each)[:300]) + f" with --partition {s.partition.name}" * several
             for s, each in found[:_MOST_CHOICES]
         )
         more = ", and more" if len(found) > _MOST_CHOICES else ""
@@ -59,35 +66,58 @@ def _by_id(s: Scheduler, history: History, name: str, kind: str) -> list[Subject
 
 
 def _by_name(s: Scheduler, name: str, kind: str) -> Sliced[list[Subject]]:
-    partition, bare = s.partition, name.rpartition("/")[2]
+    """What the first kind of thing that answers to the name has to offer."""
+    searches = (("pod", _pods), ("application", _applications), ("application", _jobs_pods))
+    for what, search in searches:
+        if kind in ("", what) and (found := (yield from search(s, name))):
+            return found
+    endings = (f".{name.lower()}", f"={name.lower()}")
+    queues = s.partition.queues.values() if kind in ("", "queue") else ()
+    return [queue for queue in queues if queue.path.endswith(endings)]
+
+
+def _pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    spellings = (name, name.rpartition("/")[2])
     found: list[Subject] = []
-    if kind in ("", "pod"):
-        for asks in batches(partition.asks.values(), 2000):
-            named = (ask for ask in asks if ask.name == bare or ask.name == name)
-            found += (ask for ask in named if name in (ask.name, pod_name(ask)))
-            yield
-    for known in (partition.applications, partition.finished):
-        for apps in (
-            batches(known.values(), 1000) if kind in ("", "application") and not found else ()
-        ):
-            found += (app for app in apps if _answers_to(app.id, name))
-            yield
-    if kind in ("", "queue") and not found:
-        found += (q for q in partition.queues.values() if q.path.endswith(f".{name.lower()}"))
+    for asks in batches(s.partition.asks.values(), 2000):
+        named = (ask for ask in asks if ask.name in spellings)
+        found += (ask for ask in named if name in (ask.name, pod_name(ask)))
+        yield
     return found
 
 
-def _answers_to(application: str, name: str) -> bool:
-    """`a/job/b` answers to `b`, `job/b` and `a/b`."""
-    if not application.endswith(name.rpartition("/")[2]):
-        return False
-    parts = application.split("/")
-    return application.endswith(f"/{name}") or name == f"{parts[0]}/{parts[-1]}"
+def _applications(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    """By its own name, by its Workload's, or by that of the job that the Workload stands for."""
+    namespace, _, bare = name.rpartition("/")
+    pattern = re.compile(_NAMES.format(name=re.escape(bare)))
+    found: list[Subject] = []
+    for known in (s.partition.applications, s.partition.finished):
+        for apps in batches(() if found else known.values(), 500):
+            for app in apps:
+                home, _, own = name_of(s, app).rpartition("/")
+                if pattern.fullmatch(own) and namespace in ("", home, app.tags.get("namespace")):
+                    found.append(app)
+            yield
+    return found
 
 
-def _name(subject: Subject) -> str:
+def _jobs_pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    """A job that is no application of its own is told by one pod: one that waits, if any does."""
+    namespace, _, bare = name.rpartition("/")
+    chosen: dict[str, Ask] = {}
+    for asks in batches(s.partition.asks.values(), 1000):
+        for ask in asks:
+            home, labels = ask.labels.namespace, ask.labels.values
+            if namespace in ("", home) and bare in map(labels.get, _JOB_LABELS):
+                known = chosen.setdefault(home, ask)
+                chosen[home] = ask if known.binding and not ask.binding else known
+        yield
+    return list(chosen.values())
+
+
+def _name(s: Scheduler, subject: Subject) -> str:
     if isinstance(subject, Queue):
         return subject.path
     if isinstance(subject, Ask):
         return pod_name(subject)
-    return subject.id if isinstance(subject, Application) else subject.application
+    return name_of(s, subject) if isinstance(subject, Application) else subject.application

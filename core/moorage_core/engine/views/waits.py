@@ -3,12 +3,16 @@
 from typing import NamedTuple
 
 from moorage_api.v1 import query_pb2 as pb
-from moorage_core.engine import estimates, waiting
+from moorage_core.engine import estimates, gate, waiting
+from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.scheduler import Scheduler
+from moorage_core.engine.views import workloads
 from moorage_core.engine.views.slices import Sliced, batches, each
 from moorage_core.model import Application, Ask, AskState, Blocker, Queue
 from moorage_core.policy.lanes import Lane, Rank
 from moorage_core.policy.ordering import blocked_entry
+
+_UNADMITTED = 2  # In a line, they follow urgent lanes (0) and the others (1).
 
 
 class Wait(NamedTuple):
@@ -17,14 +21,19 @@ class Wait(NamedTuple):
     ask: Ask | None
     blocker: Blocker | None
     sentence: str
+    workload: Workload | None = None  # if it waits to be admitted
 
 
 def of_ask(s: Scheduler, ask: Ask) -> Wait:
+    if ask.app and (workload := workloads.unadmitted(s, ask.app)):
+        return _of_workload(s, workload)
     return _wait(s, ask, waiting.blocker_of(s, ask))
 
 
 def of_application(s: Scheduler, app: Application) -> Sliced[Wait | None]:
     """The wait of whatever the application would place first."""
+    if workload := workloads.unadmitted(s, app):
+        return _of_workload(s, workload)
     if lane := _first_lane(s, app):
         return _wait(s, next(iter(lane.waiting()), None), first_blocker(s, app))
     for batch in batches(app.asks.values()):
@@ -36,13 +45,15 @@ def of_application(s: Scheduler, app: Application) -> Sliced[Wait | None]:
 
 
 def first_blocker(s: Scheduler, app: Application) -> Blocker | None:
+    if workload := workloads.unadmitted(s, app):
+        return workloads.blocker_of(workload)
     lane = _first_lane(s, app)
     entry = lane and blocked_entry(lane)
-    return entry.blocker if entry else None
+    return gate.refuses(app) or (entry.blocker if entry else None)
 
 
 def is_waiting(s: Scheduler, app: Application) -> bool:
-    return bool(s.order.lanes_of(app)) or any(
+    return bool(s.order.lanes_of(app) or workloads.unadmitted(s, app)) or any(
         ask.state is AskState.WAITING for ask in app.asks.values()
     )
 
@@ -52,6 +63,8 @@ def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[Rank, Application]]
     branch = s.order.branch_of(queue)
 
     def ranked(app: Application) -> tuple[Rank, Application] | None:
+        if workload := workloads.unadmitted(s, app):
+            return ((_UNADMITTED, *workload.order), app) if workload.group else None
         lane = _first_lane(s, app)
         if lane is None:
             return None
@@ -83,9 +96,17 @@ def _first_lane(s: Scheduler, app: Application) -> Lane | None:
     return min(lanes, key=lambda lane: (not lane.urgent, lane.rank()), default=None)
 
 
+def _of_workload(s: Scheduler, workload: Workload) -> Wait:
+    blocker = workloads.blocker_of(workload)
+    return Wait(None, blocker, blocker.detail if blocker else _untried(s), workload)
+
+
+def _untried(s: Scheduler) -> str:
+    return "it has not had its turn yet" if s.scheduling else "this core is not scheduling"
+
+
 def _wait(s: Scheduler, ask: Ask | None, blocker: Blocker | None) -> Wait:
     if blocker is None:
-        untried = "it has not had its turn yet" if s.scheduling else "this core is not scheduling"
-        return Wait(ask, None, untried)
+        return Wait(ask, None, _untried(s))
     # Only the count of nodes needs a pod, and a gang's blocker comes with its own words.
     return Wait(ask, blocker, waiting.sentence(s, ask, blocker))  # type: ignore[arg-type]

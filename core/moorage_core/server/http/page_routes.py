@@ -52,7 +52,7 @@ async def overview(request: web.Request) -> web.Response:
     # The page goes on working if a reload takes away the partition that it shows.
     s = sources.engine.partitions.get(request.query.get("partition") or "default", everything[0])
     partition = s.partition
-    census = await paced(take_census(partition))
+    census = await paced(take_census(s))
     queues = sorted(partition.queues.values(), key=tree_order)
     recent = [totals for _, totals in list(sources.trend.samples)[-TREND_SAMPLES:]]
     tally = census[partition.root]

@@ -5,6 +5,7 @@ from collections import Counter
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from moorage_core.engine import Engine
+from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.census import Census, take_census, usage_until
 from moorage_core.engine.views.nodes import cluster_used
 from moorage_core.engine.views.queues import queue_info
@@ -42,7 +43,7 @@ class Gauges:
         }
         schedulers = list(self._engine.partitions.values())
         for s in schedulers:
-            yield from _read_partition(gauges, s.partition)
+            yield from _read_partition(gauges, s)
             yield from self._read_usage(s.partition, now)
         usage = CounterMetricFamily(
             "moorage_usage_resource_seconds",
@@ -72,7 +73,8 @@ class Gauges:
             self._usage[key] = max(amount, self._usage.get(key, 0.0))
 
 
-def _read_partition(gauges: _Families, partition: Partition) -> Sliced[None]:
+def _read_partition(gauges: _Families, s: Scheduler) -> Sliced[None]:
+    partition = s.partition
     name, resources = partition.name, labels.chief_resources(partition.capacity)
     cordoned = sum(node.unschedulable for node in partition.nodes.values())
     gauges["nodes"].add_metric([name, "cordoned"], cordoned)
@@ -86,7 +88,7 @@ def _read_partition(gauges: _Families, partition: Partition) -> Sliced[None]:
             amount = _in_base_units(resource, amounts.get(resource, 0))
             gauges[gauge].add_metric([name, resource], amount)
 
-    census = yield from take_census(partition)
+    census = yield from take_census(s)
     gauges["running_pods"].add_metric([name], census[partition.root].running_pods)
     shown = _chief_queues(partition, census)
     for queue in shown:

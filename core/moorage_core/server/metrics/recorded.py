@@ -8,7 +8,7 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 from moorage_core.engine import Engine
-from moorage_core.engine.decisions import Bound, Decision, Evict, Rejected
+from moorage_core.engine.decisions import Bound, Decision, Evict, Rejected, WorkloadDecision
 from moorage_core.server.metrics.labels import MAX_QUEUES, OTHER, FirstComers
 
 
@@ -55,12 +55,17 @@ class Recorded:
             self._allocations[decision.partition] += 1
             self._waits.observe(decision.waited)
         elif type(decision) is Evict:
-            s = self._engine.partitions.get(decision.partition)
-            app = s.partition.applications.get(decision.application) if s else None
-            queue = self._queue_label(app.queue.path) if app else OTHER
-            self._preemptions[decision.partition, queue] += 1
+            self._preempted(decision.partition, decision.application, whole=False)
+        elif type(decision) is WorkloadDecision and decision.message.HasField("preempted"):
+            self._preempted(decision.partition, decision.message.application, whole=True)
         elif type(decision) is Rejected:
             self._rejections[decision.subject.name.lower()] += 1
+
+    def _preempted(self, partition: str, application: str, whole: bool) -> None:
+        s = self._engine.partitions.get(partition)
+        app = s.partition.applications.get(application) if s else None
+        queue = self._queue_label(app.queue.path) if app else OTHER
+        self._preemptions[partition, queue] += max(len(app.asks), 1) if app and whole else 1
 
     def families(self) -> Iterator[Metric]:
         yield self._waits.family()

@@ -93,7 +93,7 @@ def _common(ask: Ask) -> Fields:
 
 
 def _summarise(s: Scheduler, app: Application, now: float, fields: Fields) -> Sliced[None]:
-    tally = yield from tally_of(app)
+    tally = yield from tally_of(s, app)
     usage = yield from usage_until(now, app.usage, app.asks.values())
     seconds = {
         kind: resource({name: round(amount) for name, amount in amounts.items()})

@@ -31,6 +31,7 @@ _CODES = {
     Kind.RELEASED: (APP, REMOVE, 500),
     Kind.EVICTED: (APP, REMOVE, 501),
     Kind.STATE: (APP, SET, 0),
+    Kind.WORKLOAD: (APP, NONE, 0),
     Kind.REJECTED: (REQUEST, NONE, 0),
     Kind.NODE_ADDED: (NODE, ADD, 0),
     Kind.NODE_REMOVED: (NODE, REMOVE, 300),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from moorage_core.config import PartitionConfig, QueueSettings
+from moorage_core.config import QueueSettings
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views import waits
 from moorage_core.engine.views.census import Census, take_census
@@ -13,12 +13,11 @@ from moorage_core.model import Partition, Queue, Resource
 from moorage_core.server.http.yunikorn.fields import Fields, go_duration, if_set, percent, resource
 
 
-def partition_fields(
-    partition: Partition, config: PartitionConfig, rejected: int
-) -> Sliced[Fields]:
+def partition_fields(s: Scheduler, rejected: int) -> Sliced[Fields]:
+    partition, config = s.partition, s.config
     apps = [*partition.applications.values(), *partition.finished.values()]
     states = Counter((yield from each(apps, lambda app: app.state.value)))
-    census = yield from take_census(partition)
+    census = yield from take_census(s)
     used = by_resource(partition.root.ledger.used)
     return {
         "name": partition.name,

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from importlib.metadata import version
 
 import anyio
 from aiohttp import hdrs, web
@@ -34,7 +33,7 @@ _ACTIVE_STATES = ("new", "accepted", "running", "completing", "failing", "resumi
 async def clusters(request: web.Request) -> web.Response:
     common = {
         "startTime": nanoseconds(request.app[SOURCES].started),
-        "rmBuildInformation": [{"rmId": CLUSTER, "buildVersion": version("moorage")}],
+        "rmBuildInformation": [{"rmId": CLUSTER}],
         "clusterName": CLUSTER,
     }
     return json_reply([{"partition": s.name, **common} for s in _all(request)])
@@ -102,7 +101,7 @@ async def partitions(request: web.Request) -> web.Response:
     common = {"clusterId": CLUSTER, "lastStateTransitionTime": nanoseconds(sources.started)}
     for s in _all(request):
         rejected = len(rejected_in(sources.history, s.name))
-        body.append(common | await paced(queues.partition_fields(s.partition, s.config, rejected)))
+        body.append(common | await paced(queues.partition_fields(s, rejected)))
     return json_reply(body)
 
 
@@ -120,7 +119,7 @@ async def placement_rules(request: web.Request) -> web.Response:
 async def queue_tree(request: web.Request) -> web.Response:
     s, queue = _partition(request), _queue(request)
     deep = queue is None or "subtree" in request.query
-    census = await paced(take_census(s.partition))
+    census = await paced(take_census(s))
     return json_reply(await paced(queues.queue_tree(s, queue or s.partition.root, census, deep)))
 
 

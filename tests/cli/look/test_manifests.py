@@ -1,0 +1,94 @@
+import json
+
+import pytest
+import yaml
+
+from moorage_api.errors import MoorageError
+from moorage_cli.look.cluster_names import resolve
+from moorage_cli.look.manifests import read_questions
+
+SPEC = {"containers": [{"name": "main", "resources": {"requests": {"cpu": "500m"}}}]}
+POD = {"kind": "Pod", "metadata": {"name": "p", "creationTimestamp": None}, "spec": SPEC}
+QUEUED = {"name": "j", "labels": {"kueue.x-k8s.io/queue-name": "lq"}}
+JOB_SPEC = {"parallelism": 3, "activeDeadlineSeconds": 60, "template": {"spec": SPEC}}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        text = content if isinstance(content, str | bytes) else yaml.safe_dump(content)
+        (tmp_path / "job.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_questions(tmp_path / "job.yaml", "team")
+
+    return read
+
+
+def pod_sets(question):
+    return [(s.name, s.count, s.shape.requests["cpu"]) for s in question.request.pod_sets]
+
+
+def test_a_plain_job_is_no_gang_and_a_queued_one_is(read):
+    (plain,) = read({"kind": "Job", "spec": JOB_SPEC})
+    (queued,) = read({"kind": "Job", "metadata": QUEUED, "spec": JOB_SPEC})
+    assert pod_sets(plain) == pod_sets(queued) == [("main", 3, 500)]
+    assert (plain.request.gang, queued.request.gang) == (False, True)
+    assert (queued.local_queue, queued.request.application.max_runtime) == ("lq", 60)
+    assert plain.request.application.tags["namespace"] == "team"
+
+
+def test_a_job_set_and_a_workload_give_their_pod_sets(read):
+    replicated = [{"name": "workers", "replicas": 2, "template": {"spec": JOB_SPEC}}]
+    (job_set,) = read(
+        {"kind": "JobSet", "metadata": QUEUED, "spec": {"replicatedJobs": replicated}}
+    )
+    sets = [{"name": "workers", "count": 6, "template": {"spec": SPEC}}]
+    spec = {"queueName": "lq", "priority": 7, "podSets": sets}
+    (workload,) = read({"kind": "Workload", "spec": spec})
+    assert pod_sets(job_set) == pod_sets(workload) == [("workers", 6, 500)]
+    assert workload.request.priority == 7
+
+
+def test_task_groups_stand_for_the_whole_gang(read):
+    groups = json.dumps([{"name": "w", "minMember": 4, "minResource": {"cpu": 2}}])
+    (question,) = read(
+        POD | {"metadata": {"annotations": {"yunikorn.apache.org/task-groups": groups}}}
+    )
+    assert (pod_sets(question), question.request.gang) == ([("w", 4, 2000)], True)
+
+
+def test_a_file_reads_the_same_however_it_was_saved(read):
+    text = yaml.safe_dump(POD)
+    for saved in (
+        "\ufeff" + text.replace("\n", "\r\n"),
+        text.encode("utf-16"),
+        json.dumps(POD),
+        f"---\nkind: ConfigMap\n---\n{text}---\n",
+        {"kind": "List", "items": [POD]},
+    ):
+        assert read(saved) == read(text)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "holds no Pod, Job, JobSet or Workload"),
+        ("kind: Pod\nspec:\n\tx: 1", "job.yaml:3: not valid YAML"),
+        ("kind: Pod\nspec: {}", "has no containers"),
+        ("kind: Job\nspec: {parallelism: many}", r"spec\.parallelism"),
+        ("kind: Job\nspec: {parallelism: -1, template: {spec: {containers: [{}]}}}", "-1"),
+        ("kind: Pod\nspec: {containers: [{resources: {limits: {cpu: lots}}}]}", "lots"),
+        ("#" * (5 << 20), "larger than 4 MiB"),
+    ],
+    ids=range(7),
+)
+def test_a_mistake_names_the_file_and_the_cause(read, content, cause):
+    with pytest.raises(MoorageError, match=cause) as refusal:
+        read(content)
+    assert "job.yaml" in str(refusal.value)
+
+
+async def test_without_a_kubeconfig_assumptions_are_stated(read):
+    (question,) = read({"kind": "Job", "metadata": QUEUED, "spec": JOB_SPEC})
+    await resolve(question, None)
+    assert question.request.cluster_queue == "lq"
+    assert "ClusterQueue of the same name" in question.notes[0]

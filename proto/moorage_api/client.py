@@ -148,6 +148,11 @@ class Session:
         try:
             await self._call.write(batch)
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            # gRPC calls a failed write INTERNAL until the stream's real status has come in.
+            for _ in range(100):
+                if await self._call.code() is not grpc.StatusCode.INTERNAL:
+                    break
+                await asyncio.sleep(0.01)
             await self._raise_status()
 
     async def _raise_status(self) -> NoReturn:

@@ -73,7 +73,7 @@ class Tenancy:
         return True
 
     def set_own_config(self, config: Config) -> None:
-        """The core's file. It governs the partitions whose cluster has sent no config."""
+        """The core's file. It governs each partition that its cluster's config does not."""
         self._own_config = config
         self._reconfigure()
 
@@ -100,15 +100,16 @@ class Tenancy:
         own, sent = self._own_config, self._cluster_configs
         if not sent:
             return own
-        owner = self._owners.get
-        partitions = [each for each in own.partitions if owner(each.name) not in sent]
+        by_name = {partition.name: partition for partition in own.partitions}
         for cluster, config in sent.items():
-            partitions += (each for each in config.partitions if owner(each.name) == cluster)
-        latest = next(reversed(sent.values()))
-        if tuple(partitions) == latest.partitions:
+            for partition in config.partitions:
+                if self._owners.get(partition.name) == cluster:
+                    by_name[partition.name] = partition
+        latest, partitions = next(reversed(sent.values())), tuple(by_name.values())
+        if partitions == latest.partitions:
             return latest
         checksum = hashlib.sha256(repr(partitions).encode()).hexdigest()
-        return replace(latest, partitions=tuple(partitions), checksum=checksum)
+        return replace(latest, partitions=partitions, checksum=checksum)
 
     def _route(self, decisions: list[Decision], now: float) -> None:
         for partition, run in itertools.groupby(decisions, attrgetter("partition")):

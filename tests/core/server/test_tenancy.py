@@ -89,3 +89,11 @@ async def test_a_bad_queue_file_is_reported_and_the_old_one_stays(settings, text
         await east.sync()
         assert cause in east.refused["configmap"]
         assert cap_of(core, "east") == 1
+
+
+async def test_a_cluster_can_open_a_partition_that_its_own_queue_file_leaves_out(settings):
+    async with serve(settings) as core, client_of(core, "a", "east") as east:
+        await east.send(set_config={"text": capped(5, ["east"])})
+        await east.sync()
+        async with client_of(core, "a", "west"):
+            assert (cap_of(core, "east"), cap_of(core, "west")) == (5, 1)

@@ -1,0 +1,1 @@
+"""The load harness: seeded scenarios, played against a scheduler and checked afterwards."""

@@ -1,0 +1,136 @@
+"""`moorage bench`: the load harness."""
+
+from __future__ import annotations
+
+import enum
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_api.errors import MoorageError
+from moorage_cli.core_options import TlsCa, TlsCert, TlsKey
+
+app = typer.Typer()
+
+
+class Scenario(enum.StrEnum):
+    BURST = "burst"
+    STEADY = "steady"
+    GANGS = "gangs"
+    GANG_REFUSAL = "gang-refusal"
+    AFFINITY = "affinity"
+    TENANTS = "tenants"
+    SHAPES = "shapes"
+    PREEMPTION = "preemption"
+    BACKLOG = "backlog"
+    CHURN = "churn"
+
+
+class Target(enum.StrEnum):
+    CORE = "core"
+    SI = "si"
+    PAIR = "pair"
+    KUBE_SCHEDULER = "kube-scheduler"
+    LIMIT = "limit"
+
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("it must be a finite number")
+    return value
+
+
+def _size(help: str, least: float = 1) -> object:
+    return typer.Option(
+        help=help,
+        min=least,
+        callback=_finite,
+        metavar="N",
+        show_default=False,
+        rich_help_panel="Sizes (each scenario has defaults)",
+    )
+
+
+@app.command()
+def bench(
+    scenarios: Annotated[
+        list[Scenario] | None,
+        typer.Argument(metavar="[SCENARIO]...", help=f"{', '.join(Scenario)}. Default: burst."),
+    ] = None,
+    target: Annotated[
+        list[Target] | None,
+        typer.Option(
+            metavar="NAME",
+            help="What to drive; repeat it to compare. Over gRPC: core (the default) or si. "
+            "Through a real API server: pair, kube-scheduler or limit.",
+        ),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Drive this core, which must have no other client."),
+    ] = None,
+    pid: Annotated[
+        int | None, typer.Option(min=1, help="That core's process, to report its CPU and memory.")
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Report the median of this many runs.")] = 1,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same pods.")] = 1,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
+    patience: Annotated[
+        int, typer.Option(min=1, help="Give up after this many seconds with no answer.")
+    ] = 120,
+    nodes: Annotated[int | None, _size("Nodes in the cluster.")] = None,
+    pods: Annotated[int | None, _size("Pods in all.")] = None,
+    apps: Annotated[int | None, _size("Applications that share them.")] = None,
+    queues: Annotated[int | None, _size("Queues that share the applications.")] = None,
+    shapes: Annotated[int | None, _size("Different pod sizes.")] = None,
+    gang_size: Annotated[int | None, _size("Pods in a gang.")] = None,
+    rate: Annotated[float | None, _size("steady, churn: pods a second.", 0.01)] = None,
+    load: Annotated[float | None, _size("steady: the rate as a share of the top.", 0.01)] = None,
+    lifetime: Annotated[float | None, _size("steady, churn: mean seconds of life.", 0)] = None,
+    seconds: Annotated[float | None, _size("steady, churn, backlog: how long.", 0.01)] = None,
+    tls_ca: TlsCa = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+) -> None:
+    """Measure a scheduler under load, and check every placement that it makes."""
+    import uvloop
+
+    from moorage_api.tls import TlsFiles
+    from moorage_cli.bench import output
+    from moorage_cli.bench.plan import carry_out, plan
+    from moorage_cli.bench.results import environment
+    from moorage_cli.bench.runner import CLUSTER_TARGETS, Remote
+    from moorage_cli.report import write_report
+
+    if rate and load:
+        raise MoorageError("give --rate or --load, not both")
+    if html and not html.parent.is_dir():
+        raise MoorageError(f"cannot write {html}: there is no such folder")
+    given = {
+        "nodes": nodes,
+        "pods": pods,
+        "apps": apps,
+        "queues": queues,
+        "shapes": shapes,
+        "gang_size": gang_size,
+        "rate": rate,
+        "lifetime": lifetime,
+        "seconds": seconds,
+        "seed": seed,
+        "patience": patience,
+    }
+    sizes = {name: value for name, value in given.items() if value is not None}
+    remote = Remote(address, TlsFiles.given(tls_ca, tls_cert, tls_key), pid) if address else None
+    names = [each.value for each in scenarios or [Scenario.BURST]]
+    trials = plan(names, [each.value for each in target or [Target.CORE]], sizes, bool(remote))
+    results = [uvloop.run(carry_out(trial, runs, load, remote)) for trial in trials]
+    machine = environment(any(trial.target in CLUSTER_TARGETS for trial in trials))
+    if as_json:
+        print(output.as_json(results, machine))
+    else:
+        output.print_table(results)
+    if html:
+        write_report(html, output.as_html(results, machine))

@@ -1,0 +1,75 @@
+"""Each scenario at a tiny size. The harness checks every placement itself, and raises."""
+
+import json
+
+import pytest
+
+from moorage_cli.bench.plan import carry_out, plan
+from moorage_cli.bench.runner import Remote
+from moorage_cli.bench.scenarios import SCENARIOS
+from moorage_core.server.core import Settings, serve
+from tests.support import run_moorage
+
+TINY = {
+    "nodes": 20,
+    "pods": 40,
+    "apps": 4,
+    "queues": 2,
+    "gang_size": 10,
+    "rate": 200,
+    "seconds": 0.2,
+    "lifetime": 0.01,
+}
+OVER_GRPC = [
+    (name, target)
+    for name, scenario in SCENARIOS.items()
+    for target in sorted(scenario.targets & {"core", "si"})
+]
+
+
+@pytest.mark.parametrize(("scenario", "target"), OVER_GRPC)
+async def test_a_scenario_runs_to_a_checked_result(scenario, target):
+    (trial,) = plan([scenario], [target], TINY, remote=True)
+    async with serve(Settings()) as core:
+        result = await carry_out(trial, 1, None, Remote(core.grpc_address))
+        core.engine.check_invariants()
+    assert result.figures["pods"] == (0 if scenario == "gang-refusal" else 40)
+    assert 0 < result.figures["p50_ms"] <= result.figures["p99_ms"]
+    assert result.figures["peak_mib"] is None
+    if scenario == "preemption":
+        assert result.figures["evictions"] == 40
+
+
+def test_the_command_reports_medians_versions_and_plots(tmp_path):
+    page = tmp_path / "bench.html"
+    sizes = ["--nodes", "10", "--pods", "20", "--seconds", "2", "--runs", "2"]
+    done = run_moorage("bench", "burst", "churn", *sizes, "--json", "--html", page)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    burst, churn = report["results"]
+    assert (burst["pods"], burst["options"]["seed"], len(burst["runs"])) == (20, 1, 2)
+    assert burst["peak_mib"] > 0 and burst["pods_per_s"] > 0
+    assert churn["pods"] > 0 and "object_growth_percent" in churn
+    assert {"processor", "python", "moorage"} <= set(report["environment"])
+    assert page.read_text().count("<svg") == 5
+    assert "burst on core, run 2 of 2" in done.stderr
+
+
+def test_the_table_fits_a_terminal():
+    done = run_moorage("bench", "churn", "--nodes", 10, "--seconds", 2, env={"COLUMNS": "80"})
+    assert "pods/s" in done.stdout and "…" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("affinity --target si", "affinity runs only on core"),
+        ("--target pair --address 127.0.0.1:0", "--address goes with"),
+        ("steady --rate inf", "finite"),
+        ("--nodes 0", "--nodes"),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused_with_the_cause(arguments, cause):
+    done = run_moorage("bench", *arguments.split())
+    assert done.returncode != 0
+    assert cause in done.stderr and "Traceback" not in done.stderr

@@ -14,6 +14,7 @@ from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
 from moorage_shim.plugin import Host, Membership
+from moorage_shim.workloads import freshness
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.policies import LimitRange, RuntimeClass
 from moorage_shim.workloads.api.queues import (
@@ -77,6 +78,9 @@ class WorkloadController:
             await watch.synced.wait()
         self._synced = True
 
+    async def catch_up(self) -> None:
+        await freshness.catch_up(self._host.client, self._workloads.objects)
+
     def snapshot(self) -> list[WorkloadCommand]:
         self._complete.set()
         readiness = self._settings.readiness
@@ -105,7 +109,8 @@ class WorkloadController:
         return self._members.member_of(pod)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        for workload in self._members.on_pod(old, new):
+        pod = new or old
+        for workload in self._members.on_pod(pod.metadata.uid, new) if pod else ():
             self._reconciler.queue.add(workload.metadata.key)
 
     def _watch_the_rest(self) -> View:

@@ -44,7 +44,6 @@ class Exchange:
         self._offer: pb.WorkloadAdmitted | None = None
         self._written_on = ""
         self._offer_predates_core = False
-        self._preemptor = ""
 
     @property
     def verdicts(self) -> Verdicts:
@@ -55,7 +54,7 @@ class Exchange:
         match decision.WhichOneof("decision"):
             case "admitted":
                 self._offer, self._written_on = decision.admitted, ""
-                self._verdicts, self._preemptor = Verdicts(), ""
+                self._verdicts = Verdicts()
                 self._offer_predates_core = False
             case "waiting":
                 reason = _WAIT_REASONS.get(decision.waiting.reason, "Pending")
@@ -63,7 +62,6 @@ class Exchange:
             case "preempted":
                 reason = _PREEMPTION_REASONS.get(decision.preempted.cause, "InClusterQueue")
                 self._verdicts.preemption = Cause(reason, decision.preempted.message)
-                self._preemptor = decision.preempted.preemptor
             case "eviction_overdue":
                 self._verdicts.overdue = decision.eviction_overdue.message
 
@@ -92,8 +90,7 @@ class Exchange:
         elif self._offer and (state != self._state or self._offer.revision != self._revision):
             self._answered, self._offer, self._state = self._offer.revision, None, None
         if not (self._offer or state.HasField("admission")):
-            self._verdicts.preemption, self._verdicts.overdue, self._preemptor = None, "", ""
-        state.preemptor = self._preemptor if state.evicted else ""
+            self._verdicts.preemption, self._verdicts.overdue = None, ""
         if state == self._state:
             return None
         self._state = state

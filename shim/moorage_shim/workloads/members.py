@@ -53,6 +53,7 @@ class Members:
     def __init__(self) -> None:
         self._workloads: dict[Owner, Workload] = {}
         self._pods: Counter[Owner] = Counter()
+        self._counted: dict[str, tuple[Owner, ...]] = {}
 
     def on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for owner in _owners_of_workload(old.metadata) if old else ():
@@ -61,9 +62,14 @@ class Members:
         if new:
             self._workloads.update(dict.fromkeys(_owners_of_workload(new.metadata), new))
 
-    def on_pod(self, old: Pod | None, new: Pod | None) -> list[Workload]:
+    def on_pod(self, uid: str, pod: Pod | None) -> list[Workload]:
         """Returns the Workloads that may just have lost their last pod."""
-        before, after = _running_for(old), _running_for(new)
+        after = _running_for(pod)
+        if not after and uid not in self._counted:
+            return []
+        before = set(self._counted.pop(uid, ()))
+        if after:
+            self._counted[uid] = tuple(after)
         self._pods.update(after - before)
         emptied = []
         for owner in before - after:

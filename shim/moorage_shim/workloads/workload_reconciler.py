@@ -6,7 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
 from moorage_shim.plugin import Host
-from moorage_shim.workloads import deadlines, facts, job_control, job_workload, steps, writes
+from moorage_shim.workloads import (
+    deadlines,
+    facts,
+    freshness,
+    job_control,
+    job_workload,
+    steps,
+    writes,
+)
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import API_VERSION, WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
@@ -25,7 +33,7 @@ from moorage_shim.workloads.workload_messages import workload_message
 from moorage_shim.workloads.writes import Note, Write
 
 WORKERS = 8
-CRD_CHECK_SECONDS = 2.0
+RECHECK_SECONDS = 2.0
 
 
 class WorkloadReconciler:
@@ -132,11 +140,11 @@ class WorkloadReconciler:
 
     async def _enqueue(self, key: str, job: QueuedJob) -> None:
         if not self._jobs.has_workload_crd():
-            self.queue.add_after(key, CRD_CHECK_SECONDS)
+            self.queue.add_after(key, RECHECK_SECONDS)
             return
         write = job_control.stop(job, None, "It has not been admitted")
         write = write or job_workload.create(job, self._view, self._settings.labels_to_copy)
-        await self._send(write, None, job)
+        await self._send(key, write, None, job)
 
     async def _advance(self, workload: Workload, known: Facts) -> None:
         meta, exchange = workload.metadata, self._exchange(workload)
@@ -151,15 +159,23 @@ class WorkloadReconciler:
             if write.based_on is meta:
                 exchange.writing(meta.resource_version)
             try:
-                await self._send(write, workload if write.based_on is meta else None, known.job)
+                await self._send(meta.key, write, workload, known.job)
             except (InvalidError, ForbiddenError) as error:
                 exchange.refused(str(error), time.time())
                 raise
 
-    async def _send(self, write: Write, workload: Workload | None, job: QueuedJob | None) -> None:
+    async def _send(
+        self, key: str, write: Write, workload: Workload | None, job: QueuedJob | None
+    ) -> None:
+        on_job = job is not None and write.based_on is job.metadata
+        # A write to the job has no precondition on the Workload, and a wrong stop kills pods.
+        stops_it = on_job and job is not None and not job.is_suspended()
+        if stops_it and not await freshness.is_current(self._host.client, key, workload):
+            self.queue.add_after(key, RECHECK_SECONDS)
+            return
         await self._writer.send(write)
         for note in write.notes:
-            self._record(note, workload, job)
+            self._record(note, None if on_job else workload, job)
 
     def _record(self, note: Note, workload: Workload | None, job: QueuedJob | None) -> None:
         """On the job as well, since that is what its user describes."""

@@ -42,7 +42,6 @@ class Core:
             client=client,
             events=EventRecorder(client),
             namespaces={"default": Object()},
-            scheduler_names=frozenset({"moorage"}),
             per_term_default=False,
             serves=lambda namespace: True,
             send=lambda key, command: self.receive(command),

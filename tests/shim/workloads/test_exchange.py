@@ -62,9 +62,8 @@ def test_an_earlier_cores_unwritten_offer_is_void():
 
 def test_a_preemption_lasts_as_long_as_the_admission_that_it_was_for():
     exchange = offered()
-    exchange.hear(pb.WorkloadDecision(preempted={"preemptor": "urgent"}))
-    put = exchange.update(waiting(admission=ADMISSION, evicted=True), "2")
-    assert put.put_workload.preemptor == "urgent"
+    exchange.hear(pb.WorkloadDecision(preempted={"message": "for another"}))
+    exchange.update(waiting(admission=ADMISSION), "2")
     assert exchange.verdicts.preemption
     exchange.update(waiting(), "3")
     assert exchange.verdicts.preemption is None

@@ -56,9 +56,9 @@ def test_a_pod_seen_before_its_workload_counts_until_the_kubelet_is_done_with_it
     running, terminating, done = (
         pod(**owned_by("Job"), deletionGracePeriodSeconds=grace) for grace in (None, 30, 0)
     )
-    members.on_pod(None, running)
+    members.on_pod("uid", running)
     members.on_workload(None, item)
-    assert members.on_pod(running, terminating) == []
+    assert members.on_pod("uid", terminating) == []
     assert members.has_pods(item)
-    assert members.on_pod(terminating, done) == [item]
+    assert members.on_pod("uid", done) == [item]
     assert not members.has_pods(item)

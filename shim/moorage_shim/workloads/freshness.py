@@ -1,0 +1,52 @@
+"""Checks the watch on Workloads against the API server, where being behind would do harm.
+
+This shim's own writes cannot outrun its watch, but those of the leader before it can.
+"""
+
+from collections.abc import Mapping
+
+import anyio
+
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.errors import KubeError, NotFoundError
+from moorage_shim.kube.watch import identify, pages
+from moorage_shim.workloads.api.names import WORKLOADS
+from moorage_shim.workloads.api.workload import Workload
+
+POLL_SECONDS = 0.1
+#: An unreadable Workload never arrives, so the wait for one has to end.
+CATCH_UP_SECONDS = 10.0
+
+
+async def is_current(client: KubeClient, key: str, seen: Workload | None) -> bool:
+    namespace, _, name = key.partition("/")
+    versions = await _versions(client, namespace, {"fieldSelector": f"metadata.name={name}"})
+    return versions.get(key) == _version(seen)
+
+
+async def catch_up(client: KubeClient, watched: Mapping[str, Workload]) -> None:
+    """Return once each Workload has been seen at a version that was the latest since the call."""
+    behind: set[str] | None = None
+    with anyio.move_on_after(CATCH_UP_SECONDS):
+        while True:
+            try:
+                versions = await _versions(client, "", {})
+            except NotFoundError:
+                return
+            except KubeError:
+                pass
+            else:
+                keys = versions if behind is None else behind & versions.keys()
+                behind = {key for key in keys if versions[key] != _version(watched.get(key))}
+                if not behind:
+                    return
+            await anyio.sleep(POLL_SECONDS)
+
+
+async def _versions(client: KubeClient, namespace: str, query: dict[str, str]) -> dict[str, str]:
+    listing = pages(client, WORKLOADS.path(namespace), query)
+    return dict([identify(item) async for page in listing for item in page.items or ()])
+
+
+def _version(workload: Workload | None) -> str | None:
+    return workload.metadata.resource_version if workload else None

@@ -21,6 +21,13 @@ class Policy(StrEnum):
 def simulate(
     nodes: Annotated[Path | None, typer.Option(help="A CSV file of nodes.")] = None,
     pods: Annotated[Path | None, typer.Option(help="A CSV file of pods.")] = None,
+    snapshot: Annotated[
+        Path | None, typer.Option(help="Start from what `moorage snapshot` saved.")
+    ] = None,
+    assume_runtime: Annotated[
+        float | None,
+        typer.Option(min=1, help="Seconds that a snapshot's pods run if they declare no limit."),
+    ] = None,
     config: Annotated[
         list[Path] | None, typer.Option(help="A queue file. Give two to compare them.")
     ] = None,
@@ -32,14 +39,19 @@ def simulate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
     """Replay a trace on the real engine, in virtual time."""
-    from moorage_cli.simulate import figures, output, session, trace
+    from moorage_cli.simulate import figures, output, session, snapshot_file, trace
     from moorage_core.config import load_config
 
-    if not (nodes and pods):
-        raise MoorageError("give --nodes and --pods")
+    if not (snapshot or (nodes and pods)):
+        raise MoorageError("give --nodes and --pods, or --snapshot")
     if out and config and len(config) > 1:
         raise MoorageError("--out holds one replay: give one --config with it")
-    inputs = session.Inputs(trace.read_nodes(nodes), trace.read_pods(pods))
+    inputs = session.Inputs(
+        trace.read_nodes(nodes) if nodes else [],
+        trace.read_pods(pods) if pods else [],
+        snapshot_file.load(snapshot) if snapshot else None,
+        assume_runtime,
+    )
     loaded = {str(path): load_config(path) for path in config or ()}
     results = {}
     for name, each in (loaded or {"default": None}).items():

@@ -16,11 +16,11 @@ def one_queue() -> Config:
     return Config((PartitionConfig("default", root, node_sort="binpacking", node_weights=weights),))
 
 
-def for_replay(config: Config, policy: str | None) -> PartitionConfig:
-    """The default partition, else the first. A trace names no users, so every queue is open."""
+def for_replay(config: Config, policy: str | None, open_acl: bool) -> PartitionConfig:
+    """The default partition, else the first. A trace names no users, so it needs `open_acl`."""
     named = (each for each in config.partitions if each.name == "default")
     partition = next(named, config.partitions[0])
-    root = replace(partition.root, submit_acl=Acl(everyone=True))
+    root = replace(partition.root, submit_acl=Acl(everyone=True)) if open_acl else partition.root
     return replace(partition, name="default", root=_with_policy(root, policy) if policy else root)
 
 

@@ -8,10 +8,19 @@ from math import inf
 
 from msgspec import structs
 
+from moorage_api.v1 import workloads_pb2
 from moorage_core.config import Config, PartitionConfig
 from moorage_core.engine import Engine, Scheduler
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Bound, Decision, Evict, Rejected, Released, Subject
+from moorage_core.engine.decisions import (
+    Bound,
+    Decision,
+    Evict,
+    Rejected,
+    Released,
+    Subject,
+    WorkloadDecision,
+)
 from moorage_core.engine.waiting import blocker_of, sentence
 from moorage_core.model import AskState
 
@@ -35,6 +44,7 @@ class Job:
 
     application: cmd.AddApplication | None  # None if a snapshot has made it already
     label: str  # of its queue, in the report
+    name: str = ""
     pods: list[Pod] = field(default_factory=list)
     unfinished: int = 0
     submitted: bool = False
@@ -71,10 +81,16 @@ class Replay:
         self._runs: list[Run] = []
         self._refused: dict[str, str] = {}  # by application or ask
         self._progress: Callable[[], None] = lambda: None
+        self.on_workload: Callable[[workloads_pb2.WorkloadDecision], None] = lambda _: None
+        self.on_job_idle: Callable[[Job], None] = lambda _: None
 
     @property
     def scheduler(self) -> Scheduler:
         return self.engine.partitions[cmd.DEFAULT_PARTITION]
+
+    @property
+    def pods_known(self) -> int:
+        return len(self._pods)
 
     def send(self, command: cmd.Command) -> None:
         self.engine.apply(command, self.now)
@@ -91,6 +107,15 @@ class Replay:
         pod.job.submitted = True
         if pod.ask.node:
             self._start(pod, pod.ask.node, pod.ask.bind_time or self.now)
+
+    def suspend(self, job: Job) -> None:
+        """Its owner takes all of its pods away."""
+        for pod in job.pods:
+            if pod.run is not None:
+                self._stop(pod).evicted = True
+            self.send(cmd.ReleaseAsk(pod.ask.key))
+            self._pods.pop(pod.ask.key, None)
+        job.pods, job.unfinished = [], 0
 
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
@@ -138,10 +163,14 @@ class Replay:
                 self._obey(decision)
 
     def _obey(self, decision: Decision) -> None:
+        if isinstance(decision, Bound | Evict) and decision.key not in self._pods:
+            return  # its job was suspended by an earlier decision of the same batch
         if isinstance(decision, Bound):
             self._start(self._pods[decision.key], decision.binding.node.name, self.now)
         elif isinstance(decision, Evict):
             self._evict(self._pods[decision.key])
+        elif isinstance(decision, WorkloadDecision):
+            self.on_workload(decision.message)
         elif isinstance(decision, Released):
             self._refused[decision.key] = decision.message
         elif isinstance(decision, Rejected) and decision.subject is not Subject.NODE:
@@ -151,13 +180,14 @@ class Replay:
         if not pod.job.submitted and pod.job.application is not None:
             pod.job.submitted = True
             self.send(pod.job.application)
-        self.send(pod.ask)
+        if pod.ask.key in self._pods:
+            self.send(pod.ask)
 
     def _start(self, pod: Pod, node: str, moment: float) -> None:
         pod.run = Run(pod, node, moment)
         self._runs.append(pod.run)
         if pod.runtime < inf:
-            self._at(moment + pod.runtime, pod, pod.run)
+            self._at(max(moment + pod.runtime, self.now), pod, pod.run)
 
     def _stop(self, pod: Pod) -> Run:
         run, pod.run = pod.run, None
@@ -171,6 +201,8 @@ class Replay:
         pod.job.unfinished -= 1
         if not pod.job.unfinished and pod.job.application is not None:
             self.send(cmd.RemoveApplication(pod.job.application.application))
+        elif not pod.job.unfinished:
+            self.on_job_idle(pod.job)
         self._progress()
 
     def _evict(self, pod: Pod) -> None:

@@ -104,6 +104,7 @@ class Applications:
             if not active:
                 self._s.holds.drop_all(app)
             self.retry(app)
+            self._s.reporter.fresh.extend(app.asks.values())
 
     def retry(self, app: Application) -> None:
         """Have everything that the application waits with tried again."""

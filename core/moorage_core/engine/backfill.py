@@ -23,7 +23,7 @@ def is_evictable(ask: Ask) -> bool:
     return ask.app is not None and bool(ask.app.queue.settings.evict_backfilled)
 
 
-def took_promised_room(ask: Ask, claim: Claim) -> bool:
+def took_promised_room(ask: Ask) -> bool:
     """Whether the claim falls short, now that the ask is placed, unless the ask leaves."""
     assert ask.binding is not None
     room = ask.binding.node.room
@@ -32,7 +32,7 @@ def took_promised_room(ask: Ask, claim: Claim) -> bool:
 
 def note_borrower(s: Scheduler, ask: Ask, claim: Claim) -> None:
     assert ask.binding is not None
-    if end_of(ask) <= claim.due < inf or took_promised_room(ask, claim):
+    if end_of(ask) <= claim.due < inf or took_promised_room(ask):
         claim.borrowers[ask] = None
         s.room.recompute(ask.binding.node)
 
@@ -40,6 +40,8 @@ def note_borrower(s: Scheduler, ask: Ask, claim: Claim) -> None:
 def enforce(s: Scheduler, reservation: Reservation) -> None:
     """Evict the borrowers that are in the way once the room is due, or set a timer for then."""
     claim = reservation.claim
+    if reservation.behind is not None:  # nothing was promised
+        return
     in_the_way = [ask for node in claim.amounts for ask in _in_the_way(s, claim, node)]
     if claim.due == inf:  # with no date, it is due when nothing else is in the way
         due = all(_clear_but_for(claim, node, in_the_way) for node in claim.amounts)

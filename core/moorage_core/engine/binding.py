@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine import gate
 from moorage_core.engine.decisions import Bound
+from moorage_core.engine.room import end_of
 from moorage_core.model import AppState, Ask, AskState, Binding, Blocker, Node, WaitReason
 from moorage_core.model.resource import add, covers
 
@@ -90,8 +91,14 @@ class Binder:
         """Clear the binding and give everything back. The caller says where the ask goes next."""
         if ran:
             self._meter(ask)
+        assert ask.binding is not None
+        s, node, end = self._s, ask.binding.node, end_of(ask)
         self.refund(ask)
         ask.state = AskState.WAITING
+        if s.reservations.by_slot and not s.room.muted and s.room.ending:
+            s.reservations.freed(node, end)
+        elif not s.room.muted:
+            s.room.epoch += 1
 
     @contextmanager
     def recharging(self, ask: Ask) -> Iterator[None]:
@@ -105,6 +112,7 @@ class Binder:
             yield
         finally:
             self.charge(ask, binding)
+            s.room.epoch += 1
             if ask.shape.requests == shape.requests and not was_grown:
                 s.room.grown.pop(binding.node, None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate
+from moorage_core.engine import gate, lending
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.sleep import Crowded
 from moorage_core.model import Ask, Blocker, Node, WaitReason
@@ -82,9 +82,9 @@ class Cycle:
         if lane.app.steward is not None and (node := s.holds.vacate_for(ask)):
             pass
         elif s.reservations.held:
-            node = s.reservations.choose(ask)
+            node = lending.choose(s, ask)
         else:
-            node = None if ask.shape in s.sleep.rows else s.room.choose(ask)
+            node = None if ask.shape in s.sleep.rows else s.room.choose(ask, -1, s.now)
         if node is None:
             self._refuse(lane, ask)
         else:
@@ -97,7 +97,7 @@ class Cycle:
             return
         self.placed = ask
         if s.reservations.held:
-            s.reservations.lent(ask)
+            lending.note_placement(s, ask)
 
     def _refuse(self, lane: PodLane, ask: Ask) -> None:
         s = self._s
@@ -114,7 +114,7 @@ class Cycle:
             s.asks.enqueue(ask, sleeper.labels, lane.urgent)
             lane = ask.lane
         also = s.reservations.blocked(ask, [ask])
-        shared = ask not in s.reservations.held and not s.reservations.could_lend([ask])
+        shared = ask not in s.reservations.held and not lending.could_lend(s, ask)
         self.block(ask.lane, Blocker(WaitReason.NO_NODE, sleeper), *also, shared=shared)
 
     def block(self, lane: Lane, blocker: Blocker, *also: Hashable, shared: bool = False) -> None:

@@ -77,6 +77,7 @@ class _Forecast:
         promised = {
             (holder.lane if isinstance(holder, Ask) else holder): each.claim.due
             for holder, each in s.reservations.held.items()
+            if each.behind is None
         }
         starts: dict[Application, float] = {}
         lanes = (lane for lane in s.order.lanes() if _is_foreseeable(lane))

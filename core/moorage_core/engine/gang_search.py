@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
+from moorage_core.engine import lending
 from moorage_core.engine.sleep import Topic
-from moorage_core.model import NO_LABELS, Application, Ask, AskState, Blocker, Shape, WaitReason
+from moorage_core.model import NO_LABELS, Application, Ask, AskState, Blocker, WaitReason
 from moorage_core.policy.node_columns import slots
 
 if TYPE_CHECKING:
@@ -41,23 +42,35 @@ def room_for(s: Scheduler, ask: Ask, within: int = -1, lenient: bool = False) ->
     """At most how many asks of this shape fit. `lenient` counts all room that could be lent."""
     order, allowed = s.room.order, s.room.static(ask.shape) & within
     count = int(slots(order.room.column, ask.shape.requests, order.flags(allowed)).sum())
-    return count + s.reservations.lendable_slots(ask, allowed, lenient)
+    return count + lending.lendable_slots(s, ask, allowed, lenient)
+
+
+def too_few_slots(
+    s: Scheduler, members: list[Ask], within: int = -1, lenient: bool = False
+) -> Blocker | None:
+    """A quick refusal by counting. None promises nothing."""
+    needed = Counter(ask.shape for ask in members)
+    for ask in {ask.shape: ask for ask in members}.values():
+        if cause := ask.shape.rules.unsupported:
+            return Blocker(WaitReason.UNSUPPORTED, Topic.ANY_ROOM, detail=cause)
+        if (found := room_for(s, ask, within, lenient)) < needed[ask.shape]:
+            return _no_room(ask, found, needed[ask.shape])
+    return None
+
+
+def _choosiest_first(s: Scheduler, members: list[Ask], within: int) -> list[Ask]:
+    kinds = {ask.shape: ask for ask in members}
+    if len(kinds) <= 1:
+        return members
+    spare = {shape: room_for(s, ask, within) for shape, ask in kinds.items()}
+    return sorted(members, key=lambda ask: spare[ask.shape])
 
 
 def _search(s: Scheduler, members: list[Ask], within: int) -> Search:
-    needed = Counter(ask.shape for ask in members)
-    spare: dict[Shape, int] = {}
-    for ask in members:
-        if ask.shape not in spare:
-            if cause := ask.shape.rules.unsupported:
-                return Blocker(WaitReason.UNSUPPORTED, Topic.ANY_ROOM, detail=cause)
-            found = room_for(s, ask, within)
-            if found < needed[ask.shape]:
-                return _no_room(ask, found, needed[ask.shape])
-            spare[ask.shape] = found
-    # The choosiest members first; but one pod set may be affine to another that is listed earlier.
-    choosiest = sorted(members, key=lambda ask: spare[ask.shape])
-    blocker = None
+    if blocker := too_few_slots(s, members, within):
+        return blocker
+    # The listed order is tried too: one pod set may be affine to an earlier one.
+    choosiest = _choosiest_first(s, members, within)
     for ordered in (choosiest, members) if choosiest != members else (members,):
         first_on = within
         for _ in range(_DOMAINS_TRIED):
@@ -81,14 +94,14 @@ def _one_by_one(s: Scheduler, members: list[Ask], first_on: int, within: int) ->
         with s.trial():
             for done, ask in enumerate(members[start : start + MEMBERS_PER_STEP], start):
                 among = within if done else first_on
-                node = s.preemption.seat_of(ask) or s.reservations.choose(ask, among)
+                node = s.preemption.seat_of(ask) or lending.choose(s, ask, among)
                 if node is None:
                     return _no_room(ask, done, len(members))
                 if ask.hold and ask.key not in s.partition.asks:
                     s.holds.enter(ask)
                 if blocker := s.binder.try_node(ask, node):
                     return blocker
-                s.reservations.lent(ask)
+                lending.note_placement(s, ask)
     return None
 
 

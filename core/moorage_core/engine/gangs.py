@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine.decisions import ReleaseCause
 from moorage_core.engine.errors import Refusal
-from moorage_core.engine.gang_search import place_together, room_for
+from moorage_core.engine.gang_search import place_together, too_few_slots
 from moorage_core.engine.holds import HOLD_SECONDS
 from moorage_core.model import (
     Application,
@@ -164,8 +164,16 @@ class Gang(Steward):
         if members and (blocker := self.app.account.refuses(self._as_one(members))):
             s.cycle.block(job, blocker)
             return
-        with s.reservations.lifted(job):
-            blocker = yield from place_together(s, self.app, members)
+        reservation = s.reservations.held.get(job)
+        # Lifting a reservation touches all of its nodes, so count first.
+        blocker = (
+            too_few_slots(s, members, lenient=True)
+            if reservation and not reservation.firm
+            else None
+        )
+        if blocker is None:
+            with s.reservations.lifted(job):
+                blocker = yield from place_together(s, self.app, members)
         if blocker is None:
             self._start()
             s.holds.expire(self.app, s.now + self._hold_seconds())
@@ -181,12 +189,8 @@ class Gang(Steward):
         also = s.reservations.blocked(job, members)
         kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
         crowded = [ask for ask in kinds if s.fit.dynamic(ask.shape.rules, ask.labels) != -1]
-        needed = Counter(ask.shape for ask in members)
         # Gangs of the same shapes wait as one, if no run time or label could make a difference.
-        shared = job not in s.reservations.held and any(
-            room_for(s, ask, lenient=True) < needed[ask.shape]
-            for ask in {ask.shape: ask for ask in kinds}.values()
-        )
+        shared = job not in s.reservations.held and bool(too_few_slots(s, members, lenient=True))
         s.cycle.block(job, blocker, *also, *map(s.sleep.crowded, crowded), shared=shared)
 
     def _resume(self, members: list[Ask]) -> None:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from math import inf
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from moorage_core.engine.room import Claim
+from moorage_core.engine.room import Claim, end_of
 from moorage_core.model import NO_LABELS, Ask, Node, Resource, Shape
-from moorage_core.model.resource import add
+from moorage_core.model.resource import add, covers
 from moorage_core.policy.node_columns import Column, Flags, slots, slots_in
 
 if TYPE_CHECKING:
@@ -29,6 +29,14 @@ def could_ever_fit(s: Scheduler, members: list[Ask]) -> bool:
         if slots(room.ceiling.column, shape.requests, allowed).sum() < count:
             return False
     return True
+
+
+def has_slot_before(node: Node, shapes: Iterable[Shape], due: float) -> bool:
+    room = dict(node.free)
+    for ask in node.asks.values():
+        if end_of(ask) < due:
+            add(room, ask.shape.requests)
+    return any(covers(room, shape.requests) for shape in shapes)
 
 
 def plan(

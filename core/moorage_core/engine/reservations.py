@@ -8,19 +8,18 @@ the room that its victims are leaving, and is lent to nobody.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import backfill
+from moorage_core.engine import backfill, lending
 from moorage_core.engine.decisions import Nominated
-from moorage_core.engine.planning import could_ever_fit, plan
+from moorage_core.engine.planning import could_ever_fit, has_slot_before, plan
 from moorage_core.engine.room import Claim
-from moorage_core.model import Application, Ask, Node, Resource, WaitReason
-from moorage_core.model.resource import add, covers
+from moorage_core.model import Application, Ask, Node, Resource, Shape, WaitReason
+from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Lane, outranks
-from moorage_core.policy.node_columns import slots_in
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler
@@ -39,7 +38,12 @@ class Reservation:
     app: Application
     claim: Claim
     slot: Hashable = None  # what has one reservation at a time; None for a firm claim
+    # The next job in line may keep other nodes, with no promise: the one ahead can take them.
+    behind: Reservation | None = None
     lifted: bool = False
+    # The members' shapes, and the room's epoch when it was last planned.
+    shapes: frozenset[Shape] = frozenset()
+    epoch: int = -1
     quota: Resource = field(default_factory=dict)  # what a firm claim keeps in its queues
 
     @property
@@ -60,7 +64,7 @@ class Reservations:
         s, app = self._s, holder.app
         assert app is not None
         if reservation := self.held.get(holder):
-            if not reservation.firm:
+            if not reservation.firm and self._is_stale(reservation):
                 self._move(reservation, members)
             return ()
         if app.queue.external or app.queue.settings.wait_policy == "best-effort":
@@ -68,7 +72,7 @@ class Reservations:
         slot = (app.queue, members[0].shape if s.yunikorn else None)
         if rival := self.by_slot.get(slot):
             if not outranks(app.queue, holder.priority, app.queue, rival.holder.priority):
-                return (slot,)
+                return self._reserve_behind(rival, holder, members)
         elif len(self.by_slot) >= MAX_RESERVATIONS:
             return (self,)
         if not could_ever_fit(s, members):
@@ -106,6 +110,7 @@ class Reservations:
         if not reservation.lifted:
             s.room.withdraw(reservation.claim)
         s.room.offer(reservation.claim.amounts)
+        s.room.epoch += 1
         s.timers.cancel(reservation)
         if reservation.firm:
             for queue in reservation.app.queue.lineage:
@@ -115,6 +120,8 @@ class Reservations:
         else:
             del self.by_slot[reservation.slot]
             self._vacated(reservation)
+            if second := self._second(reservation):
+                self.drop(second.holder)
         if not isinstance(holder, Ask):
             s.order.retry(holder)
         elif requeue:
@@ -140,6 +147,7 @@ class Reservations:
             if node.removed or unfit:
                 self.drop(holder)
             else:
+                each.epoch = -1
                 s.order.retry(holder.lane if isinstance(holder, Ask) else holder)
 
     def reconsider(self) -> None:
@@ -166,94 +174,44 @@ class Reservations:
             if self.held.get(holder) is reservation:
                 self._s.room.promise(reservation.claim)
 
-    def choose(self, ask: Ask, within: int = -1) -> Node | None:
-        """`Room.choose`, counting the ask's own reservation and room that it may borrow."""
-        s = self._s
-        if reservation := self.held.get(ask):
-            with self.lifted(ask):
-                own = next(iter(reservation.claim.amounts))
-                if reservation.firm and s.room.admits(ask, own):
-                    return own
-                return s.room.choose(ask) or self._borrow(ask, within, last_resort=True)
-        if self.by_slot and (node := self._borrow(ask, within, last_resort=False)):
-            return node
-        node = (
-            None if ask.shape in s.sleep.rows and not s.lock.holder else s.room.choose(ask, within)
-        )
-        if node is None and self.by_slot:
-            return self._borrow(ask, within, last_resort=True)
-        return node
-
-    def lent(self, ask: Ask) -> None:
-        """The ask was placed. Note it if it took room that is promised."""
-        assert ask.binding is not None
-        node = ask.binding.node
-        if node not in self._s.room.claims:
-            return
+    def freed(self, node: Node, declared_end: float) -> None:
+        """A pod has left early. Planning again is dear, so it is done only if that could help."""
         for each in self.by_slot.values():
-            if node in each.claim.amounts and not each.lifted:
-                if backfill.took_promised_room(ask, each.claim) and self._overrides(ask, each):
-                    self.node_changed(node)
-                else:
-                    backfill.note_borrower(self._s, ask, each.claim)
+            fresh = each.epoch >= 0 and declared_end >= each.claim.due
+            if fresh and has_slot_before(node, each.shapes, each.claim.due):
+                each.epoch = -1
+
+    def choose(self, ask: Ask) -> Node | None:
+        return lending.choose(self._s, ask)
 
     def returned(self, ask: Ask) -> None:
         for each in self.by_slot.values():
             each.claim.borrowers.pop(ask, None)
 
-    def could_lend(self, members: list[Ask]) -> bool:
-        """Whether a shorter or more urgent pod of this shape might get promised room."""
-        ask = members[0]
-        return (
-            bool(self.by_slot)
-            and self.lendable_slots(ask, self._s.room.static(ask.shape), True) > 0
-        )
-
-    def lendable_slots(self, ask: Ask, allowed: int, lenient: bool) -> int:
-        requests, count = ask.shape.requests, 0
-        for each in self.by_slot.values():
-            if lenient or self._may_borrow(ask, each, last_resort=True):
-                for node in self._lendable(each, allowed):
-                    if covers(node.free, requests):
-                        count += slots_in(node.free, requests) - slots_in(node.room, requests)
-        return count
-
     # The details
 
-    def _borrow(self, ask: Ask, within: int, last_resort: bool) -> Node | None:
-        """A job that ends in time goes to promised room first, as nothing longer can use it."""
-        s, requests = self._s, ask.shape.requests
-        lenders = [
-            each for each in self.by_slot.values() if self._may_borrow(ask, each, last_resort)
-        ]
-        if not lenders or (not last_resort and s.fit.prefers(ask.shape.rules, ask.labels)):
-            return None
-        allowed = s.room.allowed(ask) & within
-        nodes = (node for each in lenders for node in self._lendable(each, allowed))
-        fitting = (node for node in nodes if covers(node.free, requests))
-        return min(fitting, key=lambda node: node.rank, default=None)
+    def _reserve_behind(
+        self, first: Reservation, holder: Holder, members: list[Ask]
+    ) -> tuple[Hashable, ...]:
+        """Only with dates: nodes that drain for nobody knows how long are too dear."""
+        s, slot = self._s, (first.slot, "second")
+        if first.claim.due == inf:
+            return (first.slot,)
+        if slot not in self.by_slot and holder.app is not None and could_ever_fit(s, members):
+            claim = plan(s, members)
+            if claim is not None and claim.due < inf:
+                self._make(Reservation(holder, holder.app, claim, slot, behind=first))
+                return ()
+        return (first.slot, slot)
 
-    def _lendable(self, reservation: Reservation, allowed: int) -> Iterator[Node]:
-        if not reservation.lifted:
-            claims = self._s.room.claims
-            for node in reservation.claim.amounts:
-                if len(claims[node]) == 1 and allowed >> node.index & 1:
-                    yield node
-
-    def _may_borrow(self, ask: Ask, reservation: Reservation, last_resort: bool) -> bool:
-        assert ask.app is not None
-        settings = ask.app.queue.settings
-        if backfill.ends_in_time(ask, self._s.now, reservation.claim):
+    def _is_stale(self, reservation: Reservation) -> bool:
+        s = self._s
+        if reservation.epoch != s.room.epoch or not s.now < reservation.claim.due < inf:
             return True
-        return last_resort and (settings.evict_backfilled or self._overrides(ask, reservation))
+        return any(shape.rules.is_dynamic for shape in reservation.shapes)
 
-    def _overrides(self, ask: Ask, reservation: Reservation) -> bool:
-        """A reservation binds only what is not ahead of its holder anyway."""
-        assert ask.app is not None
-        if ask.shape.spec.required_node or (ask.hold and ask.app.started and not ask.app.locked):
-            return True
-        theirs = reservation.holder.priority
-        return outranks(ask.app.queue, ask.priority, reservation.app.queue, theirs)
+    def _second(self, first: Reservation) -> Reservation | None:
+        return self.by_slot.get((first.slot, "second"))
 
     def _make(self, reservation: Reservation) -> None:
         s, holder = self._s, reservation.holder
@@ -280,8 +238,16 @@ class Reservations:
         s, old = self._s, reservation.claim
         evictable = [ask for ask in old.borrowers if backfill.is_evictable(ask)]
         s.room.withdraw(old)
-        new = plan(s, members, dict.fromkeys(evictable))
-        if new is None:
+        second = self._second(reservation)
+        with self.lifted(second.holder) if second else nullcontext():
+            new = plan(s, members, dict.fromkeys(evictable))
+        if (
+            second
+            and new
+            and (new.due == inf or not new.amounts.keys().isdisjoint(second.claim.amounts))
+        ):
+            self.drop(second.holder)
+        if new is None or (reservation.behind and new.due == inf):
             s.room.promise(old)
             self.drop(reservation.holder)
             return
@@ -294,6 +260,8 @@ class Reservations:
             s.room.offer(old.amounts)
         else:
             s.room.offer(node for node in old.amounts if old.amounts[node] != new.amounts.get(node))
+        reservation.shapes = frozenset(ask.shape for ask in members)
+        reservation.epoch = s.room.epoch
         backfill.enforce(s, reservation)
 
     def _is_time(self, slot: Hashable, ask: Ask) -> bool:

@@ -41,12 +41,14 @@ class Room:
         self.by_name: dict[str, Node] = {}
         # The most that each node could ever offer.
         self.ceiling = NodeColumns(_ceiling)
+        self._busy_until = NodeColumns(_busy_until)
         self.claims: dict[Node, list[Claim]] = {}
         # Placed asks that declare a run-time limit, soonest end first.
         self.ending: SortedList[tuple[float, int, Ask]] = SortedList()
         # Nodes that may now take what they refused before.
         self.grown: dict[Node, None] = {}
         self.muted = 0
+        self.epoch = 0  # counts the changes to nodes that any plan may want to hear of
         # For preemption: indexes of nodes that changed since it last looked, and terminating pods.
         self.touched: set[int] = set()
         self.leaving: dict[Ask, None] = {}
@@ -56,11 +58,13 @@ class Room:
         self.order.add(node)
         if self.ceiling.size < self.order.room.size:
             self.ceiling.grow(self.order.room.size)
+            self._busy_until.grow(self.order.room.size)
         self.by_name[node.name] = node
         self.node_changed(node)
 
     def node_changed(self, node: Node) -> None:
         self._fit.put_node(node)
+        self.epoch += 1
         self.ceiling.changed[node] = self.grown[node] = None
         self.recompute(node)
 
@@ -68,6 +72,7 @@ class Room:
         self._fit.remove_node(node)
         self.order.remove(node)
         self.ceiling.clear(node)
+        self._busy_until.clear(node)
         self.grown.pop(node, None)
         self.touched.add(node.index)
         del self.by_name[node.name]
@@ -131,6 +136,7 @@ class Room:
                     room[name] = room.get(name, 0) - amount
         self.order.update(node)
         self.touched.add(node.index)
+        self._busy_until.changed[node] = None
 
     def static(self, shape: Shape) -> int:
         """The nodes that pass the shape's rules about nodes alone."""
@@ -148,7 +154,7 @@ class Room:
         """Whether the ask fits on the node as it stands, whatever is promised to others."""
         return covers(node.free, ask.shape.requests) and bool(self.allowed(ask) >> node.index & 1)
 
-    def choose(self, ask: Ask, within: int = -1) -> Node | None:
+    def choose(self, ask: Ask, within: int = -1, now: float = 0.0) -> Node | None:
         """The best of the nodes `within` that passes every rule and has unpromised room."""
         shape, fit = ask.shape, self._fit
         allowed = self.static(shape) if shape.spec.required_node else fit.static(shape.rules)
@@ -157,13 +163,29 @@ class Room:
             allowed &= narrower
         if not allowed:
             return None
-        if not fit.prefers(shape.rules, ask.labels):
+        prefers, by_end = fit.prefers(shape.rules, ask.labels), ask.max_runtime and self.order.packs
+        if not (prefers or by_end):
             return self.order.best(shape.requests, allowed, shape if narrower == -1 else None)
         candidates = self.order.fitting(shape.requests, allowed)
-        if len(candidates) > 1:
+        if prefers and len(candidates) > 1:
             scores = fit.preference(shape.rules, ask.labels, candidates)
             candidates = candidates[scores == scores.max()]
+        if by_end and len(candidates) > 1:
+            until = self._busy_until.column("")[candidates]
+            candidates = candidates[until >= min(now + ask.max_runtime, until.max())]
         return self.order.first_of(candidates)
+
+    def cost(self, ask: Ask, node: Node, now: float) -> tuple[float, int]:
+        """What `choose` minimises once preferences are equal.
+
+        Bin-packing goes by time as well: a pod that declares a limit goes where it keeps a node
+        busy for the least extra time, so that whole nodes come free sooner.
+        """
+        extra = 0.0
+        if ask.max_runtime and self.order.packs:
+            until = max(int(self._busy_until.column("")[node.index]), now)
+            extra = max(now + ask.max_runtime - until, 0.0)
+        return extra, self.order.score(node)
 
 
 def withheld(claim: Claim, node: Node) -> Resource:
@@ -174,6 +196,11 @@ def withheld(claim: Claim, node: Node) -> Resource:
             if ask in claim.borrowers or end_of(ask) <= claim.due < inf:
                 add(needed, ask.shape.requests, -1)
     return {name: amount for name, amount in needed.items() if amount > 0}
+
+
+def _busy_until(node: Node) -> Resource:
+    last = max((end_of(ask) for ask in node.asks.values() if not stays(ask)), default=0)
+    return {"": int(min(last, 2.0**62))}
 
 
 def _ceiling(node: Node) -> Resource:

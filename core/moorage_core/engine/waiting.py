@@ -8,6 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from moorage_api.quantity import format_quantity
+from moorage_core.engine import gate
 from moorage_core.engine.decisions import Waiting
 from moorage_core.fit.bits import from_indexes
 from moorage_core.model import Ask, AskState, Blocker, WaitReason, split_key
@@ -32,7 +33,11 @@ def blocker_of(s: Scheduler, ask: Ask) -> Blocker | None:
         return None
     if ask.lane is not None:
         entry = blocked_entry(ask.lane)
-        return entry.blocker if entry else None
+        blocker = entry.blocker if entry else None
+        if blocker and entry is not ask.lane and ask.app.steward is None:
+            # Its bucket was refused as a whole, but more nodes would not help this application.
+            return gate.refuses(ask.app) or ask.app.account.refuses(ask) or blocker
+        return blocker
     if ask in s.asks.backing_off:
         return Blocker(WaitReason.BACKOFF, ask, detail="its last bind failed, and it backs off")
     return ask.app.steward.blocker(ask) if ask.app.steward else None

@@ -44,7 +44,7 @@ class NodeOrder:
         self.searches = 0  # passes over all nodes
         self._vacant: list[int] = []
         self._weights: tuple[tuple[str, float], ...] = ()
-        self._pack = False
+        self.packs = False
         self._current: list[int] = []  # each index's rank; -1 if vacant
         self._column: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._heap: list[int] = []  # of ranks, outdated ones included
@@ -54,7 +54,7 @@ class NodeOrder:
         self._unranked: dict[Node, None] = {}
 
     def configure(self, pack: bool, weights: Mapping[str, float]) -> None:
-        self._pack = pack
+        self.packs = pack
         self._weights = tuple(pair for pair in weights.items() if pair[1])
         for node in filter(None, self.nodes):
             self.update(node)
@@ -89,7 +89,7 @@ class NodeOrder:
                 weight_sum += weight
         free = 1.0 if not weight_sum else free / weight_sum if free > 0 else 0.0
         index, heap = node.index, self._heap
-        rank = int((free if self._pack else 1.0 - free) * _SCALE + 0.5) << _INDEX_BITS | index
+        rank = int((free if self.packs else 1.0 - free) * _SCALE + 0.5) << _INDEX_BITS | index
         before = self._current[index]
         if rank != before:
             node.rank = self._current[index] = rank
@@ -119,6 +119,11 @@ class NodeOrder:
         if name is not None:
             return self._from_shortlist(requests, allowed, name)
         return self.first_of(self.fitting(requests, allowed))
+
+    @staticmethod
+    def score(node: Node) -> int:
+        """Its rank without the tie-break."""
+        return node.rank >> _INDEX_BITS
 
     def flags(self, allowed: int) -> Flags:
         return flags(allowed, self.room.size).view(np.bool_)

@@ -1,0 +1,82 @@
+"""Takes a snapshot by standing in for the core while a shim in shadow mode connects."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import anyio
+import grpc
+
+from moorage_api.errors import MoorageError
+from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1 import scheduler_pb2_grpc as services
+from moorage_cli.simulate.snapshot_file import Snapshot
+
+
+class _Recorder(services.SchedulerServicer):
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None
+        self.done = anyio.Event()
+
+    async def Connect(  # type: ignore[override]
+        self, batches: AsyncIterator[pb.CommandBatch], _context: object
+    ) -> AsyncIterator[pb.DecisionBatch]:
+        commands, queue_file = [], ""
+        async for batch in batches:
+            for command in batch.commands:
+                kind = command.WhichOneof("kind")
+                if kind == "set_config":
+                    queue_file = command.set_config.text
+                elif kind == "snapshot_complete":
+                    self.snapshot = Snapshot(time.time(), queue_file, commands.copy())
+                    self.done.set()
+                elif kind != "set_scheduling":
+                    commands.append(command)
+            yield pb.DecisionBatch(applied=batch.sequence)
+
+    async def ValidateConfig(  # type: ignore[override]
+        self, _request: pb.ValidateConfigRequest, context: grpc.aio.ServicerContext[object, object]
+    ) -> None:
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "this only records a snapshot")
+
+
+async def record(shim_arguments: Sequence[str]) -> Snapshot:
+    recorder = _Recorder()
+    server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
+    services.add_SchedulerServicer_to_server(recorder, server)
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    await server.start()
+    command = [sys.executable, "-m", "moorage_cli", "shim", "--shadow", "--core", address]
+    try:
+        with tempfile.TemporaryFile() as log:
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            async with await anyio.open_process([*command, *shim_arguments], **options) as shim:
+                await _until_done_or_dead(recorder, shim)
+            log.seek(0)
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    finally:
+        await server.stop(None)
+    if recorder.snapshot is None:
+        raise MoorageError(_cause(last_line))
+    return recorder.snapshot
+
+
+async def _until_done_or_dead(recorder: _Recorder, shim: anyio.abc.Process) -> None:
+    async def stop_when_done() -> None:
+        await recorder.done.wait()
+        shim.terminate()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(stop_when_done)
+        await shim.wait()
+        group.cancel_scope.cancel()
+
+
+def _cause(line: str) -> str:
+    try:
+        return str(json.loads(line)["event"])
+    except (ValueError, TypeError, KeyError):
+        return line.removeprefix("moorage: ").removeprefix("error: ") or "the shim ended early"

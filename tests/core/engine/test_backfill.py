@@ -1,0 +1,197 @@
+"""Reservations, and lending their room."""
+
+import random
+from heapq import heappop, heappush
+
+import pytest
+
+from moorage_core.engine import commands as cmd
+from moorage_core.engine.estimates import estimate
+from moorage_core.model import GangSpec, WaitReason
+from tests.core.engine.rig import START, Rig
+
+
+def queue(name="q", **properties):
+    names = {f"moorage.io/{key.replace('_', '-')}": text for key, text in properties.items()}
+    return {"name": name, "properties": names}
+
+
+def blocked_gang(queues=({"name": "q"},), limit=100):
+    """Half of a and all of b are busy. The gang needs both."""
+    rig = Rig(queues)
+    rig.nodes(a=4, b=4)
+    rig.app("old")
+    rig.ask("on-a", "old", 2, node="a", max_runtime=limit)
+    rig.ask("on-b", "old", 4, node="b", max_runtime=limit / 2)
+    rig.app("gang", gang=GangSpec(min_members=2))
+    rig.asks("gang", 2, 4, max_runtime=1000)
+    rig.settle()
+    return rig
+
+
+def small(rig, key, path="root.q", size=1, **fields):
+    rig.app(key, path)
+    rig.ask(key, key, size, **fields)
+    rig.settle()
+    return rig.where(key)
+
+
+def start_of(rig, name):
+    return estimate(rig.s, rig.s.partition.applications[name])
+
+
+def test_a_job_that_ends_in_time_is_backfilled_and_others_are_held_back():
+    rig = blocked_gang()
+    assert small(rig, "long", max_runtime=101) is None
+    assert small(rig, "unlimited") is None
+    assert small(rig, "short", max_runtime=100) == "a"
+    assert "1 node(s) are reserved for another job" in rig.told("long").message
+
+
+def test_a_queue_may_set_the_default_limit():
+    rig = blocked_gang([{"name": "q"}, queue("brief", max_runtime="1m")])
+    assert small(rig, "p", "root.brief") == "a"
+
+
+def test_a_backfilled_job_that_overruns_is_evicted_when_the_room_is_due():
+    rig = blocked_gang()
+    small(rig, "liar", max_runtime=10)
+    rig.wait(99)
+    assert rig.evicted() == []
+    rig.wait(1)
+    assert rig.evicted() == ["liar"]
+    rig.release("liar", "on-a", "on-b")
+    rig.settle()
+    assert rig.running("gang") == 2
+
+
+@pytest.mark.parametrize("limit", [100, 0])
+def test_a_queue_may_let_any_job_borrow_until_the_room_is_due(limit):
+    rig = blocked_gang([{"name": "q"}, queue("spot", evict_backfilled="true")], limit)
+    assert small(rig, "guest", "root.spot") == "a"
+    rig.release("on-b")
+    rig.wait(20)
+    assert rig.evicted() == []
+    rig.release("on-a")
+    rig.settle()
+    assert rig.evicted() == ["guest"]
+
+
+def test_with_no_limits_only_the_nodes_that_the_gang_needs_drain():
+    rig = Rig()
+    rig.nodes(a=4, b=4, c=4)
+    rig.app("old")
+    for node, size in (("a", 1), ("b", 2), ("c", 3)):
+        rig.ask(f"on-{node}", "old", size, node=node)
+    rig.app("gang", gang=GangSpec(min_members=2))
+    rig.asks("gang", 2, 4)
+    rig.settle()
+    assert [small(rig, key) for key in ("first", "second")] == ["c", None]
+    assert start_of(rig, "gang") is None
+    rig.release("on-a", "on-b")
+    rig.settle()
+    assert rig.running("gang") == 2
+
+
+def test_a_reservation_moves_when_room_frees_early_or_a_node_goes():
+    rig = blocked_gang()
+    rig.node("c", 4)
+    rig.ask("on-c", "old", 4, node="c", max_runtime=500)
+    rig.settle()
+    assert start_of(rig, "gang") == START + 100
+    rig.send(cmd.RemoveNode("b"))
+    rig.settle()
+    assert start_of(rig, "gang") == START + 500
+    rig.release("on-c")
+    rig.settle()
+    assert start_of(rig, "gang") == START + 100
+
+
+def test_a_starved_pod_reserves_a_node_after_a_moment():
+    rig = Rig()
+    rig.node("a", 4)
+    rig.app("job")
+    rig.ask("old", "job", 1, node="a")
+    rig.ask("large", "job", 4)
+    assert small(rig, "early") == "a"
+    rig.wait(2)
+    assert small(rig, "late") is None
+    rig.release("old", "early")
+    rig.settle()
+    assert rig.where("large") == "a"
+
+
+def test_what_could_never_fit_reserves_nothing_and_blocks_nothing():
+    for policy in ("backfill", "strict"):
+        rig = Rig([queue(policy=policy)])
+        rig.node("a", 4)
+        rig.ask("daemon", "", 1, node="a")
+        rig.app("job")
+        rig.ask("huge", "job", 4)
+        rig.wait(10)
+        assert small(rig, "p") == "a"
+
+
+def test_a_reservation_does_not_hold_back_a_higher_priority():
+    rig = blocked_gang()
+    assert small(rig, "urgent", priority=1) == "a"
+
+
+def test_a_strict_queue_lets_nothing_pass_its_head():
+    rig = blocked_gang([queue(policy="strict")])
+    assert small(rig, "short", max_runtime=1) is None
+    assert rig.told("short").reason is WaitReason.RESERVED
+    rig.send(cmd.RemoveApplication("gang"))
+    rig.settle()
+    assert rig.where("short") == "a"
+
+
+def test_a_best_effort_queue_reserves_nothing():
+    rig = blocked_gang([queue(policy="best-effort")])
+    assert small(rig, "long") == "a"
+
+
+def test_estimates_play_the_line_forward():
+    rig = blocked_gang()
+    small(rig, "next", size=4, max_runtime=200)
+    assert (start_of(rig, "gang"), start_of(rig, "next")) == (START + 100, START + 1100)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_with_true_limits_a_reserved_job_never_starts_later_than_promised(seed):
+    rng, rig = random.Random(seed), Rig()
+    for n in range(6):
+        rig.node(f"n{n}", 8)
+    events, runtimes, promised, started = [], {}, {}, {}
+    for n in range(70):
+        heappush(events, (START + rng.randrange(1500), f"job{n}", ""))
+    while events:
+        moment, name, key = heappop(events)
+        if moment > rig.now:
+            rig.wait(moment - rig.now - 0.5)
+            rig.now = moment
+        if key:
+            rig.release(key)
+        else:
+            pods, size = rng.choice([(1, 1), (1, 1), (1, 2), (1, 4), (1, 8), (3, 8), (5, 4)])
+            runtimes[name] = rng.randrange(10, 300)
+            rig.app(name, gang=GangSpec(min_members=pods) if pods > 1 else None)
+            rig.asks(name, pods, size, max_runtime=runtimes[name] * rng.choice([1, 1, 2, 3]))
+        if events and events[0][0] == moment:
+            continue
+        rig.settle()
+        for each in rig.s.reservations.held.values():
+            if each.behind:
+                continue
+            promised[each.app.id] = min(promised.get(each.app.id, each.claim.due), each.claim.due)
+        for key, _ in rig.bindings():
+            name = key.partition("-")[0]
+            started.setdefault(name, rig.now)
+            heappush(events, (rig.now + runtimes[name], name, key))
+        assert rig.evicted() == []
+        rig.decisions.clear()
+    assert len(started) == 70
+    assert len(promised) > 5
+    assert {
+        name: started[name] - due for name, due in promised.items() if started[name] > due
+    } == {}

@@ -1,0 +1,238 @@
+"""A gang starts whole or not at all."""
+
+import pytest
+
+from moorage_api.v1 import constraints_pb2 as pb
+from moorage_core.engine import commands as cmd
+from moorage_core.engine.decisions import ReleaseCause, Released
+from moorage_core.engine.gang_search import MEMBERS_PER_STEP
+from moorage_core.model import AppState, GangSpec, Labels, PodSet, WaitReason
+from tests.core.engine.rig import Rig, shape
+
+RING = Labels.of("default", {"app": "ring"})
+LARGE = 2 * MEMBERS_PER_STEP + 1
+
+
+def term(key):
+    ring = pb.Requirement(key="app", operator="In", values=["ring"])
+    selector = pb.LabelSelector(requirements=[ring])
+    return pb.PodTerm(topology_key=key, selector=selector, namespaces=["default"])
+
+
+def gang(rig, name, count, size=1, **fields):
+    rig.app(name, gang=GangSpec(min_members=count))
+    return rig.asks(name, count, size, **fields)
+
+
+def held(rig):
+    return rig.s.partition.root.ledger.held.get("cpu", 0) // 1000
+
+
+def test_no_member_is_bound_before_all_exist_and_have_room():
+    rig = Rig()
+    rig.node("a", 2)
+    rig.app("g", gang=GangSpec(min_members=3))
+    rig.asks("g", 2)
+    rig.settle()
+    assert rig.told("g-0").reason is WaitReason.GANG
+    rig.ask("last", "g")
+    rig.wait(10)
+    assert rig.told("g-0").reason is WaitReason.NO_NODE
+    assert rig.bindings() == []
+    rig.node("b", 1)
+    rig.settle()
+    assert rig.running("g") == 3
+
+
+def test_a_gang_declared_after_its_pods_still_waits_as_one():
+    rig = Rig()
+    rig.app("g")
+    rig.asks("g", 3)
+    rig.send(cmd.UpdateApplication("g", gang=GangSpec(min_members=3)))
+    rig.node("a", 2)
+    rig.settle()
+    assert rig.bindings() == []
+
+
+def test_two_gangs_never_hold_half_each():
+    rig = Rig()
+    rig.nodes(a=2, b=2)
+    rig.app("x", gang=GangSpec(min_members=3))
+    rig.app("y", gang=GangSpec(min_members=3))
+    for n in range(3):
+        rig.ask(f"x{n}", "x")
+        rig.ask(f"y{n}", "y")
+        rig.settle()
+    assert (rig.running("x"), rig.running("y")) == (3, 0)
+    rig.send(cmd.RemoveApplication("x"))
+    rig.settle()
+    assert rig.running("y") == 3
+
+
+def test_a_gang_needs_quota_for_all_of_it_and_reserves_nothing_without():
+    rig = Rig([{"name": "q", "resources": {"max": {"vcore": 2}}}])
+    rig.node("a", 2)
+    gang(rig, "g", 3)
+    rig.wait(10)
+    assert rig.told("g-0").reason is WaitReason.QUOTA
+    assert not rig.s.room.claims
+
+
+def test_a_gang_that_its_own_anti_affinity_defeats_leaves_no_trace_and_rests():
+    rig = Rig()
+    apart = pb.Constraints(pod_anti_affinity=[term("host")]).SerializeToString()
+    for name in "ab":
+        rig.node(name, 8, labels={"host": name})
+    gang(rig, "g", 3, constraints=apart, labels=RING)
+    gang(rig, "h", 3, constraints=apart, labels=RING)
+    rig.wait(10)
+    assert (rig.bindings(), rig.used()) == ([], {})
+    rig.node("c", 8, labels={"host": "c"})
+    rig.settle()
+    assert sorted(node for _, node in rig.bindings()) == ["a", "b", "c"]
+
+
+def test_a_gang_that_is_affine_to_itself_finds_the_zone_that_holds_all_of_it():
+    rig = Rig()
+    together = pb.Constraints(pod_affinity=[term("zone")]).SerializeToString()
+    for name, zone in (("a", "east"), ("b", "west"), ("c", "west")):
+        rig.node(name, 2, labels={"zone": zone})
+    gang(rig, "g", 3, constraints=together, labels=RING)
+    rig.settle()
+    assert {node for _, node in rig.bindings()} == {"b", "c"}
+
+
+def test_the_choosiest_members_are_placed_first():
+    rig = Rig()
+    rig.nodes(large=4, small=1)
+    rig.app("g", gang=GangSpec(min_members=2))
+    rig.ask("driver", "g", 1)
+    rig.ask("worker", "g", 4)
+    rig.settle()
+    assert (rig.where("driver"), rig.where("worker")) == ("small", "large")
+
+
+@pytest.fixture
+def half_placed():
+    rig = Rig()
+    rig.nodes(a=LARGE, b=LARGE)
+    rig.app("other")
+    rig.ask("bystander", "other", node="b")
+    gang(rig, "g", LARGE)
+    rig.step()
+    assert rig.used() == {"cpu": 1000 * (MEMBERS_PER_STEP + 1)}
+    return rig
+
+
+def test_commands_for_a_gang_wait_in_order_while_it_is_placed_and_others_pass(half_placed):
+    rig = half_placed
+    rig.release("g-0")
+    rig.ask("extra", "g")
+    rig.release("extra", "bystander")
+    assert "g-0" in rig.s.partition.asks
+    assert "bystander" not in rig.s.partition.asks
+    rig.settle()
+    assert len(rig.bindings()) == LARGE
+    assert rig.running("g") == LARGE - 1
+
+
+def test_a_node_that_goes_while_a_gang_is_placed_gets_no_binding(half_placed):
+    rig = half_placed
+    rig.release("bystander")
+    rig.send(cmd.RemoveNode("a"))
+    rig.settle()
+    assert [node for _, node in rig.bindings()] == ["b"] * LARGE
+
+
+def test_a_gang_that_loses_a_node_it_needs_is_wholly_undone(half_placed):
+    rig = half_placed
+    rig.send(cmd.RemoveNode("a"))
+    rig.settle()
+    assert (rig.bindings(), rig.used()) == ([], {"cpu": 1000})
+
+
+@pytest.fixture
+def holding():
+    """Room is held for three workers that do not exist yet, and a rival wants it."""
+    rig = Rig()
+    rig.nodes(a=2, b=1)
+    rig.app("g", gang=GangSpec((PodSet("worker", 3, shape(1)),), timeout=60))
+    rig.app("rival")
+    rig.asks("rival", 1)
+    rig.wait(5)
+    assert (held(rig), rig.bindings()) == (3, [])
+    return rig
+
+
+def test_pods_that_come_late_take_the_room_held_for_them(holding):
+    holding.asks("g", 3, pod_set="worker")
+    holding.settle()
+    assert (holding.running("g"), holding.running("rival"), held(holding)) == (3, 0, 0)
+
+
+def test_holds_expire(holding):
+    holding.wait(55)
+    assert (held(holding), holding.running("rival")) == (0, 1)
+
+
+def test_a_member_whose_bind_fails_keeps_its_room(holding):
+    holding.asks("g", 3, pod_set="worker")
+    holding.settle()
+    holding.send(cmd.BindFailed("g-0", retry_after=10))
+    holding.wait(9)
+    assert (holding.running("g"), holding.running("rival")) == (2, 0)
+    holding.wait(1)
+    assert (holding.running("g"), held(holding)) == (3, 0)
+
+
+def test_a_drained_member_is_placed_again_before_any_rival(holding):
+    holding.asks("g", 3, pod_set="worker")
+    holding.settle()
+    [drained] = [key for key, node in holding.bindings() if node == "b"]
+    holding.send(cmd.UpdateNode("b", unschedulable=True))
+    holding.release(drained, replace=True)
+    holding.node("c", 1)
+    holding.settle()
+    holding.ask("replacement", "g", pod_set="worker")
+    holding.settle()
+    assert (holding.where("replacement"), holding.running("rival")) == ("c", 0)
+
+
+def test_after_a_restart_the_rest_of_a_started_gang_goes_before_anything_else():
+    rig = Rig()
+    rig.send(cmd.BeginSnapshot())
+    rig.node("a", 3)
+    rig.app("older")
+    rig.asks("older", 2, priority=100)
+    rig.app("g", gang=GangSpec((PodSet("w", 3, shape(1)),)))
+    rig.ask("bound", "g", pod_set="w", node="a")
+    rig.ask("unbound", "g", pod_set="w")
+    rig.send(cmd.EndSnapshot())
+    rig.settle()
+    assert (rig.running("g"), held(rig), rig.running("older")) == (2, 1, 0)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_at_its_timeout_a_hard_gang_fails_and_a_soft_one_goes_pod_by_pod(soft):
+    rig = Rig()
+    rig.node("a", 2)
+    rig.app("g", gang=GangSpec(min_members=3, timeout=30, soft=soft))
+    rig.asks("g", 3)
+    rig.wait(29)
+    assert rig.bindings() == []
+    rig.wait(1)
+    assert rig.running("g") == (2 if soft else 0)
+    assert [each.cause for each in rig.of(Released)] == ([] if soft else [ReleaseCause.TIMEOUT] * 3)
+    state = rig.s.partition.applications["g"].state
+    assert state is (AppState.RUNNING if soft else AppState.FAILED)
+
+
+def test_an_inactive_gang_gets_nothing_whatever_changes():
+    rig = Rig()
+    rig.app("g", gang=GangSpec((PodSet("w", 1, shape(1)),)), active=False)
+    rig.ask("p", "g", pod_set="w")
+    rig.node("a", 2)
+    rig.wait(10)
+    rig.send(cmd.SetConfig(rig.engine.config))
+    rig.settle()
+    assert (rig.used(), rig.told("p").reason) == ({}, WaitReason.INACTIVE)

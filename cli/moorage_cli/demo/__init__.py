@@ -1,0 +1,1 @@
+"""`moorage demo`: a short tour of the scheduler, on a throwaway real control plane."""

@@ -1,0 +1,174 @@
+"""The scenes of the demo. Everything shown is read back from the API server or the core."""
+
+import os
+import textwrap
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+from rich.console import Console
+from rich.markup import escape
+
+from moorage_api.errors import MoorageError
+from moorage_cli.cluster import objects
+from moorage_cli.cluster.api import Api, Object
+from moorage_cli.cluster.kubelet import Kubelet
+from moorage_cli.cluster.objects import GPU, condition
+from moorage_cli.cluster.process import MOORAGE
+from moorage_shim.workloads.api.names import PRIORITY_CLASS_LABEL
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 90
+_GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
+
+console = Console(highlight=False, soft_wrap=True)
+
+
+class Tour:
+    """`env` tells the `moorage` command where the cluster and the core are."""
+
+    def __init__(self, api: Api, kubelet: Kubelet, env: dict[str, str]) -> None:
+        self._api = api
+        self._kubelet = kubelet
+        self._env = {**os.environ, **env}
+
+    async def show(self) -> None:
+        await self._build_cluster()
+        await self._plain_pods()
+        await self._gang()
+        await self._preemption()
+        await self._resume()
+        _heading("Where things stand")
+        await self._moorage("queues")
+        await self._moorage("nodes")
+
+    async def _build_cluster(self) -> None:
+        quota: dict[str, str | int] = {"cpu": 64, "memory": "512Gi", GPU: 16}
+        await self._api.create_all(objects.namespace(name) for name in ("web", "research"))
+        await self._api.create_all(
+            [
+                *(_node(f"cpu-{n}", "standard", cpu=8, memory="32Gi") for n in (1, 2)),
+                *(_node(f"gpu-{n}", "gpu-x8", cpu=32, memory="256Gi", gpus=8) for n in (1, 2)),
+                objects.resource_flavor(),
+                objects.cluster_queue(
+                    "gpus", quota, preemption={"withinClusterQueue": "LowerPriority"}
+                ),
+                objects.local_queue("gpus", "gpus", "research"),
+                objects.workload_priority_class("urgent", 1000),
+            ]
+        )
+        console.print("The cluster has two nodes of 8 CPUs and two of 8 GPUs.")
+
+    async def _plain_pods(self) -> None:
+        _heading("Plain pods: four that fit, and one that cannot")
+        for number in range(1, 5):
+            pod = objects.pod(f"api-{number}", namespace="web", labels={"app": "api"}, cpu=2)
+            await self._api.create(pod)
+        await self._show_running("api", 4, "web", "app=api")
+        await self._api.create(objects.pod("too-big", namespace="web", cpu=12))
+
+        async def refusal() -> str | None:
+            pod = await self._api.get("Pod", "too-big", "web")
+            return condition(pod, "PodScheduled").get("message")
+
+        _fact("too-big", f"waits: {await _until('too-big is refused', refusal)}")
+
+    async def _gang(self) -> None:
+        _heading("A gang: a Job of 4 pods with 4 GPUs each starts whole or not at all")
+        await self._api.create(_gpu_job("train", pods=4))
+        await self._show_job("train", 4)
+
+    async def _preemption(self) -> None:
+        _heading("Preemption: an urgent Job needs 8 of those GPUs")
+        await self._api.create(_gpu_job("hotfix", pods=2, priority="urgent"))
+
+        async def eviction() -> Object | None:
+            for workload in await self._api.list_all("Workload", "research"):
+                if (evicted := condition(workload, "Evicted")).get("status") == "True":
+                    return evicted
+            return None
+
+        evicted = await _until("train is evicted", eviction)
+        _fact("train", f"is evicted whole ({evicted['reason']}), and queues again")
+        await self._show_job("hotfix", 2)
+
+    async def _resume(self) -> None:
+        _heading("Suspend and resume: its owner holds train back, then lets it go")
+        await self._moorage("suspend", "job/train", "--namespace", "research")
+        for pod in await self._api.list_all("Pod", "research", labelSelector="job-name=hotfix"):
+            await self._kubelet.finish(pod)
+
+        async def completion() -> Object:
+            return condition(await self._api.get("Job", "hotfix", "research"), "Complete")
+
+        await _until("hotfix completes", completion)
+        _fact("hotfix", "has finished")
+        left = await self._running("research", "job-name=train")
+        _fact("train", f"has {len(left)} pods running, though the GPUs are free")
+        await self._moorage("resume", "job/train", "--namespace", "research")
+        await self._show_job("train", 4)
+
+    async def _show_job(self, name: str, pods: int) -> None:
+        await self._show_running(name, pods, "research", f"job-name={name}")
+
+    async def _show_running(self, name: str, count: int, namespace: str, selector: str) -> None:
+        async def all_running() -> list[Object] | None:
+            pods = await self._running(namespace, selector)
+            return pods if len(pods) == count else None
+
+        nodes = sorted(pod["spec"]["nodeName"] for pod in await _until(f"{name} runs", all_running))
+        _fact(name, f"runs on {', '.join(nodes)}")
+
+    async def _running(self, namespace: str, selector: str) -> list[Object]:
+        return await self._api.list_all(
+            "Pod", namespace, labelSelector=selector, fieldSelector="status.phase=Running"
+        )
+
+    async def _moorage(self, *args: str) -> None:
+        console.print(f"  [dim]$ moorage {' '.join(args)}[/]")
+        result = await anyio.run_process([*MOORAGE, *args], env=self._env, check=False)
+        if result.returncode != 0:
+            raise MoorageError(f"`moorage {args[0]}` failed: {result.stderr.decode().strip()}")
+        print(textwrap.indent(result.stdout.decode().rstrip(), "  "), flush=True)
+
+
+def _node(name: str, instance_type: str, *, cpu: int, memory: str, gpus: int = 0) -> Object:
+    return objects.node(
+        name,
+        cpu=cpu,
+        memory=memory,
+        resources={GPU: gpus} if gpus else {},
+        labels={"node.kubernetes.io/instance-type": instance_type},
+        taints=[_GPU_TAINT] if gpus else [],
+    )
+
+
+def _gpu_job(name: str, *, pods: int, priority: str = "") -> Object:
+    return objects.job(
+        name,
+        pods=pods,
+        namespace="research",
+        queue="gpus",
+        labels={PRIORITY_CLASS_LABEL: priority} if priority else {},
+        cpu=8,
+        memory="64Gi",
+        resources={GPU: 4},
+        tolerations=[{**_GPU_TAINT, "operator": "Exists"}],
+    )
+
+
+async def _until(what: str, probe: Callable[[], Awaitable[T | None]]) -> T:
+    with anyio.move_on_after(PATIENCE_SECONDS):
+        while not (result := await probe()):
+            await anyio.sleep(0.05)
+        return result
+    raise MoorageError(f"the demo waited {PATIENCE_SECONDS} s in vain until {what}")
+
+
+def _heading(text: str) -> None:
+    console.print(f"\n[bold]{text}[/]")
+
+
+def _fact(subject: str, text: str) -> None:
+    lines = textwrap.wrap(text, 68)
+    console.print(f"  [cyan]{subject:<8}[/] " + escape(f"\n{'':11}".join(lines)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,4 +68,4 @@ def _read(path: Path | None) -> bytes | None:
         raise MoorageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_PEM_BYTES:
         raise MoorageError(f"{path} is larger than {MAX_PEM_BYTES >> 20} MiB")
-    return data
+    return data.removeprefix(codecs.BOM_UTF8)

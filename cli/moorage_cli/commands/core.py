@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,9 +50,6 @@ def core(
     ] = None,
 ) -> None:
     """Run the core alone, serving moorage.v1, si.v1 and HTTP."""
-    # gRPC's C core would write its own lines between the JSON ones, and OpenBLAS start threads.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from moorage_api.tls import TlsFiles
     from moorage_cli.signals import run_until_stopped
     from moorage_core.server.core import Settings

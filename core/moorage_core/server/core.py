@@ -19,8 +19,9 @@ from moorage_api.address import Address
 from moorage_api.channel import KEEPALIVE_MS, MAX_MESSAGE_BYTES
 from moorage_api.errors import MoorageError
 from moorage_api.tls import TlsFiles
-from moorage_core.config import Config, default_config, load_config
+from moorage_core.config import Config, ConfigError, default_config, load_config
 from moorage_core.engine import Engine
+from moorage_core.engine.decisions import Rejected, Subject
 from moorage_core.server.listener import listen
 from moorage_core.server.loop import EngineLoop
 from moorage_core.server.observe import Observer
@@ -88,7 +89,10 @@ async def serve(settings: Settings) -> AsyncIterator[Core]:
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(loop.run)
         if path := settings.config:
-            tasks.start_soon(partial(watch_file, path, tenancy.set_own_config, loaded=config))
+            refuse = partial(_report_refused_file, loop)
+            tasks.start_soon(
+                partial(watch_file, path, tenancy.set_own_config, loaded=config, refuse=refuse)
+            )
         core = Core(str(address), str(Address(http.host, port)), engine, loop)
         log.info("listening", protocol="grpc", address=core.grpc_address)
         log.info("listening", protocol="http", address=core.http_address)
@@ -115,6 +119,11 @@ def _first_config(path: Path | None) -> Config:
     for warning in config.warnings:
         log.warning("queue file warning", cause=warning)
     return config
+
+
+def _report_refused_file(loop: EngineLoop, error: ConfigError) -> None:
+    """It belongs to no partition, so it reaches the events and metrics but no client."""
+    loop.announce(Rejected("", Subject.CONFIG, error.source, str(error)))
 
 
 async def _add_health_and_reflection(

@@ -4,7 +4,7 @@ import asyncio
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from moorage_api.channel import open_channel
+from moorage_api import channel
 from moorage_api.client import connect
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.server import outbox
@@ -24,11 +24,11 @@ async def test_a_burst_delays_neither_a_release_nor_a_health_check():
     async with (
         serve(Settings()) as core,
         client_of(core) as client,
-        open_channel(core.grpc_address) as channel,
+        channel.open_channel(core.grpc_address) as probes,
     ):
 
         async def check_health():
-            await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+            await health_pb2_grpc.HealthStub(probes).Check(health_pb2.HealthCheckRequest())
 
         await check_health()
         await client.send(set_scheduling={"enabled": False})
@@ -72,7 +72,9 @@ async def test_a_timer_wakes_the_resting_engine():
 
 async def test_a_client_that_does_not_read_is_pushed_back_and_loses_nothing(monkeypatch):
     monkeypatch.setattr(outbox, "PUSH_BACK_AT", 100)
-    count, name = 40_000, "x" * 2000  # more answers than gRPC's own buffers take
+    # gRPC's own buffers must not grow to hold all the answers.
+    monkeypatch.setattr(channel, "_OPTIONS", (*channel._OPTIONS, ("grpc.http2.bdp_probe", 0)))
+    count, name = 10_000, "x" * 2000
     refusals = (pb.Command(put_ask={"key": name, "shape": 9}) for _ in range(count))
     async with serve(Settings()) as core, connect(core.grpc_address) as session:
         heard = []

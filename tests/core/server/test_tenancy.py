@@ -97,3 +97,14 @@ async def test_a_cluster_can_open_a_partition_that_its_own_queue_file_leaves_out
         await east.sync()
         async with client_of(core, "a", "west"):
             assert (cap_of(core, "east"), cap_of(core, "west")) == (5, 1)
+
+
+async def test_a_bad_version_of_the_cores_file_reaches_the_observers_and_no_client(settings):
+    async with serve(settings) as core, client_of(core, "a", "east") as east:
+        heard = []
+        core.loop.subscribe(lambda decisions, now: heard.extend(decisions))
+        settings.config.write_text("partitons: []")
+        assert "partitons" in (await until(lambda: heard))[0].cause
+        await east.set_up()
+        await east.sync()
+        assert (east.refused, cap_of(core, "east")) == ({}, 1)

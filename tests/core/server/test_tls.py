@@ -107,6 +107,15 @@ async def test_half_a_rotation_leaves_the_old_certificate_in_force(files):
         assert await accepts(core, files("shim", ours))
 
 
+async def test_files_with_a_byte_order_mark_and_crlf_work_like_clean_ones(files):
+    ours = new_authority("ours")
+    server, shim = files("core", ours), files("shim", ours)
+    for path in (server.ca, server.cert, server.key, shim.ca, shim.cert, shim.key):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    async with serve(Settings(tls=server)) as core:
+        assert await accepts(core, shim)
+
+
 def test_bad_files_are_named_and_their_content_is_not(files):
     good = files("core", new_authority("ours"))
     other = files("other", new_authority("theirs"))

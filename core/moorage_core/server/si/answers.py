@@ -68,15 +68,15 @@ class Answers:
             wire.originator = ask.originator
             wire.priority = ask.priority
 
-    def rejected(self, subject: Subject, id: str, cause: str, application: str = "") -> None:
-        id, cause = clipped(id), clipped(cause)
+    def rejected(self, item: said.Rejected) -> None:
+        subject, id, cause = item.subject, clipped(item.id), clipped(item.cause)
         if subject is Subject.NODE:
             self.nodes.message("rejected").rejected.add(nodeID=id, reason=cause)
         elif subject is Subject.APPLICATION:
             self.applications.message("rejected").rejected.add(applicationID=id, reason=cause)
         elif subject is Subject.ASK:
             self.allocations.message("rejected").rejectedAllocations.add(
-                allocationKey=id, applicationID=clipped(application), reason=cause
+                allocationKey=id, applicationID=clipped(item.application), reason=cause
             )
 
     def _add_other(self, partition: str, decision: Decision) -> None:
@@ -91,7 +91,7 @@ class Answers:
             case said.NodeAccepted():
                 self.nodes.message("accepted").accepted.add(nodeID=decision.uid)
             case said.Rejected():
-                self.rejected(decision.subject, decision.id, decision.cause, decision.application)
+                self.rejected(decision)
 
     def _application_changed(self, change: said.ApplicationChanged) -> None:
         if change.state is AppState.NEW:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import structlog
+from msgspec.structs import replace
 
 from moorage_core.config import Config
 from moorage_core.engine.commands import DEFAULT_PARTITION, BeginSnapshot, EndSnapshot
-from moorage_core.engine.decisions import Decision, Rejected, Subject
+from moorage_core.engine.decisions import Decision, Rejected
 from moorage_core.model import Partition
 from moorage_core.server.duplex import BadItem, Hangup
 from moorage_core.server.loop import EngineLoop
@@ -47,18 +48,21 @@ class Manager:
     def partition(self, name: str) -> Partition:
         """The partition that an item names, if it is this manager's. Raises BadItem."""
         if name not in self._partitions:
-            # YuniKorn's own answers spell it "[manager]name", and clients send that back.
-            name = name.removeprefix(f"[{self.id}]").lower() or DEFAULT_PARTITION
+            name = self._plain(name)
             if name not in self._partitions:
                 self._open_on_first_use(name)
         if (scheduler := self.engine.partitions.get(name)) is None:
             raise BadItem(f"unknown partition {name!r}")
         return scheduler.partition
 
-    def refuse(self, subject: Subject, id: str, cause: str, application: str = "") -> None:
-        # No client has the partition "", so only the observers hear this announcement.
-        self.loop.announce(Rejected("", subject, id, cause, application))
-        self.answers.rejected(subject, id, cause, application)
+    def refuse(self, refusal: Rejected) -> None:
+        """Answers in turn with the engine's own decisions, and lets the observers hear of it."""
+        partition = self._plain(refusal.partition)
+        if partition in self._partitions and partition in self.engine.partitions:
+            self.loop.announce(replace(refusal, partition=partition))
+        else:
+            self.loop.announce(replace(refusal, partition=""))  # It must not reach the owner.
+            self.answers.rejected(refusal)
 
     def deliver(self, partition: str, decisions: Iterable[Decision]) -> None:
         if scheduler := self.engine.partitions.get(partition):
@@ -73,6 +77,10 @@ class Manager:
             self._tenancy.close(name, self)
         self._partitions.clear()
         self.answers.clear()
+
+    def _plain(self, partition: str) -> str:
+        """YuniKorn's own answers spell it "[manager]name", and clients send that back."""
+        return partition.removeprefix(f"[{self.id}]").lower() or DEFAULT_PARTITION
 
     def _forget(self) -> None:
         for name in self._partitions:

@@ -14,7 +14,7 @@ import structlog
 
 from moorage_api.si import si_pb2 as si
 from moorage_core.config import ConfigError
-from moorage_core.engine.decisions import Subject
+from moorage_core.engine.decisions import Rejected, Subject
 from moorage_core.server.duplex import (
     BadItem,
     Context,
@@ -30,7 +30,7 @@ from moorage_core.server.loop import EngineLoop
 from moorage_core.server.si.allocations import put_allocation, release_allocation
 from moorage_core.server.si.applications import add_application, remove_application
 from moorage_core.server.si.manager import Manager
-from moorage_core.server.si.nodes import apply_node
+from moorage_core.server.si.nodes import PARTITION_ATTRIBUTE, apply_node
 from moorage_core.server.tenancy import Tenancy, parse_in_thread
 
 log = structlog.get_logger(__name__)
@@ -45,34 +45,36 @@ Handler = Callable[[Manager, Any, float], None]
 class _Stream:
     request: Any
     outbox: str
-    subject: Subject
-    id_field: str
     parts: Callable[[Any], list[tuple[Iterable[Any], Handler]]]
     """A request's lists of items, in the order in which they apply."""
 
 
 _STREAMS = {
-    "UpdateNode": _Stream(
-        si.NodeRequest, "nodes", Subject.NODE, "nodeID", lambda r: [(r.nodes, apply_node)]
-    ),
+    "UpdateNode": _Stream(si.NodeRequest, "nodes", lambda r: [(r.nodes, apply_node)]),
     "UpdateApplication": _Stream(
         si.ApplicationRequest,
         "applications",
-        Subject.APPLICATION,
-        "applicationID",
         lambda r: [(r.new, add_application), (r.remove, remove_application)],
     ),
     "UpdateAllocation": _Stream(
         si.AllocationRequest,
         "allocations",
-        Subject.ASK,
-        "allocationKey",
         lambda r: [
             (r.allocations, put_allocation),
             (r.releases.allocationsToRelease, release_allocation),
         ],
     ),
 }
+
+
+def _rejection(item: Any, cause: str) -> Rejected:
+    if isinstance(item, si.NodeInfo):
+        partition = item.attributes.get(PARTITION_ATTRIBUTE, "")
+        return Rejected(partition, Subject.NODE, item.nodeID, cause)
+    partition, application = item.partitionName, item.applicationID
+    if isinstance(item, si.Allocation | si.AllocationRelease):
+        return Rejected(partition, Subject.ASK, item.allocationKey, cause, application)
+    return Rejected(partition, Subject.APPLICATION, application, cause)
 
 
 class _Superseded(Exception):
@@ -164,8 +166,7 @@ class SiService:
                     refuse_oversized(item)
                 handler(manager, item, now)
             except BadItem as refusal:
-                id, application = getattr(item, stream.id_field), getattr(item, "applicationID", "")
-                manager.refuse(stream.subject, id, str(refusal), application)
+                manager.refuse(_rejection(item, str(refusal)))
 
         for items, handler in stream.parts(request):
             if items:

@@ -56,6 +56,9 @@ async def test_a_manager_cannot_touch_another_clusters_partition():
                 await rm.node("n1", action="DECOMISSION")
                 assert "partition 'default'" in rm.rejected["n1"]
                 assert list(rm.partition.nodes) == ["n1"]
+        await owner.session.ask("pod", "app", {"cpu": 1})
+        await until(lambda: owner.bound)
+        assert owner.refused == {}
 
 
 async def test_a_stream_client_cannot_take_a_managers_partition():

@@ -656,13 +656,12 @@ class Workload(_message.Message):
     ADMISSION_FIELD_NUMBER: _builtins.int
     EVICTED_FIELD_NUMBER: _builtins.int
     EVICTED_TIME_FIELD_NUMBER: _builtins.int
-    PREEMPTOR_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     PODS_READY_FIELD_NUMBER: _builtins.int
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
-    USER_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster_queue: _builtins.str
@@ -678,8 +677,7 @@ class Workload(_message.Message):
     evicted: _builtins.bool
     """It has been told to give its admission up."""
     evicted_time: _builtins.float
-    preemptor: _builtins.str
-    """The application ID that it was evicted for, if any."""
+    user: _builtins.str
     finished: _builtins.bool
     pods_ready: _builtins.bool
     max_runtime: _builtins.float
@@ -690,7 +688,6 @@ class Workload(_message.Message):
     """`revision` of the last WorkloadAdmitted whose write is over, whether it was stored or not.
     `admission` must already show the outcome.
     """
-    user: _builtins.str
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPodSet]: ...
     @_builtins.property
@@ -711,17 +708,16 @@ class Workload(_message.Message):
         admission: Global___Admission | None = ...,
         evicted: _builtins.bool = ...,
         evicted_time: _builtins.float = ...,
-        preemptor: _builtins.str = ...,
+        user: _builtins.str = ...,
         finished: _builtins.bool = ...,
         pods_ready: _builtins.bool = ...,
         max_runtime: _builtins.float = ...,
         revision: _builtins.int = ...,
         answered: _builtins.int = ...,
-        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "blocked", b"blocked", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "preemptor", b"preemptor", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "blocked", b"blocked", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -824,22 +820,18 @@ class WorkloadPreempted(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CAUSE_FIELD_NUMBER: _builtins.int
-    PREEMPTOR_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     cause: Global___PreemptionCause.ValueType
-    preemptor: _builtins.str
-    """An application ID."""
     message: _builtins.str
     def __init__(
         self,
         *,
         cause: Global___PreemptionCause.ValueType = ...,
-        preemptor: _builtins.str = ...,
         message: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "preemptor", b"preemptor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

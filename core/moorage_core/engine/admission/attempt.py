@@ -15,7 +15,6 @@ from moorage_core.engine.gang_search import place_together
 from moorage_core.engine.gangs import MAX_MEMBERS
 from moorage_core.model import Ask
 from moorage_core.policy.quota.assignment import Assignment, Choice, Mode
-from moorage_core.policy.quota.tree import Usage
 from moorage_core.policy.quota.victims import Victim
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Attempt:
             if assignment.mode is not Mode.FIT:
                 if may_preempt and (preemption := self._preempt(assignment, need)):
                     return preemption
-            elif not self._has_quota(assignment):
+            elif not self._admission.planner.may_book(self._workload, assignment):
                 continue
             elif self._admission.waits_for_pods:
                 return _NOT_READY
@@ -106,10 +105,6 @@ class Attempt:
                     if more not in seen and (culprit is None or culprit.pod_set == each.name):
                         seen.add(more)
                         pending.append(more)
-
-    def _has_quota(self, assignment: Assignment) -> bool:
-        """Now, and not merely once another preemptor's victims have gone."""
-        return Usage().fits(self._workload.queue, assignment.usage)
 
     def _hold(self, need: Need) -> Generator[None, None, bool]:
         if need.too_many():

@@ -53,7 +53,6 @@ class Evictions:
         self.begin(_workload(victim), self._s.now)
         preempted = pb.WorkloadPreempted(
             cause=CAUSES[victim.claim],
-            preemptor=preemptor.id,
             message=f"Preempted for {preemptor.title} of ClusterQueue {preemptor.queue.name}",
         )
         self._admission.emit(pb.WorkloadDecision(application=victim.tenant.id, preempted=preempted))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine import gate
 from moorage_core.engine.admission.workload import Workload
-from moorage_core.engine.invariants import _require as require
+from moorage_core.engine.invariants import require as require
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

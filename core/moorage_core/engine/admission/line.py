@@ -25,14 +25,14 @@ _LASTING = (
 )
 
 
-def _in_order() -> SortedKeyList[Workload]:
+def _in_order() -> SortedKeyList[Workload, tuple[int, float, int]]:
     return SortedKeyList(key=attrgetter("order"))
 
 
 @dataclass(eq=False, slots=True)
 class Group:
     likeness: Hashable
-    members: SortedKeyList[Workload] = field(default_factory=_in_order)
+    members: SortedKeyList[Workload, tuple[int, float, int]] = field(default_factory=_in_order)
     awake: bool = False
     # What those behind the head were last told, and who has joined since.
     wait: Wait | None = None

@@ -107,19 +107,25 @@ class Planner:
 
     def plan(self, workload: Workload) -> Plan:
         self._queues.settle()
-        plan, queue = Plan(workload, self._queues, ()), workload.queue
-        ahead = [
-            claim
-            for claim in self._claims_near(queue)
-            if claim.rank < plan.rank and claim.workload.queue is not queue
-        ]
+        plan = Plan(workload, self._queues, ())
+        ahead = self._ahead(workload, plan.best)
         return Plan(workload, self._queues, ahead) if ahead else plan
+
+    def may_book(self, workload: Workload, assignment: Assignment) -> bool:
+        """It fits now and after the claims ahead of it, which are more if this flavor borrows."""
+        views = Usage(), _after(self._ahead(workload, assignment))[0]
+        return all(usage.fits(workload.queue, assignment.usage) for usage in views)
 
     def spare(self, queue: ClusterQueue, key: Key) -> int:
         """What is available now, and still will be when every claim has been met."""
         self._queues.settle()
         claimed = _after(self._claims_near(queue))[0]
         return min(Usage().available(queue, key), claimed.available(queue, key))
+
+    def _ahead(self, workload: Workload, assignment: Assignment) -> list[Claim]:
+        rank, queue = (assignment.borrowing, *workload.order), workload.queue
+        others = (each for each in self._claims_near(queue) if each.workload.queue is not queue)
+        return [claim for claim in others if claim.rank < rank]
 
     def _claims_near(self, queue: ClusterQueue) -> list[Claim]:
         root = queue.root

@@ -10,7 +10,6 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.workload import Wait, Workload
 from moorage_core.engine.gang_search import room_for
 from moorage_core.engine.sleep import Topic
-from moorage_core.engine.waiting import nodes_by_reason
 from moorage_core.model import (
     Ask,
     Binding,
@@ -24,6 +23,7 @@ from moorage_core.model import (
 )
 from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Job
+from moorage_core.policy.node_columns import slots
 from moorage_core.policy.quota.flavors import constrained_by
 
 if TYPE_CHECKING:
@@ -88,11 +88,25 @@ class Need:
         elif sample.shape.rules.unsupported:
             cause = f"pod set {sample.pod_set} cannot be placed: {sample.shape.rules.unsupported}"
         else:
-            count, reasons = self.counts[sample], sorted(nodes_by_reason(self._s, sample))
+            count = self.counts[sample]
             pods = "the pod" if count == 1 else f"all {count} pods"
             cause = f"the nodes have no room for {pods} of pod set {sample.pod_set}"
-            cause += f" ({'; '.join(reasons)})" if reasons else ""
+            cause += f" ({self._limit(sample)})"
         return Wait(pb.WORKLOAD_WAIT_REASON_ROOM, f"it has quota, but {cause}")
+
+    def _limit(self, sample: Ask) -> str:
+        """Nodes that could never take the pod have no say, or their load would reword it."""
+        s, shape = self._s, sample.shape
+        if not (allowed := s.room.static(shape)):
+            reasons = s.fit.refusals(shape.rules, sample.labels, {})
+            return "; ".join(sorted(reasons)) or "there are no nodes"
+        order, count = s.room.order, self.counts[sample]
+        flags = order.flags(allowed)
+        short = [
+            r[0] for r in shape.requests if slots(order.room.column, (r,), flags).sum() < count
+        ]
+        names = short or [name for name, _ in shape.requests if name != "pods"]
+        return f"those that suit it have too little free {' and '.join(names)}"
 
 
 class Foothold:

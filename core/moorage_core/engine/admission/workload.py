@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Wait:
     """Why a Workload waits. The message holds no amount that changes meanwhile."""
 
-    reason: pb.WorkloadWaitReason
+    reason: pb.WorkloadWaitReason.ValueType
     message: str
     shortages: tuple[Shortage, ...] = field(default=(), compare=False)
 

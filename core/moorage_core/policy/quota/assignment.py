@@ -30,7 +30,7 @@ class Mode(IntEnum):
 class Shortage:
     """Why a flavor cannot be had at once."""
 
-    reason: pb.WorkloadWaitReason
+    reason: pb.WorkloadWaitReason.ValueType
     message: str
     key: Key | None = None
     amount: int = 0
@@ -64,7 +64,7 @@ _HOPE = [
 ]
 
 
-def wait_reason(assignment: Assignment) -> pb.WorkloadWaitReason:
+def wait_reason(assignment: Assignment) -> pb.WorkloadWaitReason.ValueType:
     reasons = (shortage.reason for shortage in assignment.shortages)
     return min(reasons, key=_HOPE.index, default=pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR)
 

@@ -166,3 +166,14 @@ def test_the_pause_switch_stops_workload_evictions_until_a_reload():
     rig.send(cmd.SetConfig(queue_file()))
     rig.settle()
     assert rig.preempted() == ["low"]
+
+
+def test_a_victim_cannot_borrow_its_way_back_in_on_a_later_flavor(rig):
+    rig.flavor("own", node_labels={"pool": "no such node"})
+    rig.queue("q", 2, cohort="all", reclaim_within_cohort=ANY)
+    rig.queue("guest", {"own": 2, "default": 0}, cohort="all")
+    rig.start("borrower", queue="guest", priority=9)
+    rig.start("owner", 2)
+    rig.give_up("borrower")
+    rig.settle()
+    assert (rig.admitted(), rig.preempted()) == ({"owner"}, ["borrower"])

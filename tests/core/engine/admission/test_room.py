@@ -17,7 +17,10 @@ def test_quota_without_room_on_fragmented_nodes_waits_and_says_why(bare):
     bare.queue("q", 9)
     bare.start("w", 2, count=3)
     assert (bare.reason("w"), bare.charged(), bare.held("w")) == ("ROOM", 0, [])
-    assert "all 3 pods of pod set main" in bare.why("w").message
+    assert (
+        "all 3 pods of pod set main (those that suit it have too little free cpu)"
+        in bare.why("w").message
+    )
     machines(bare, c=2)
     bare.settle()
     assert bare.held("w") == ["a", "b", "c"]

@@ -1,0 +1,139 @@
+"""`moorage simulate`, as a user runs it."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from moorage_api.errors import MoorageError
+from moorage_cli.commands.simulate import app
+from tests.support import run_moorage
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples" / "trace"
+SNAPSHOT = Path(__file__).with_name("snapshot-v1.json")
+NODES = "sn,cpu_milli,memory_mib,gpu,model\na,8000,8192,4,T4\nb,8000,8192,4,V100\n"
+COLUMNS = "name,num_gpu,creation_time,deletion_time,max_runtime,group,queue,gpu_spec"
+BLOCKED_GANG = [
+    "old,2,0,100,100",
+    "g0,4,1,51,50,g",
+    "g1,4,1,51,50,g",
+    "long,1,2,502,500",
+    "short,1,3,53,50",
+]
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    def run(pods, *options):
+        arguments = ["--json", "--out", tmp_path / "out.csv", *options]
+        if pods:
+            lines = [f"cpu_milli,memory_mib,{COLUMNS}", *(f"100,100,{pod}" for pod in pods)]
+            (tmp_path / "pods.csv").write_text("\n".join(lines))
+            (tmp_path / "nodes.csv").write_text(NODES)
+            arguments += ["--nodes", tmp_path / "nodes.csv", "--pods", tmp_path / "pods.csv"]
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        with (tmp_path / "out.csv").open() as file:
+            return json.loads(result.stdout), [tuple(row) for row in csv.reader(file)][1:]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("policy", "starts"),
+    [
+        ("backfill", {"short": "3", "g0": "100", "long": "150"}),
+        ("strict", {"g0": "100", "long": "150", "short": "150"}),
+        ("best-effort", {"long": "2", "short": "3", "g0": "502"}),
+    ],
+)
+def test_each_policy_gives_its_own_schedule(simulate, policy, starts):
+    _, runs = simulate(BLOCKED_GANG, "--policy", policy)
+    assert {name: start for name, _, start, _ in runs if name in starts} == starts
+
+
+def test_the_figures_are_those_of_the_schedule(simulate):
+    figures, _ = simulate(["p,4,0,100,,,,T4", "q,2,0,100,,,,T4"])
+    assert figures["waits_by_size"]["1 pod"] == {
+        "jobs": 2, "mean": 50, "p50": 0, "p95": 100, "max": 100
+    }  # fmt: skip
+    assert figures["utilisation"]["nvidia.com/gpu"] == pytest.approx(600 / 1600)
+    assert figures["fragmentation"] == pytest.approx(200 / 1000)
+    assert figures["usage_by_instance_type"]["T4"]["nvidia.com/gpu"] == 600
+
+
+def test_a_pod_that_overruns_is_evicted_and_runs_again(simulate):
+    figures, runs = simulate([*BLOCKED_GANG[:3], "liar,1,2,502,10"])
+    assert [run[2:] for run in runs if run[0] == "liar"] == [("2", "100"), ("150", "650")]
+    assert figures["preemptions"] == 1
+
+
+@pytest.mark.parametrize("policy", ["backfill", "strict"])
+def test_a_pod_that_could_never_fit_is_reported_and_blocks_nothing(simulate, policy):
+    figures, runs = simulate(["huge,5,0,9", "odd,1,0,9,,,,H100", "p,1,1,9"], "--policy", policy)
+    assert runs == [("p", "a", "1", "9")]
+    assert "2 Insufficient nvidia.com/gpu" in figures["never_ran"]["huge"]
+    assert "node affinity" in figures["never_ran"]["odd"]
+
+
+def test_a_pod_for_an_unknown_queue_is_reported(simulate):
+    figures, runs = simulate(["p,1,0,9,,,nope"], "--config", EXAMPLE / "shared.yaml")
+    assert runs == []
+    assert "nope" in figures["never_ran"]["p"]
+
+
+def test_names_stay_text_in_the_csv_and_the_page(simulate, tmp_path):
+    page = tmp_path / "page.html"
+    _, runs = simulate(["=1+1,1,0,9,,,<b>q</b>", "<script>,9,0,9"], "--html", page)
+    assert runs[0][0] == "'=1+1"
+    assert "&lt;script&gt;" in page.read_text()
+    assert "<script>" not in page.read_text()
+    assert "<b>" not in page.read_text()
+
+
+def test_a_snapshot_of_version_1_still_opens(simulate):
+    figures, runs = simulate(None, "--snapshot", SNAPSHOT, "--assume-runtime", 60)
+    assert runs == [("lab/runs", "a", "-100", "300"), ("lab/waits", "a", "300", "360")]
+    assert figures["waits_by_queue"]["root.lab"]["max"] == 350
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "has version 2; this release reads 1"),
+        ("moorage-snapshot", "other", "is not a file that"),
+        ("]}", "", "is not JSON"),
+        ("add_node", "add_nod", "command 1: .*add_nod"),
+        ('"shape": "1"', '"shape": "7"', "command 4 .*shape 7"),
+    ],
+)
+def test_a_damaged_snapshot_is_refused_with_the_cause(simulate, tmp_path, old, new, message):
+    damaged = tmp_path / "damaged.json"
+    damaged.write_text(SNAPSHOT.read_text().replace(old, new))
+    with pytest.raises(MoorageError, match=message):
+        simulate(None, "--snapshot", damaged)
+
+
+def test_two_queue_files_are_compared_and_every_run_gives_the_same_output():
+    arguments = ["simulate", "--nodes", EXAMPLE / "nodes.csv", "--pods", EXAMPLE / "pods.csv"]
+    arguments += [
+        "--json",
+        "--config",
+        EXAMPLE / "shared.yaml",
+        "--config",
+        EXAMPLE / "capped.yaml",
+    ]
+    first, second = (run_moorage(*arguments, env={"PYTHONHASHSEED": seed}) for seed in "12")
+    assert first.stdout == second.stdout
+    shared, capped = (run["waits_by_queue"] for run in json.loads(first.stdout)["runs"])
+    assert capped["research"]["mean"] > shared["research"]["mean"]
+
+
+def test_the_example_trace_is_what_its_script_writes(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts" / "generate_trace.py", tmp_path], check=True)
+    for name in ("nodes.csv", "pods.csv"):
+        assert (tmp_path / name).read_text() == (EXAMPLE / name).read_text()

@@ -1,0 +1,105 @@
+"""The work for one pod must not grow with the cluster or the backlog. It is counted, not timed."""
+
+import gc
+import sys
+
+import pytest
+
+from moorage_core.engine import Engine
+from moorage_core.engine import commands as cmd
+from tests.core.engine.rig import START, queue_file, shape
+
+
+def calls_made(action):
+    """How many Python and C functions the action calls."""
+    calls = 0
+
+    def count(_frame, event, _argument):
+        nonlocal calls
+        calls += event.endswith("call")
+
+    gc.disable()  # its callbacks would be counted
+    sys.setprofile(count)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return calls
+
+
+class Cluster:
+    def __init__(self, nodes=20, apps=2, queues=2, cores=1000, limit=None, **partition):
+        leaves = [{"name": f"q{n}", **(limit or {})} for n in range(queues)]
+        self.engine = Engine(queue_file(leaves, **partition))
+        self.apps, self.asked = apps, 0
+        for n in range(nodes):
+            self.send(cmd.AddNode(f"n{n}", {"cpu": 1000 * cores}))
+        for n in range(apps):
+            self.send(cmd.AddApplication(f"a{n}", f"root.q{n % queues}", "ann"))
+        self.s = self.engine.partitions["default"]
+
+    def send(self, command):
+        self.engine.apply(command, START)
+
+    def ask(self, count, size=lambda n: 1):
+        for n in range(self.asked, self.asked + count):
+            self.send(cmd.PutAsk(f"p{n}", f"a{n % self.apps}", shape(size(n))))
+        self.asked += count
+        self.settle()
+
+    def settle(self):
+        while self.engine.run(START, 1000):
+            pass
+        self.engine.drain()
+
+    def churn(self, times):
+        for _ in range(times):
+            running = next(iter(self.s.partition.nodes["n0"].asks))
+            self.send(cmd.ReleaseAsk(running))
+            self.settle()
+
+
+@pytest.mark.parametrize("more", [{"nodes": 2000}, {"apps": 500}, {"apps": 200, "queues": 200}])
+@pytest.mark.parametrize("policy", ["fair", "binpacking"])
+def test_placing_a_pod_costs_the_same_in_a_larger_cluster(more, policy):
+    def cost(**sizes):
+        cluster = Cluster(**{"cores": 100, "nodesortpolicy": {"type": policy}} | sizes)
+        return calls_made(lambda: cluster.ask(2000)), cluster.s.room.order.searches
+
+    (small, _), (large, searches) = cost(), cost(**more)
+    assert large < 1.6 * small
+    assert searches < 20
+
+
+@pytest.mark.parametrize(
+    "limit", [None, {"resources": {"max": {"vcore": 4}}}], ids=["room", "quota"]
+)
+def test_a_release_costs_the_same_behind_a_longer_backlog(limit):
+    def cost(backlog):
+        cluster = Cluster(nodes=1, apps=backlog, cores=10, limit=limit)
+        cluster.ask(backlog)
+        return calls_made(lambda: cluster.churn(30))
+
+    assert cost(2000) < 1.3 * cost(100)
+
+
+def test_a_pod_that_fits_costs_the_same_behind_shapes_that_do_not():
+    def cost(shapes):
+        cluster = Cluster(nodes=1, cores=100)
+        cluster.ask(2)
+        cluster.ask(shapes, lambda n: 200 + n)
+        return calls_made(lambda: (cluster.ask(30), cluster.churn(30)))
+
+    assert cost(2000) < 1.3 * cost(100)
+
+
+def test_a_backlog_at_rest_leaves_the_engine_nothing_to_do():
+    cluster = Cluster(nodes=2, cores=2)
+    cluster.ask(500, lambda n: 1 + n % 7)
+    for _ in range(5):
+        if (deadline := cluster.engine.next_deadline()) is not None:
+            while cluster.engine.run(deadline, 1000):
+                pass
+    assert cluster.engine.next_deadline() is None
+    assert not cluster.engine.step(START + 3600)

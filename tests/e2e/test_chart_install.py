@@ -1,0 +1,219 @@
+"""Installs the chart with helm, and runs its containers with their own arguments and accounts.
+
+The scenario goes on until the API server's audit log shows every right in use, so the chart's
+RBAC is shown to be both enough and no more than enough.
+"""
+
+import asyncio
+import itertools
+
+from moorage_cli.cluster import objects
+from moorage_cli.cluster.process import free_ports
+from tests.support import ApiError, audit, bound, chart, eventually, job, namespace, node, pod
+from tests.support.crds import install_crds
+
+HOME = audit.NAMESPACE
+MANAGED = {"moorage.io/managed": "true"}
+QUEUE = {"kueue.x-k8s.io/queue-name": "jobs"}
+QUEUES = """
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        queues: [{name: from-the-chart}]
+    placementrules: [{name: fixed, value: root.from-the-chart}]
+"""
+
+
+def manifest(api_version, kind, name, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+async def install(plane, api):
+    await api.create(namespace(HOME, labels={"pod-security.kubernetes.io/enforce": "restricted"}))
+    where = ("--namespace", HOME, "--kubeconfig", plane.kubeconfig)
+    values = {"queues": QUEUES}
+    await asyncio.to_thread(chart.helm, "install", "moorage", chart.CHART, *where, values=values)
+
+
+async def start_scheduler(plane, api, moorage):
+    deployment = await api.get("Deployment", "moorage", HOME)
+    template = deployment["spec"]["template"]
+    replica = manifest("v1", "Pod", "replica", spec=template["spec"])
+    replica["metadata"] |= {**template["metadata"], "namespace": HOME}
+    await api.create(replica)
+
+    arguments = {name: chart.on_loopback(c) for name, c in chart.containers(deployment).items()}
+    core = await moorage.start(*arguments["core"], "--listen=127.0.0.1:0", "--http=127.0.0.1:0")
+    await moorage.start(
+        *(argument.replace("$(POD_NAME)", "replica") for argument in arguments["shim"]),
+        f"--kubeconfig={await chart.account_kubeconfig(plane, api, HOME, 'moorage')}",
+        f"--core={core.grpc_address}",
+        "--shim-http=127.0.0.1:0",
+    )
+    return core
+
+
+async def start_webhook(plane, api, moorage, core):
+    name, [port] = "moorage-webhook", free_ports(1)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+        configuration = await api.get(kind, name)
+        chart.point_at_loopback(configuration, port)
+        await api.patch(kind, name, {"webhooks": configuration["webhooks"]})
+    await moorage.start(
+        *chart.on_loopback(chart.containers(await api.get("Deployment", name, HOME))["webhook"]),
+        f"--kubeconfig={await chart.account_kubeconfig(plane, api, HOME, name)}",
+        f"--listen=127.0.0.1:{port}",
+        f"--core-http={core.http_address}",
+        "--host=127.0.0.1",
+    )
+    await api.patch("Namespace", "default", {"metadata": {"labels": MANAGED}})
+    await eventually(lambda: chart.hands_over_pods(api, "default"))
+
+
+async def bind_and_preempt(api):
+    await api.create(node("small", cpu=1, labels={"size": "small"}))
+    small = {"nodeSelector": {"size": "small"}, "schedulerName": "default-scheduler"}
+    await api.create(pod("victim", **small))
+    assert await bound(api, "victim") == "small"
+
+    this_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["small"]}]}
+    required = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}
+    }
+    daemon = pod("daemon", affinity={"nodeAffinity": required})
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"}
+    daemon["metadata"]["ownerReferences"] = [owner]
+    await api.create(daemon)
+    assert await bound(api, "daemon") == "small"
+
+
+async def fail_a_bind(api):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    unreachable = {
+        "name": "unreachable.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_ports(1)[0]}"},
+        "rules": [{**rule, "resources": ["pods/binding"]}],
+        "matchConditions": [{"name": "one-pod", "expression": "request.name == 'unlucky'"}],
+    }
+    version = "admissionregistration.k8s.io/v1"
+    await api.create(
+        manifest(version, "ValidatingWebhookConfiguration", "x", webhooks=[unreachable])
+    )
+
+    async def binds_fail():
+        binding = {"metadata": {"name": "unlucky"}, "target": {"name": "large"}}
+        try:
+            await api.request("POST", "/api/v1/namespaces/default/pods/unlucky/binding", binding)
+        except ApiError as error:
+            return "failed calling webhook" in str(error)
+
+    await eventually(binds_fail)
+    await api.create(pod("unlucky"))
+
+
+async def repeat_a_warning(api):
+    await api.create(namespace("odd", annotations={"yunikorn.apache.org/namespace.maxApps": "x"}))
+    edits = itertools.count()
+
+    async def counted_up():
+        await api.patch("Namespace", "odd", {"metadata": {"labels": {"n": str(next(edits))}}})
+        return any(event["count"] > 1 for event in await api.list_all("Event"))
+
+    await eventually(counted_up)
+
+
+async def claim_volumes(api):
+    size, modes = {"storage": "1Gi"}, ["ReadWriteOnce"]
+    volume = {"capacity": size, "accessModes": modes, "hostPath": {"path": "/data"}}
+    await api.create(
+        manifest("v1", "PersistentVolume", "disk", spec={**volume, "storageClassName": "static"})
+    )
+    await api.patch("PersistentVolume", "disk", {"status": {"phase": "Available"}}, "", "status")
+    for name, provisioner in [("static", "kubernetes.io/no-provisioner"), ("dynamic", "a.b/c")]:
+        late = {"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"}
+        claim = {"storageClassName": name, "accessModes": modes, "resources": {"requests": size}}
+        await api.create(manifest("storage.k8s.io/v1", "StorageClass", name, **late))
+        await api.create(manifest("v1", "PersistentVolumeClaim", name, spec=claim))
+        mounted = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+        await api.create(pod(name, volumes=[mounted]))
+
+
+async def admit_evict_and_delete_jobs(api):
+    queue = objects.cluster_queue("jobs", {"cpu": 8, "memory": "8Gi"})
+    await api.create_all([objects.resource_flavor(), queue, objects.local_queue("jobs", "jobs")])
+    stage = {"name": "a", "replicas": 1, "template": {"spec": job("stage")["spec"]}}
+    job_set = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "j", spec={"replicatedJobs": [stage]})
+    job_set["metadata"]["labels"] = QUEUE
+    await api.create_all([job("j", labels=QUEUE), job_set])
+
+    async def suspended(kind, wanted):
+        return (await api.get(kind, "j"))["spec"]["suspend"] == wanted
+
+    await eventually(lambda: suspended("Job", False))
+    await eventually(lambda: suspended("JobSet", False))
+    await api.patch(
+        "Job", "j", {"status": {"startTime": "2020-01-01T00:00:00Z"}}, subresource="status"
+    )
+    for workload in await api.list_all("Workload"):
+        await api.patch("Workload", workload["metadata"]["name"], {"spec": {"active": False}})
+
+    async def start_time_cleared():
+        return "startTime" not in (await api.get("Job", "j"))["status"]
+
+    await eventually(start_time_cleared)
+    await api.delete("Job", "j")
+    await api.delete("JobSet", "j")
+
+
+async def delete_what_kueue_left(api):
+    for leftover in (objects.resource_flavor("old"), objects.cluster_queue("old", {"cpu": 1})):
+        leftover["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
+        await api.create(leftover)
+        await api.delete(leftover["kind"], "old")
+
+
+async def granted(api):
+    """Each (account, API group, resource, verb) in the installed roles."""
+    return {
+        (account, group, resource, verb)
+        for account in ("moorage", "moorage-webhook")
+        for kind in ("Role", "ClusterRole")
+        for rule in (await api.get(kind, account, HOME))["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
+    control_plane, api, kubelet, moorage, tmp_path_factory
+):
+    await install_crds(api)
+    await install(control_plane, api)
+    core = await start_scheduler(control_plane, api, moorage)
+    await start_webhook(control_plane, api, moorage, core)
+
+    await bind_and_preempt(api)
+    await api.create(node("large", cpu=32))
+    await fail_a_bind(api)
+    await repeat_a_warning(api)
+    await claim_volumes(api)
+    await admit_evict_and_delete_jobs(api)
+    await delete_what_kueue_left(api)
+
+    service = await api.get("Service", "moorage", HOME)
+    selector = ",".join(f"{key}={value}" for key, value in service["spec"]["selector"].items())
+    assert await eventually(lambda: api.list_all("Pod", HOME, labelSelector=selector))
+
+    rights, logs = await granted(api), tmp_path_factory.getbasetemp()
+
+    def all_are_used():
+        assert rights - audit.requests(logs, "allow") == set()
+        return True
+
+    await eventually(all_are_used, interval=0.2)
+    assert audit.requests(logs, "forbid") == set()

@@ -123,6 +123,10 @@ class Fit:
             refused |= nodes
         return self._nodes.everyone & ~refused
 
+    def obstacle(self, rules: Rules) -> str:
+        """A cause that is the pod's own and no node's, such as a missing claim; or nothing."""
+        return rules.unsupported or (self._volumes.obstacle(rules) if rules.claims else "")
+
     def refusals(self, rules: Rules, labels: Labels, short: Mapping[str, int]) -> dict[str, int]:
         """How many nodes each reason rules out. `short` has the nodes that lack each resource.
 
@@ -130,7 +134,7 @@ class Fit:
         resource that it lacks.
         """
         left = self._nodes.everyone
-        if cause := rules.unsupported or self._volumes.obstacle(rules):
+        if cause := self.obstacle(rules):
             return {cause: left.bit_count()}
         counts: dict[str, int] = {}
         stages: list[Iterable[Refusal]] = [

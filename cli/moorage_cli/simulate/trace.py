@@ -86,6 +86,8 @@ def _new_name(row: Row, column: str, lines: dict[str, int]) -> str:
     name = row.text(column)
     if not name:
         raise row.error(column, "a name is needed here")
+    if name.removesuffix(":") in ("Total", "TOTAL", "Sum", "Grand Total"):
+        raise row.error(column, f"{name!r} looks like a spreadsheet's row of sums: delete it")
     if lines.setdefault(name, row.line) != row.line:
         raise row.error(column, f"{name!r} is on line {lines[name]} already")
     return name

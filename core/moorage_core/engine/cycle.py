@@ -115,7 +115,12 @@ class Cycle:
             lane = ask.lane
         also = s.reservations.blocked(ask, [ask])
         shared = ask not in s.reservations.held and not lending.could_lend(s, ask)
-        self.block(ask.lane, Blocker(WaitReason.NO_NODE, sleeper), *also, shared=shared)
+        self.block(
+            ask.lane,
+            Blocker(WaitReason.NO_NODE, sleeper, detail=s.fit.obstacle(ask.shape.rules)),
+            *also,
+            shared=shared,
+        )
 
     def block(self, lane: Lane, blocker: Blocker, *also: Hashable, shared: bool = False) -> None:
         """Park the lane, or its whole bucket if the refusal is `shared` by all that is in it."""

@@ -176,5 +176,5 @@ class Reporter:
 def _kind(blocker: Blocker) -> Hashable:
     """What a client must hear again when it changes. Amounts and counts are not part of it."""
     if blocker.reason is WaitReason.NO_NODE:
-        return blocker.reason
+        return blocker.reason, "" if blocker.requested else blocker.detail
     return (blocker.reason, blocker.queue, blocker.resource, blocker.detail)

@@ -55,6 +55,7 @@ def test_a_file_from_a_spreadsheet_reads_like_a_clean_one(tmp_path, saved):
         (CLEAN.replace("500", "1e99"), "line 3, column cpu_milli: '1e99' is over the limit"),
         (CLEAN.replace(",50,", ",5,"), "line 3, column deletion_time: it is earlier than creation"),
         (CLEAN.replace("q,", "é,"), "line 3, column name: 'é' is on line 2 already"),
+        (CLEAN + "Total,1,1,1,1,,1,1,1\n", "line 4, column name: .* row of sums"),
         (CLEAN + "r,1\n", "line 4, column creation_time: a number is needed"),
         (CLEAN + "r,1,1,1,1,,1,1,1,1\n", "line 4: 10 cells, but the header has 9"),
         (

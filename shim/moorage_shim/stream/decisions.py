@@ -94,6 +94,7 @@ class Decisions:
     def _rejection(self, rejection: pb.Rejection) -> None:
         self.rejections += 1
         name, cause = rejection.id, rejection.cause
+        log.debug("the core refused an item", name=name, cause=cause)
         if rejection.subject == pb.Rejection.SUBJECT_ASK:
             self._ask_refused(name, cause)
         elif rejection.subject == pb.Rejection.SUBJECT_CONFIG:

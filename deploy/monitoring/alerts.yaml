@@ -10,7 +10,7 @@ groups:
           severity: critical
         annotations:
           summary: No core is scheduling.
-          description: No core that Prometheus can reach has a shim with a complete snapshot.
+          description: No core that Prometheus can reach has nodes and a leading shim with a whole snapshot.
       - alert: MoorageInvariantsBroken
         expr: moorage_healthy == 0
         labels:
@@ -45,7 +45,9 @@ groups:
           summary: Binds keep failing.
           description: '{{ $value | humanize }} binds fail each second.'
       - alert: MoorageBacklogStalled
-        expr: sum(moorage_pending_pods) > 0 and sum(rate(moorage_allocations_total[15m])) == 0
+        expr: >-
+          sum(moorage_pending_pods and on (instance) moorage_ready == 1) > 0
+          and sum(rate(moorage_allocations_total[15m])) == 0
         for: 30m
         labels:
           severity: warning
@@ -55,7 +57,7 @@ groups:
       - alert: MoorageQueueAtMaximum
         expr: >-
           moorage_queue_used{queue!="root"} >= 0.95 * moorage_queue_max
-          and moorage_queue_pending > 0
+          and moorage_queue_pending > 0 and on (instance) moorage_ready == 1
         for: 1h
         labels:
           severity: info

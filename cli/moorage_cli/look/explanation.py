@@ -42,9 +42,7 @@ def _facts(answer: Explanation, now: float) -> Iterator[tuple[str, Cell]]:
     refusals = sorted(answer.nodes_by_reason.items(), key=lambda item: (-item[1], item[0]))
     rows: dict[str, Cell] = {
         "Application": answer.application if answer.kind == "pod" else "",
-        "Place in line": f"{answer.place_in_line} of {answer.line_length}"
-        if answer.place_in_line
-        else "",
+        "Place in line": _place(answer),
         "Limit": [_shortfall(each) for each in answer.shortfalls],
         "Nodes": [f"{nodes} {reason}" for reason, nodes in refusals],
         "Preemption": answer.preemption,
@@ -61,12 +59,20 @@ def _facts(answer: Explanation, now: float) -> Iterator[tuple[str, Cell]]:
     return (row for row in rows.items() if row[1])
 
 
+def _place(answer: Explanation) -> str:
+    if not answer.place_in_line:
+        return ""
+    place = f"{answer.place_in_line} of {answer.line_length} among the queue's applications"
+    return place + f", and pod {answer.pods_ahead + 1} in its own" * (answer.kind == "pod")
+
+
 def _shortfall(short: Shortfall) -> str:
     missing, used, limit, requested = (
         human_quantity(short.resource, amount)
         for amount in (short.missing, short.used, short.limit, short.requested)
     )
+    flavor = f" of flavor {short.flavor}" if short.flavor else ""
     return (
-        f"{short.queue} is {missing} {short.resource} short: "
+        f"{short.queue} is {missing} {short.resource}{flavor} short: "
         f"{used} of {limit} used, {requested} asked for"
     )

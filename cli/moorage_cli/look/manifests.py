@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from moorage_api.document import MAX_BYTES, ConfigError, decode, documents
+from moorage_api.document import MAX_BYTES, ConfigError, decode, documents, shown
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import query_pb2 as pb
 from moorage_shim.kube.meta import Meta
@@ -43,9 +43,11 @@ class Question:
 def read_questions(path: Path, namespace: str) -> list[Question]:
     """Other kinds in the file, such as a job's ConfigMap, are passed over."""
     try:
-        jobs = [each for each in _objects(_read(path)) if each.get("kind") in KINDS]
+        objects = list(_objects(_read(path)))
+        jobs = [each for each in objects if each.get("kind") in KINDS]
         if not jobs:
-            raise ConfigError(f"it holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}")
+            found = f"; its kind is {shown(str(objects[0].get('kind') or ''))}" if objects else ""
+            raise ConfigError(f"it holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}{found}")
         if len(jobs) > MAX_JOBS:
             raise ConfigError(f"it holds {len(jobs)} jobs, and the limit is {MAX_JOBS}")
         return [_question(job, namespace) for job in jobs]

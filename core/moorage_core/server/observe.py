@@ -94,6 +94,6 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> int:
     try:
         await web.TCPSite(runner, host, port).start()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise MoorageError(f"cannot serve HTTP on {host}:{port}: {cause}") from None
     return int(runner.addresses[0][1])

@@ -1,12 +1,12 @@
 """Keeps readers from slowing the scheduler, with which they share one thread.
 
 A reader works for a millisecond, then lets the engine run. If the engine took its turn, it has
-work to do, and the reader then stays away long enough to use only a small share of the thread.
+work to do, and readers then take turns so that together they use about a tenth of the thread.
 """
 
 import asyncio
 import time
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from moorage_core.engine.views.slices import Sliced
 
@@ -17,18 +17,25 @@ BUSY_PAUSE_SECONDS = 0.009
 
 
 class Pace:
+    # There is one thread, so all readers share these: their total time, and the last turn given.
+    _spent: ClassVar[float] = 0.0
+    _last_turn: ClassVar[float] = 0.0
+
     def __init__(self) -> None:
-        self._deadline = time.perf_counter() + SLICE_SECONDS
+        self._started = time.perf_counter()
 
     def due(self) -> bool:
-        return time.perf_counter() >= self._deadline
+        return time.perf_counter() - self._started >= SLICE_SECONDS
 
     async def pause(self) -> None:
         left = time.perf_counter()
+        Pace._spent = spent = Pace._spent + min(left - self._started, 2 * SLICE_SECONDS)
         await asyncio.sleep(0)
-        if time.perf_counter() - left >= SLICE_SECONDS / 2:
-            await asyncio.sleep(BUSY_PAUSE_SECONDS)
-        self._deadline = time.perf_counter() + SLICE_SECONDS
+        now = time.perf_counter()
+        if now - left - (Pace._spent - spent) > SLICE_SECONDS:
+            Pace._last_turn = max(Pace._last_turn, now) + BUSY_PAUSE_SECONDS
+            await asyncio.sleep(Pace._last_turn - now)
+        self._started = time.perf_counter()
 
 
 async def paced(view: Sliced[Result]) -> Result:

@@ -678,6 +678,7 @@ class Explanation(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    PODS_AHEAD_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     name: _builtins.str
     partition: _builtins.str
@@ -695,6 +696,8 @@ class Explanation(_message.Message):
     """What preemption could not do, or is doing."""
     node: _builtins.str
     """Where a running pod is."""
+    pods_ahead: _builtins.int
+    """Of a pod: how many waiting pods of its own application go before it."""
     @_builtins.property
     def shortfalls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shortfall]: ...
     @_builtins.property
@@ -732,10 +735,11 @@ class Explanation(_message.Message):
         node: _builtins.str = ...,
         history: _abc.Iterable[Global___EventInfo] | None = ...,
         usage: _abc.Iterable[Global___InstanceUsage] | None = ...,
+        pods_ahead: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start", b"estimated_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "estimated_start", b"estimated_start", "history", b"history", "kind", b"kind", "line_length", b"line_length", "name", b"name", "node", b"node", "nodes_by_reason", b"nodes_by_reason", "partition", b"partition", "place_in_line", b"place_in_line", "preemption", b"preemption", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "shortfalls", b"shortfalls", "state", b"state", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "estimated_start", b"estimated_start", "history", b"history", "kind", b"kind", "line_length", b"line_length", "name", b"name", "node", b"node", "nodes_by_reason", b"nodes_by_reason", "partition", b"partition", "place_in_line", b"place_in_line", "pods_ahead", b"pods_ahead", "preemption", b"preemption", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "shortfalls", b"shortfalls", "state", b"state", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -89,7 +89,8 @@ class QueryServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Explain(self, request, context):
-        """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name.
+        """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
+        INVALID_ARGUMENT if several do.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

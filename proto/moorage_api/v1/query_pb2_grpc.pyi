@@ -40,7 +40,9 @@ class QueryStub:
     ListApplications: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListApplicationsRequest, _query_pb2.ListApplicationsResponse]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListNodesRequest, _query_pb2.ListNodesResponse]
     Explain: _grpc.UnaryUnaryMultiCallable[_query_pb2.ExplainRequest, _query_pb2.Explanation]
-    """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name."""
+    """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
+    INVALID_ARGUMENT if several do.
+    """
     DryRun: _grpc.UnaryUnaryMultiCallable[_query_pb2.DryRunRequest, _query_pb2.DryRunResponse]
     """What would happen to a job if it were submitted now."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListEventsRequest, _query_pb2.ListEventsResponse]
@@ -54,7 +56,9 @@ class QueryAsyncStub(QueryStub):
     ListApplications: _aio.UnaryUnaryMultiCallable[_query_pb2.ListApplicationsRequest, _query_pb2.ListApplicationsResponse]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_query_pb2.ListNodesRequest, _query_pb2.ListNodesResponse]  # type: ignore[assignment]
     Explain: _aio.UnaryUnaryMultiCallable[_query_pb2.ExplainRequest, _query_pb2.Explanation]  # type: ignore[assignment]
-    """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name."""
+    """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
+    INVALID_ARGUMENT if several do.
+    """
     DryRun: _aio.UnaryUnaryMultiCallable[_query_pb2.DryRunRequest, _query_pb2.DryRunResponse]  # type: ignore[assignment]
     """What would happen to a job if it were submitted now."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_query_pb2.ListEventsRequest, _query_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -89,7 +93,9 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         request: _query_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.Explanation, _abc.Awaitable[_query_pb2.Explanation]]:
-        """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name."""
+        """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
+        INVALID_ARGUMENT if several do.
+        """
 
     @_abc_1.abstractmethod
     def DryRun(

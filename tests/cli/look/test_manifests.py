@@ -73,13 +73,14 @@ def test_a_file_reads_the_same_however_it_was_saved(read):
     [
         ("", "holds no Pod, Job, JobSet or Workload"),
         ("kind: Pod\nspec:\n\tx: 1", "job.yaml:3: not valid YAML"),
+        ("kind: job", "its kind is 'job'"),
         ("kind: Pod\nspec: {}", "has no containers"),
         ("kind: Job\nspec: {parallelism: many}", r"spec\.parallelism"),
         ("kind: Job\nspec: {parallelism: -1, template: {spec: {containers: [{}]}}}", "-1"),
         ("kind: Pod\nspec: {containers: [{resources: {limits: {cpu: lots}}}]}", "lots"),
         ("#" * (5 << 20), "larger than 4 MiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_mistake_names_the_file_and_the_cause(read, content, cause):
     with pytest.raises(MoorageError, match=cause) as refusal:

@@ -39,11 +39,14 @@ def list_applications(
         entries += yield from each(candidates, partial(_match, s, state, queue, request.search))
     page = yield from page_of(entries, _key, request.page)
     response = pb.ListApplicationsResponse(next_token=page.next_token, remaining=page.remaining)
+    # All at once, so that one forecast serves the page however fast the engine moves on.
+    starts = {app: waits.estimate(s, app, now) for s, app in page.items if type(app) is Application}
     for s, item in page.items:
         if isinstance(item, Event):
             response.applications.append(_rejected_info(item))
         else:
-            response.applications.append((yield from application_info(s, item, now)))
+            info = yield from _application_info(s, item, starts[item], now)
+            response.applications.append(info)
         yield
     return response
 
@@ -52,7 +55,9 @@ def rejected_in(history: History, partition: str) -> list[Event]:
     return [event for event in history.rejected.values() if event.partition == partition]
 
 
-def application_info(s: Scheduler, app: Application, now: float) -> Sliced[pb.ApplicationInfo]:
+def _application_info(
+    s: Scheduler, app: Application, start: pb.StartEstimate, now: float
+) -> Sliced[pb.ApplicationInfo]:
     tally = yield from tally_of(s, app)
     usage = yield from instance_usage(app, now)
     wait = yield from waits.of_application(s, app)
@@ -71,7 +76,7 @@ def application_info(s: Scheduler, app: Application, now: float) -> Sliced[pb.Ap
         pending=fitted(tally.pending),
         usage=usage,
         waiting=wait.sentence if wait else "",
-        estimated_start=waits.estimate(s, app, now) if wait else None,
+        estimated_start=start if wait else None,
     )
 
 

@@ -10,6 +10,9 @@ from moorage_core.engine.views.slices import Sliced, batches
 from moorage_core.model import Application, Ask, AskState, Queue, Resource, Shape, Usage
 from moorage_core.model.resource import add
 
+# Looking up a member of an enum costs more than all else that is done for a pod.
+_BOUND, _STRANDED, _GONE = AskState.BOUND, AskState.STRANDED, AskState.GONE
+
 
 @dataclass(slots=True)
 class Tally:
@@ -33,9 +36,9 @@ def take_census(s: Scheduler) -> Sliced[Census]:
         yield
     for batch in batches(partition.asks.values()):
         groups = Counter((ask.app.queue, *_group(ask)) for ask in batch if ask.app)
-        for (leaf, state, shape), count in groups.items():
+        for (leaf, runs, shape), count in groups.items():
             for queue in leaf.lineage:
-                _enter(census[queue], state, shape, count)
+                _enter(census[queue], runs, shape, count)
         yield
     for leaves in batches(partition.queues.values()):
         for leaf in leaves:
@@ -50,8 +53,8 @@ def tally_of(s: Scheduler, app: Application) -> Sliced[Tally]:
     if workload := s.admission.workloads.get(app.id):
         _enter_workload(tally, workload)
     for batch in batches(app.asks.values()):
-        for (state, shape), count in Counter(map(_group, batch)).items():
-            _enter(tally, state, shape, count)
+        for (runs, shape), count in Counter(map(_group, batch)).items():
+            _enter(tally, runs, shape, count)
         yield
     return tally
 
@@ -75,14 +78,16 @@ def _enter_workload(tally: Tally, workload: Workload) -> None:
             add(tally.pending, pod_set.requests.items(), count)
 
 
-def _group(ask: Ask) -> tuple[AskState, Shape]:
-    """A hold is room kept for a pod, not a pod."""
-    return AskState.GONE if ask.hold else ask.state, ask.shape
+def _group(ask: Ask) -> tuple[bool | None, Shape]:
+    """True if it runs and False if it waits. A hold does neither: it is only room for a pod."""
+    if ask.hold or ask.state is _STRANDED or ask.state is _GONE:
+        return None, ask.shape
+    return ask.state is _BOUND, ask.shape
 
 
-def _enter(tally: Tally, state: AskState, shape: Shape, count: int) -> None:
-    if state is AskState.BOUND:
+def _enter(tally: Tally, runs: bool | None, shape: Shape, count: int) -> None:
+    if runs:
         tally.running_pods += count
-    elif state in (AskState.WAITING, AskState.PLACED):
+    elif runs is not None:
         tally.pending_pods += count
         add(tally.pending, shape.requests, count)

@@ -46,6 +46,7 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
     if app and ask.state is AskState.WAITING:
         answer.state = WAITING
         yield from _add_wait(answer, s, app, waits.of_ask(s, ask), now)
+        answer.pods_ahead = yield from waits.pods_ahead(app, ask)
     elif ask.binding:
         answer.node = ask.binding.node.name
         answer.state = "Terminating" if ask.terminating or ask.evicted else "Running"

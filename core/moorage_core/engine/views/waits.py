@@ -9,7 +9,7 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views import workloads
 from moorage_core.engine.views.slices import Sliced, batches, each
 from moorage_core.model import Application, Ask, AskState, Blocker, Queue
-from moorage_core.policy.lanes import Lane, Rank
+from moorage_core.policy.lanes import Lane, Rank, age
 from moorage_core.policy.ordering import blocked_entry
 
 _UNADMITTED = 2  # In a line, they follow urgent lanes (0) and the others (1).
@@ -76,6 +76,15 @@ def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[Rank, Application]]
         return (not lane.urgent, *rank), app
 
     return (yield from each(queue.applications.values(), ranked))
+
+
+def pods_ahead(app: Application, ask: Ask) -> Sliced[int]:
+    own, ahead = (-ask.priority, age(ask)), 0
+    for batch in batches(app.asks.values()):
+        unplaced = (other for other in batch if other.binding is None and not other.hold)
+        ahead += sum((-other.priority, age(other)) < own for other in unplaced)
+        yield
+    return ahead
 
 
 def priority_of(s: Scheduler, queue: Queue) -> int:

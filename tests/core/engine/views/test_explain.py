@@ -75,6 +75,13 @@ def test_the_place_in_line_is_the_order_in_which_they_then_start(policy):
     assert [key for key, _ in rig.bindings()[1:]] == [places[n] for n in (1, 2, 3)]
 
 
+def test_a_pod_also_has_a_place_within_its_application():
+    rig = full_node()
+    keys = rig.asks("first", 3)
+    rig.ask("urgent", "first", priority=1)
+    assert [rig.explain(key).pods_ahead for key in ("urgent", *keys)] == [0, 1, 2, 3]
+
+
 def test_it_says_what_preemption_could_not_do():
     rig = full_node()
     rig.ask("pod", "first", may_preempt=True)

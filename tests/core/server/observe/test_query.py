@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -87,6 +88,21 @@ async def test_a_bad_question_names_its_cause(core):
         with pytest.raises(CoreError, match=cause) as refusal:
             await call
         assert refusal.value.code is grpc.StatusCode[code]
+
+
+async def test_readers_take_turns_while_the_engine_is_busy(monkeypatch):
+    clock, pauses = [0.0], []
+
+    async def sleep(seconds):
+        clock[0] += 0 if seconds else 0.002  # The engine uses its turn.
+        pauses.append(seconds)
+
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(pacing.Pace, "_last_turn", 0.0)
+    for _ in range(3):
+        await pacing.Pace().pause()
+    assert pauses[1::2] == pytest.approx([0.009, 0.016, 0.023])
 
 
 async def test_a_long_read_gives_the_thread_back_between_slices(monkeypatch):

@@ -63,6 +63,15 @@ async def test_an_application_lists_its_allocations_and_requests(core):
     assert request["allocationLog"][0]["message"] == core.told("train-2").message
 
 
+async def test_a_reservation_shows_on_the_application_and_its_node(core):
+    core.app("large", "root.b")
+    core.ask("pod", "large", 6, priority=3)
+    core.wait(10)
+    app = await core.get(f"{IN}/application/large")
+    assert (app["hasReserved"], app["reservations"], app["maxRequestPriority"]) == (True, ["n1"], 3)
+    assert (await core.get(f"{IN}/node/n1"))["isReserved"]
+
+
 async def test_applications_by_state(core):
     core.app("refused", "root.nowhere")
     core.app("fresh", "root.b")

@@ -53,9 +53,9 @@ function sections(answer, now) {
   ];
 }
 
-function shortfall({ queue, resource, limit, used, requested, missing }) {
+function shortfall({ queue, flavor, resource, limit, used, requested, missing }) {
   const of = (value) => amount(resource, value);
-  return [queue, `${label(resource)}: ${of(missing)} short ` +
+  return [queue, `${label(resource)}${flavor && ` (${flavor})`}: ${of(missing)} short ` +
     `(${of(used)} of ${of(limit)} used, ${of(requested)} asked for)`];
 }
 

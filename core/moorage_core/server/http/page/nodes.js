@@ -4,7 +4,7 @@ import { latestOnly, Refused } from "./api.js";
 import { byId, element, show, showOptions } from "./dom.js";
 import { amount, count, label, resourceNames } from "./format.js";
 
-const HEIGHT = 270;
+const HEIGHT = 290;
 const LARGEST_CELL = 44;
 const SMALLEST_CELL = 3;
 

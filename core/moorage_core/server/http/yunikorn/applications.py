@@ -100,6 +100,8 @@ def _summarise(s: Scheduler, app: Application, now: float, fields: Fields) -> Sl
         for kind, amounts in usage.by_type.items()
     }
     started = next((time for time, state in app.history if state is AppState.RUNNING), 0.0)
+    claims = (each.claim for each in s.reservations.held.values() if each.app is app)
+    reserved = [node.name for claim in claims for node in claim.amounts]
     fields |= {
         "applicationID": app.id,
         "partition": s.partition.name,
@@ -118,6 +120,9 @@ def _summarise(s: Scheduler, app: Application, now: float, fields: Fields) -> Sl
             {"time": nanoseconds(time), "applicationState": state.value}
             for time, state in app.history
         ],
+        maxRequestPriority=max((lane.priority for lane in s.order.lanes_of(app)), default=0),
+        hasReserved=bool(reserved),
+        reservations=reserved,
         # The one time that YuniKorn gives in milliseconds.
         startTime=round(started * 1000),
     )

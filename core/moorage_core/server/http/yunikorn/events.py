@@ -1,6 +1,7 @@
 """The event history as YuniKorn's event records: in batches, and as a stream."""
 
 from contextlib import suppress
+from itertools import chain
 
 import anyio
 import msgspec
@@ -9,9 +10,10 @@ from aiohttp import web
 from moorage_core.engine.views.errors import BadQuery
 from moorage_core.engine.views.history import Event, Kind, sentence
 from moorage_core.engine.views.slices import each
-from moorage_core.server.http.replies import JSON, json_reply, whole_number
+from moorage_core.server.http.replies import JSON, json_reply, stream_reply, whole_number
 from moorage_core.server.http.sources import SOURCES, Sources
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource
+from moorage_core.server.http.yunikorn.lists import with_lists
 from moorage_core.server.pacing import paced
 
 routes = web.RouteTableDef()
@@ -78,7 +80,7 @@ def record(numbered: tuple[int, Event]) -> Fields:
 
 
 @routes.get("/ws/v1/events/batch")
-async def batch(request: web.Request) -> web.Response:
+async def batch(request: web.Request) -> web.StreamResponse:
     sources = request.app[SOURCES]
     history = sources.history
     count = min(whole_number(request, "count", MAX_BATCH), MAX_BATCH)
@@ -89,9 +91,11 @@ async def batch(request: web.Request) -> web.Response:
         "InstanceUUID": sources.instance,
         "LowestID": history.first,
         "HighestID": max(history.next - 1, 0),
-        "EventRecords": await paced(each(found, record)),
     }
-    return json_reply(body)
+    if (first := next(found, None)) is None:
+        return json_reply(body | {"EventRecords": []})
+    records = map(record, chain([first], found))
+    return await stream_reply(request, with_lists(body, EventRecords=records))
 
 
 @routes.get("/ws/v1/events/stream")

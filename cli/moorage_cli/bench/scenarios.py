@@ -18,6 +18,7 @@ from moorage_cli.bench.workload import CORE, URGENT, App, Options, Pod, make_app
 PROBES = 200
 REFUSALS = 5
 REPLICAS = 100
+SETTLED_PERCENT = 5
 
 
 @dataclass
@@ -136,7 +137,9 @@ async def backlog(driver: Driver, options: Options) -> Outcome:
     count = min(PROBES, options.pods, options.nodes * options.slots - 1)
     first, *probes = [Pod(f"probe-{n}", stuck[0].app) for n in range(count + 1)]
     await _probe(driver, first)  # behind the backlog in the stream, so all of it has arrived
-    await _cpu_percent(driver, options.seconds / 5)
+    with anyio.move_on_after(options.patience):  # Telling each pod why it waits is not rest.
+        while (await _cpu_percent(driver, options.seconds / 5) or 0) > SETTLED_PERCENT:
+            pass
     idle = await _cpu_percent(driver, options.seconds)
     return Outcome([await _probe(driver, pod) for pod in probes], count, {"idle_cpu_percent": idle})
 

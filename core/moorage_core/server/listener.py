@@ -10,7 +10,9 @@ from moorage_api.errors import MoorageError
 from moorage_api.tls import Pems, TlsFiles
 from moorage_core.server.duplex import Context, Hangup
 
-log = structlog.get_logger()
+log = structlog.get_logger(__name__)
+
+MAX_CLUSTER_NAME = 253
 
 
 def listen(
@@ -35,7 +37,12 @@ def listen(
 
 
 def require_identity(context: Context, cluster: str) -> None:
-    """Under mutual TLS, ends the call unless the client's certificate names `cluster`."""
+    """Ends the call unless `cluster` is a name, and under mutual TLS one in its certificate."""
+    if not 0 < len(cluster) <= MAX_CLUSTER_NAME:
+        raise Hangup(
+            grpc.StatusCode.INVALID_ARGUMENT,
+            f"the cluster name or rmID must have 1 to {MAX_CLUSTER_NAME} characters",
+        )
     peer = context.auth_context()
     if "x509_pem_cert" not in peer:
         return

@@ -121,6 +121,7 @@ async def test_a_command_too_large_for_any_message_leaves_the_stream_open():
     ("batches", "cause"),
     [
         ([pb.CommandBatch(sequence=1)], "must carry a hello"),
+        ([pb.CommandBatch(sequence=1, hello={"cluster": "c" * 254})], "1 to 253 characters"),
         ([pb.CommandBatch(sequence=2, hello={"cluster": "c"})], "batch 2 came where 1 was due"),
         (
             [pb.CommandBatch(sequence=1, hello={"cluster": "c"}), pb.CommandBatch(sequence=3)],

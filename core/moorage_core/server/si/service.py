@@ -114,12 +114,10 @@ class SiService:
         except Hangup as error:
             await context.abort(error.code, clipped(str(error)))
         self._managers[id] = manager
-        log.info("resource manager registered", rm=id, version=request.version)
+        log.info("resource manager registered", rm=id, version=clipped(request.version))
         return si.RegisterResourceManagerResponse()
 
     def _new_manager(self, id: str) -> Manager:
-        if not id:
-            raise Hangup(grpc.StatusCode.INVALID_ARGUMENT, "rmID is empty")
         if len(self._managers) >= MAX_MANAGERS:
             cause = f"{MAX_MANAGERS} resource managers are registered already"
             raise Hangup(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)

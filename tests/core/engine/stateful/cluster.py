@@ -1,0 +1,160 @@
+"""A cluster and its shim in miniature. It hears decisions late, and judges each as it is made."""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.engine import commands as cmd
+from moorage_core.engine import decisions as dec
+from moorage_core.model import AppState
+from moorage_core.policy.quota.tree import Usage
+from tests.core.engine.admission.owner import Owner, message
+
+
+class Cluster(Owner):
+    def __init__(self):
+        self.machines, self.apps, self.pod_specs = {}, {}, {}
+        self.unheard = deque()
+        self.begun = set()  # applications that have had a pod on a node
+        self.heard_late = set()  # were locked when a command for them came
+        self.story = deque(maxlen=60)
+        super().__init__()
+        self.storing = False
+        emit = self.s.emit
+        self.s.emit = lambda decision: (self._judge(decision), emit(decision))
+
+    def send(self, command):
+        self.story.append(command)
+        if holder := self.s.lock.holder:
+            self.heard_late.add(holder.id)
+        super().send(command)
+
+    def step(self):
+        """No decision of the engine's own overfills a node or a queue."""
+        before, replays = self._headroom(), bool(self.heard_late)
+        busy = super().step()
+        for key, left in self._headroom().items():
+            assert replays or left >= min(before.get(key, 0), 0), f"{key} was overfilled"
+        if self.s.lock.holder is None:
+            self.heard_late.clear()
+        return busy
+
+    def put_pod(self, command, **changes):
+        self.pod_specs[command.key] = command = replace(command, **changes)
+        if command.node:
+            self.begun.add(command.application)
+        self.send(command)
+
+    def end_pod(self, key, **fields):
+        del self.pod_specs[key]
+        self.send(cmd.ReleaseAsk(key, **fields))
+
+    def stop_pod(self, key):
+        if self.pod_specs[key].node:
+            self.put_pod(self.pod_specs[key], terminating=True)
+        else:
+            self.end_pod(key)
+
+    def pods_of(self, app):
+        return [pod for pod in self.pod_specs.values() if pod.application == app]
+
+    def forget_app(self, app):
+        self.apps.pop(app, None)
+        for pod in self.pods_of(app):
+            self.end_pod(pod.key)
+
+    def crash(self, meanwhile=lambda: None):
+        """What was decided and not yet heard is lost."""
+        self.send(cmd.BeginSnapshot())
+        self.unheard.clear()
+        for app in {pod.application for pod in self.pod_specs.values()} - {""}:
+            if app not in self.apps and app not in self.stored:
+                self.forget_app(app)
+        workloads = [message(name, put_workload=spec) for name, spec in self.stored.items()]
+        known = (self.apps.values(), self.pod_specs.values(), self.machines.values())
+        for command in (*workloads, *(each for kind in known for each in kind)):
+            self.send(command)
+            meanwhile()
+        for command in self.objects.values():
+            self.send(command)
+        self.send(cmd.EndSnapshot())
+
+    def hear(self, write_fails=False):
+        """Act on the oldest decision."""
+        match decision := self.unheard.popleft():
+            case dec.Bound(key=key) if key in self.pod_specs:
+                if write_fails and not self.pod_specs[key].node:
+                    self.send(cmd.BindFailed(key, retry_after=len(key) % 2))
+                else:
+                    node = self.pod_specs[key].node or decision.binding.node.name
+                    self.put_pod(self.pod_specs[key], node=node, bind_time=self.now)
+            case dec.Evict(key=key) if key in self.pod_specs:
+                self.stop_pod(key)
+            case dec.Nominated(key=key) if key in self.pod_specs:
+                self.pod_specs[key] = replace(self.pod_specs[key], nominated_node=decision.node)
+            case dec.Released(key=key) | dec.Rejected(subject=dec.Subject.ASK, id=key):
+                if key in self.pod_specs:
+                    self.end_pod(key)
+            case dec.Rejected(subject=dec.Subject.APPLICATION):
+                self.forget_app(decision.id)
+            case dec.ApplicationChanged(state=AppState.COMPLETED | AppState.FAILED):
+                if decision.application in self.apps:
+                    self.forget_app(decision.application)
+                    self.send(cmd.RemoveApplication(decision.application))
+            case dec.WorkloadDecision(message=news) if news.application in self.stored:
+                if news.HasField("admitted") and write_fails:
+                    self.edit(news.application, answered=news.admitted.revision)
+                elif news.HasField("admitted") or self.stored[news.application].HasField(
+                    "admission"
+                ):
+                    self._store(news)
+
+    def _headroom(self):
+        partition = self.s.partition
+        left = {(n.uid, name): x for n in partition.nodes.values() for name, x in n.free.items()}
+        for queue in partition.queues.values():
+            if not queue.external:
+                for name, limit in queue.max.items():
+                    left[queue.path, name] = limit - queue.ledger.used.get(name, 0)
+        return left
+
+    def _judge(self, decision):
+        self.story.append(decision)
+        self.unheard.append(decision)
+        if isinstance(decision, dec.Bound):
+            self._judge_binding(decision)
+        elif isinstance(decision, dec.WorkloadDecision) and decision.message.HasField("admitted"):
+            self._judge_admission(decision.message.application, decision.message.admitted.admission)
+
+    def _judge_binding(self, bound):
+        name, node = bound.application, bound.binding.node
+        assert self.s.scheduling, "a pod was bound before the snapshot was complete"
+        known = self.machines.get(node.name)
+        assert known and known.uid == node.uid, "a binding names a removed node"
+        first = name not in self.begun
+        self.begun.add(name)
+        if name in self.heard_late:
+            return
+        if name in self.apps:
+            assert self.apps[name].active, "a pod of an inactive application was bound"
+            gang = self.apps[name].gang
+            if first and gang and not gang.soft:
+                asks = self.s.partition.applications[name].asks.values()
+                minimum = gang.min_members + sum(each.count for each in gang.pod_sets)
+                assert sum(ask.binding is not None for ask in asks) >= minimum, "half a gang"
+        else:
+            spec = self.stored[name]
+            assert spec.active and not spec.finished, "a pod of an inactive Workload was bound"
+            assert spec.HasField("admission"), "a pod was bound with no admission"
+
+    def _judge_admission(self, name, admission: pb.Admission):
+        workload = self.s.admission.workloads[name]
+        if name not in self.heard_late:
+            spec = self.stored[name]
+            assert spec.active and not spec.finished, "an inactive Workload was admitted"
+            assert not spec.blocked, "a suspended Workload was admitted"
+            assert not spec.HasField("admission"), "a Workload was admitted twice"
+        assert all(Usage().available(workload.queue, key) >= 0 for key in workload.usage)
+        wanted = 0 if workload.queue.spec.quota_only else sum(a.count for a in admission.pod_sets)
+        assert len(self.held(name)) == wanted, "a Workload was admitted with room for a part"

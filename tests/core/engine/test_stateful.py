@@ -1,0 +1,162 @@
+"""Seeded storms of every command at every step boundary, and then a calm that must make progress.
+
+The rig checks the engine's invariants after each command and each step, and the cluster judges each
+decision as it is made. MOORAGE_STORMS=5000 runs more seeds.
+"""
+
+import os
+import random
+
+import pytest
+
+from moorage_core.engine import commands as cmd
+from moorage_core.engine import gang_search
+from moorage_core.model import AskState
+from moorage_core.model.resource import covers
+from moorage_core.policy.quota.tree import Usage
+from tests.core.engine.rig import queue_file
+from tests.core.engine.stateful.cluster import Cluster
+from tests.core.engine.stateful.moves import COHORTS, FLAVORS, QUEUES, Moves
+
+STORMS = int(os.environ.get("MOORAGE_STORMS", "25"))
+MOVES_PER_STORM = 150
+
+
+@pytest.mark.parametrize("seed", range(STORMS))
+def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed, monkeypatch):
+    monkeypatch.setattr(gang_search, "MEMBERS_PER_STEP", 1)  # small gangs span steps too
+    cluster = Cluster()
+    moves = Moves(cluster, random.Random(seed))
+    try:
+        for _ in range(MOVES_PER_STORM):
+            moves.play()
+        calm(cluster)
+        assert_no_pod_that_fits_waits(cluster)
+        assert_no_workload_that_fits_waits(cluster)
+        give_plenty(cluster)
+        calm(cluster)
+        assert_everything_runs(cluster)
+        assert_nothing_is_left_behind(cluster)
+    except Exception:
+        print(*cluster.story, sep="\n")
+        raise
+
+
+def calm(cluster):
+    """Every write succeeds, every owner obeys and every stopped pod ends, until nothing changes."""
+    cluster.send(cmd.SetScheduling(True))
+    for _ in range(300):
+        heard = len(cluster.decisions)
+        cluster.wait(100)
+        busy = len(cluster.decisions) > heard or bool(cluster.unheard)
+        while cluster.unheard:
+            cluster.hear()
+        for name in [name for name, spec in cluster.stored.items() if spec.evicted]:
+            for pod in cluster.pods_of(name):
+                cluster.end_pod(pod.key)
+            cluster.give_up(name)
+        for key in [key for key, pod in cluster.pod_specs.items() if pod.terminating]:
+            cluster.end_pod(key)
+        if not (busy or cluster.step() or cluster.engine.next_deadline()):
+            return
+    raise AssertionError("the cluster does not come to rest")
+
+
+def slots(cluster, requests, allowed=-1):
+    """How many such pods the nodes can take, in room that is promised to nobody."""
+    nodes = [node for node in cluster.s.partition.nodes.values() if allowed >> node.index & 1]
+    return sum(
+        min(node.room.get(name, 0) // amount for name, amount in requests)
+        for node in nodes
+        if covers(node.room, requests)
+    )
+
+
+def assert_no_pod_that_fits_waits(cluster):
+    s = cluster.s
+    for app in s.partition.applications.values():
+        if not app.active or app.queue.settings.wait_policy == "strict":
+            continue
+        waiting = [ask for ask in app.asks.values() if ask.state is AskState.WAITING]
+        for ask in waiting:
+            fits = slots(cluster, ask.shape.requests, s.room.allowed(ask))
+            assert not (ask.lane and fits and not app.account.refuses(ask)), f"{ask} fits"
+    # Whole gangs are harder to judge: but none may start merely because it is tried again.
+    # A reservation is planned afresh when tried again, and may then cover other nodes.
+    bound, reserved = cluster.bindings(), bool(s.reservations.by_slot)
+    s.order.rebuild()
+    cluster.settle()
+    assert reserved or cluster.bindings() == bound, (
+        "something slept through the change that let it fit"
+    )
+
+
+def assert_no_workload_that_fits_waits(cluster):
+    admission, admitted = cluster.s.admission, cluster.admitted()
+    for name, spec in cluster.stored.items():
+        if name not in admitted and spec.active and not (spec.blocked or spec.finished):
+            assert cluster.heard("waiting", name), f"{name} was never told why it waits"
+            queue = admission.workloads[name].queue
+            if queue.spec.quota_only and cluster.reason(name) == "QUOTA":
+                shortages = admission.workloads[name].told.shortages
+                lacking = (each for each in shortages if each.key)
+                claimed = admission.planner.claims or not shortages or queue.spec.strict_fifo
+                assert claimed or any(s.amount > Usage().available(queue, s.key) for s in lacking)
+    for queue in admission.queues.cluster_queues.values():
+        admission.rounds.reconfigured(queue)
+    cluster.settle()
+    assert cluster.admitted() == admitted, "a Workload slept through the change that let it fit"
+
+
+def give_plenty(cluster):
+    cluster.send(cmd.SetConfig(queue_file([{"name": name} for name in QUEUES])))
+    cluster.configure()
+    for name in COHORTS:
+        cluster.cohort(name)
+    for name in QUEUES:
+        cluster.queue(name, dict.fromkeys(("default", *FLAVORS), 1000))
+    for name in FLAVORS:
+        cluster.flavor(name)
+    for index in range(2):
+        name = f"large{index}"
+        labels = {"host": name, "zone": name}
+        cluster.machines[name] = cmd.AddNode(name, {"cpu": 10**6, "pods": 999}, name, labels)
+        cluster.send(cluster.machines[name])
+
+
+def assert_everything_runs(cluster):
+    """Everything active, that is, which asks nothing of a node but room."""
+
+    def plain(shape, labels):
+        return not (shape.constraints or shape.required_node or labels.values)
+
+    for name, app in cluster.apps.items():
+        pods, gang = cluster.pods_of(name), app.gang
+        if gang and (
+            len(pods) < gang.min_members
+            or not all(plain(each.shape, each.labels) for each in (*pods, *gang.pod_sets))
+        ):
+            continue
+        for pod in pods if app.active and not app.placeholders else ():
+            assert pod.node or not plain(pod.shape, pod.labels), f"{pod.key} does not run"
+    for name, spec in cluster.stored.items():
+        simple = not any(each.labels or each.constraints.ByteSize() for each in spec.pod_sets)
+        if simple and spec.active and not (spec.blocked or spec.finished):
+            assert spec.HasField("admission"), f"{name} is not admitted"
+            for pod in cluster.pods_of(name):
+                assert pod.node or not plain(pod.shape, pod.labels), f"{pod.key} does not run"
+
+
+def assert_nothing_is_left_behind(cluster):
+    s = cluster.s
+    for name in list(cluster.stored):
+        cluster.delete(name)
+    for name in list(cluster.apps):
+        cluster.send(cmd.RemoveApplication(name))
+    for key in list(cluster.pod_specs):
+        cluster.end_pod(key)
+    cluster.apps.clear()
+    calm(cluster)
+    assert not (s.partition.applications or s.partition.asks or cluster.used())
+    assert not (s.shapes.known or s.room.claims or s.sleep.rows or s.admission.planner.claims)
+    assert all(node.free.items() >= node.capacity.items() for node in s.partition.nodes.values())

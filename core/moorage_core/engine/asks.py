@@ -237,9 +237,13 @@ class Asks:
 
     def _line_up(self, ask: Ask) -> None:
         assert ask.app is not None
-        steward = ask.app.steward
-        if steward is not None and not ask.hold and steward.keeps(ask):
-            self._s.reporter.fresh.append(ask)
+        s, steward = self._s, ask.app.steward
+        if steward is None and ask.shape not in s.sleep.rows:
+            s.order.add_untried(ask, ask.app)
+            if ask.app.queue.settings.wait_policy == "strict":  # it may never be tried
+                s.reporter.fresh.append(ask)
+        elif steward is not None and not ask.hold and steward.keeps(ask):
+            s.reporter.fresh.append(ask)
         elif ask.lane is None:
             self.enqueue(ask, urgent=ask.hold)
 

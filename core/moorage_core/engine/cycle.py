@@ -9,7 +9,7 @@ from moorage_core.engine import gate, lending
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.sleep import Crowded
 from moorage_core.model import Ask, Blocker, Node, WaitReason
-from moorage_core.policy.lanes import Entry, Job, Lane, PodLane
+from moorage_core.policy.lanes import UNTRIED, Entry, Job, Lane, PodLane
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler
@@ -68,7 +68,9 @@ class Cycle:
 
     def _attempt(self, lane: Lane) -> None:
         self.attempts += 1
-        if blocker := gate.refuses(lane.app):
+        if lane.group is UNTRIED:
+            self._first_try(lane.head())
+        elif blocker := gate.refuses(lane.app):
             self.block(lane, blocker)
         elif isinstance(lane, PodLane):
             self._place(lane, lane.head())
@@ -77,27 +79,33 @@ class Cycle:
             self.task = lane.attempt()
             self._advance()
 
+    def _first_try(self, ask: Ask) -> None:
+        """If it fails, the ask joins its like, and one refusal then serves for them all."""
+        node = self._choose(ask)
+        if node is None or self._try(ask, node):
+            self._s.asks.enqueue(ask)
+
     def _place(self, lane: PodLane, ask: Ask) -> None:
-        s = self._s
-        if lane.app.steward is not None and (node := s.holds.vacate_for(ask)):
-            pass
-        elif s.reservations.held:
-            node = lending.choose(s, ask)
-        else:
-            node = None if ask.shape in s.sleep.rows else s.room.choose(ask, -1, s.now)
+        node = (lane.app.steward and self._s.holds.vacate_for(ask)) or self._choose(ask)
         if node is None:
             self._refuse(lane, ask)
-        else:
-            self._try(lane, ask, node)
-
-    def _try(self, lane: PodLane, ask: Ask, node: Node) -> None:
-        s = self._s
-        if blocker := s.binder.try_node(ask, node):
+        elif blocker := self._try(ask, node):
             self.block(lane, blocker)
-            return
-        self.placed = ask
+
+    def _choose(self, ask: Ask) -> Node | None:
+        s = self._s
         if s.reservations.held:
-            lending.note_placement(s, ask)
+            return lending.choose(s, ask)
+        return None if ask.shape in s.sleep.rows else s.room.choose(ask, -1, s.now)
+
+    def _try(self, ask: Ask, node: Node) -> Blocker | None:
+        s = self._s
+        blocker = s.binder.try_node(ask, node)
+        if blocker is None:
+            self.placed = ask
+            if s.reservations.held:
+                lending.note_placement(s, ask)
+        return blocker
 
     def _refuse(self, lane: PodLane, ask: Ask) -> None:
         s = self._s
@@ -112,15 +120,10 @@ class Cycle:
         if isinstance(sleeper, Crowded) and not reserved:
             # Asks with other labels may fare better, so these wait apart from them.
             s.asks.enqueue(ask, sleeper.labels, lane.urgent)
-            lane = ask.lane
         also = s.reservations.blocked(ask, [ask])
         shared = ask not in s.reservations.held and not lending.could_lend(s, ask)
-        self.block(
-            ask.lane,
-            Blocker(WaitReason.NO_NODE, sleeper, detail=s.fit.obstacle(ask.shape.rules)),
-            *also,
-            shared=shared,
-        )
+        blocker = Blocker(WaitReason.NO_NODE, sleeper, detail=s.fit.obstacle(ask.shape.rules))
+        self.block(ask.lane, blocker, *also, shared=shared)
 
     def block(self, lane: Lane, blocker: Blocker, *also: Hashable, shared: bool = False) -> None:
         """Park the lane, or its whole bucket if the refusal is `shared` by all that is in it."""

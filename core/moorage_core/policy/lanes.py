@@ -15,6 +15,9 @@ from moorage_core.model import Application, Ask, Blocker, Queue
 
 Rank = tuple[Any, ...]  # lower goes first
 
+# Most asks are placed at their first try, so they are sorted by shape only once they are refused.
+UNTRIED = "untried"
+
 
 class Entry:
     """Anything that has a place in the order. It is skipped while it has a `blocker`."""
@@ -73,13 +76,15 @@ class Lane(Entry):
 
 
 class PodLane(Lane):
-    """Asks that differ only in age."""
+    """Asks that differ only in age; or, in the group UNTRIED, in shape as well."""
 
     __slots__ = ("_heap", "name", "size")
 
-    def __init__(self, ask: Ask, app: Application, group: Hashable, urgent: bool) -> None:
-        super().__init__(app, ask.priority, group, urgent)
-        self.name: Hashable = None  # among its application's lanes
+    def __init__(
+        self, name: Hashable, app: Application, priority: int, group: Hashable, urgent: bool
+    ) -> None:
+        super().__init__(app, priority, group, urgent)
+        self.name = name  # among its application's lanes
         self.size = 0
         # Oldest first. An ask that has left stays until it reaches the top.
         self._heap: list[tuple[float, str, int, Ask]] = []

@@ -5,6 +5,7 @@ from heapq import heapify, heappop, heappush, heapreplace
 
 from moorage_core.model import Application, Ask, Blocker, Partition, Queue
 from moorage_core.policy.lanes import (
+    UNTRIED,
     ApplicationBranch,
     Branch,
     Entry,
@@ -44,7 +45,7 @@ class Order:
             heap = entry.heap  # type: ignore[attr-defined]
         return None
 
-    def add_ask(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> PodLane:
+    def add_ask(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> None:
         """Asks with a different `apart` share neither a lane nor a bucket."""
         app = ask.app
         assert app is not None
@@ -54,12 +55,20 @@ class Order:
         lanes = self._lanes.get(app)
         lane = lanes.get(name) if lanes else None
         if not isinstance(lane, PodLane):
-            lane = PodLane(ask, app, name[:3], urgent)
-            lane.name = name
+            lane = PodLane(name, app, ask.priority, name[:3], urgent)
             self.add(lane)
         lane.add(ask)
         self._stale[lane] = None
-        return lane
+
+    def add_untried(self, ask: Ask, app: Application) -> None:
+        """Its lane is never parked: the cycle moves an ask that is refused with `add_ask`."""
+        lanes = self._lanes.get(app)
+        lane = lanes.get(ask.priority) if lanes else None
+        if not isinstance(lane, PodLane):
+            lane = PodLane(ask.priority, app, ask.priority, UNTRIED, False)
+            self.add(lane)
+        lane.add(ask)
+        self._stale[lane] = None
 
     def remove_ask(self, ask: Ask) -> None:
         lane = ask.lane
@@ -186,7 +195,8 @@ class Order:
         self._stale[lane] = None
         if not lane.urgent and leaf.blocker is not None:
             self._retry_head(leaf)
-        self.retry(lane)  # the newcomer may be allowed what the others were not
+        if bucket.blocker is not None:  # the newcomer may be allowed what the others were not
+            self.unpark(bucket)
 
     def _retry_head(self, leaf: QueueBranch) -> None:
         for source in leaf.sources:
@@ -203,7 +213,8 @@ class Order:
                 del leaf.priorities[lane.priority]
         entry: Entry = lane
         while (parent := entry.parent) is not None:
-            self.unpark(entry)
+            if entry.blocker is not None:
+                self.unpark(entry)
             self._stale.pop(entry, None)
             del parent.members[entry.key]
             entry.parent = None

@@ -13,6 +13,7 @@ from moorage_core.engine.views.history import Event, History
 from moorage_core.engine.views.lookup import fitted, schedulers
 from moorage_core.engine.views.paging import Key, page_of
 from moorage_core.engine.views.slices import Sliced, each
+from moorage_core.engine.views.starts import Starts
 from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, AppState
 
@@ -39,13 +40,12 @@ def list_applications(
         entries += yield from each(candidates, partial(_match, s, state, queue, request.search))
     page = yield from page_of(entries, _key, request.page)
     response = pb.ListApplicationsResponse(next_token=page.next_token, remaining=page.remaining)
-    # All at once, so that one forecast serves the page however fast the engine moves on.
-    starts = {app: waits.estimate(s, app, now) for s, app in page.items if type(app) is Application}
+    starts = Starts(((s, app) for s, app in page.items if isinstance(app, Application)), now)
     for s, item in page.items:
         if isinstance(item, Event):
             response.applications.append(_rejected_info(item))
         else:
-            info = yield from _application_info(s, item, starts[item], now)
+            info = yield from _application_info(s, item, starts, now)
             response.applications.append(info)
         yield
     return response
@@ -56,7 +56,7 @@ def rejected_in(history: History, partition: str) -> list[Event]:
 
 
 def _application_info(
-    s: Scheduler, app: Application, start: pb.StartEstimate, now: float
+    s: Scheduler, app: Application, starts: Starts, now: float
 ) -> Sliced[pb.ApplicationInfo]:
     tally = yield from tally_of(s, app)
     usage = yield from instance_usage(app, now)
@@ -76,7 +76,7 @@ def _application_info(
         pending=fitted(tally.pending),
         usage=usage,
         waiting=wait.sentence if wait else "",
-        estimated_start=start if wait else None,
+        estimated_start=starts.of(s, app) if wait else None,
     )
 
 

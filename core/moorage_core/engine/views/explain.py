@@ -12,6 +12,7 @@ from moorage_core.engine.views.census import take_census, tally_of
 from moorage_core.engine.views.history import Event, History, event_info, pod_name
 from moorage_core.engine.views.queues import queue_state
 from moorage_core.engine.views.slices import Sliced, batches
+from moorage_core.engine.views.starts import start_of
 from moorage_core.engine.views.subjects import find_subject
 from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, Ask, AskState, Queue
@@ -98,7 +99,7 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
     head = min(longest, key=itemgetter(0))[1]
     if wait := (yield from waits.of_application(s, head)):
         advice.add_advice(answer, s, head, wait)
-        answer.estimated_start.CopyFrom(waits.estimate(s, head, now))
+        answer.estimated_start.CopyFrom(start_of(s, head, now))
     answer.application, answer.line_length = head.id, causes.total()
     answer.summary = (
         f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
@@ -117,7 +118,7 @@ def _add_wait(
     answer: pb.Explanation, s: Scheduler, app: Application, wait: waits.Wait, now: float
 ) -> Sliced[None]:
     advice.add_advice(answer, s, app, wait)
-    answer.estimated_start.CopyFrom(waits.estimate(s, app, now))
+    answer.estimated_start.CopyFrom(start_of(s, app, now))
     line = yield from waits.line_of(s, app.queue)
     if own := next((rank for rank, other in line if other is app), None):
         answer.place_in_line = 1 + sum(rank < own for rank, _ in line)

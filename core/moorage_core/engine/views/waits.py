@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from moorage_api.v1 import query_pb2 as pb
-from moorage_core.engine import estimates, gate, waiting
+from moorage_core.engine import gate, waiting
 from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views import workloads
 from moorage_core.engine.views.slices import Sliced, batches, each
 from moorage_core.model import Application, Ask, AskState, Blocker, Queue
-from moorage_core.policy.lanes import Lane, Rank, age
+from moorage_core.policy.lanes import Lane, PodLane, Rank, age
 from moorage_core.policy.ordering import blocked_entry
 
 _UNADMITTED = 2  # In a line, they follow urgent lanes (0) and the others (1).
@@ -48,6 +47,8 @@ def first_blocker(s: Scheduler, app: Application) -> Blocker | None:
     if workload := workloads.unadmitted(s, app):
         return workloads.blocker_of(workload)
     lane = _first_lane(s, app)
+    if isinstance(lane, PodLane):
+        return waiting.blocker_of(s, lane.head())
     entry = lane and blocked_entry(lane)
     return gate.refuses(app) or (entry.blocker if entry else None)
 
@@ -91,13 +92,6 @@ def priority_of(s: Scheduler, queue: Queue) -> int:
     """The priority with which the queue last competed with its siblings."""
     branch = s.order.branch_of(queue)
     return branch.priority if branch else 0
-
-
-def estimate(s: Scheduler, app: Application, now: float) -> pb.StartEstimate:
-    start = estimates.estimate(s, app)
-    return (
-        pb.StartEstimate() if start is None else pb.StartEstimate(known=True, time=max(start, now))
-    )
 
 
 def _first_lane(s: Scheduler, app: Application) -> Lane | None:

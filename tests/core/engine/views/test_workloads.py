@@ -58,3 +58,22 @@ def test_a_dry_run_admits_waits_or_preempts_and_changes_nothing(rig):
     assert "does not exist" in rig.try_job(1, cluster_queue="other").waiting.summary
     rig.settle()
     assert (rig.admitted(), rig.preempted()) == ({"running"}, [])
+
+
+@pytest.mark.parametrize(("quota", "node"), [(4, 100), (100, 4)], ids=["quota", "room"])
+def test_estimates_follow_the_declared_limits_of_those_ahead(quota, node):
+    rig = ReadOwner()
+    rig.machine("only", node)
+    rig.queue("q", quota)
+    rig.start("running", 4, max_runtime=200)
+    began = rig.now
+    for name, limit in (("next", 50), ("endless", 0), ("last", 10)):
+        rig.start(name, 4, max_runtime=limit)
+    starts = [rig.explain(name).estimated_start for name in ("next", "endless", "last")]
+    assert [start.time - began if start.known else None for start in starts] == [200, 250, None]
+    rig.settle()
+
+
+def test_the_estimate_is_unknown_behind_a_workload_with_no_limit(rig):
+    rig.start("waiting", 4, queue="team", max_runtime=10)
+    assert not rig.explain("waiting").estimated_start.known

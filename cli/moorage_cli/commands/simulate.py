@@ -52,7 +52,9 @@ def simulate(
         snapshot_file.load(snapshot) if snapshot else None,
         assume_runtime,
     )
-    loaded = {str(path): load_config(path) for path in config or ()}
+    paths = config or []
+    short = len({path.name for path in paths}) == len(paths)
+    loaded = {path.name if short else str(path): load_config(path) for path in paths}
     results = {}
     for name, each in (loaded or {"default": None}).items():
         outcome = session.simulate(inputs, each, policy)

@@ -26,9 +26,7 @@ _HOURLY_UNITS = {"cpu": ("core-hours", 1000), "memory": ("GiB-hours", 2**30), GP
 def print_tables(results: Results) -> None:
     parts: list[RenderableType] = []
     for title, headings, rows in _tables(results):
-        shown = table(
-            [heading.upper() for heading in headings], rows, names=1 + (len(headings) == 2)
-        )
+        shown = table(headings, rows, names=1 + (len(headings) == 2))
         parts += [literal(title, "bold"), shown] if title.startswith("Never") else [shown]
     show(*parts)
 

@@ -33,7 +33,7 @@ class Tracker:
     def refuses(self, amounts: Amounts, starting: bool) -> Blocker | None:
         most = self.limit.max_applications
         if starting and 0 < most <= self.running:
-            return self._blocker("applications", 1, self.running, most)
+            return self._blocker("", 1, self.running, most)
         ceiling = self.limit.max_resources
         for name, amount in amounts:
             if name in ceiling and self.used.get(name, 0) + amount > ceiling[name]:

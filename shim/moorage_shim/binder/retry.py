@@ -39,6 +39,11 @@ class PodWrites(Generic[W]):
         if self.wishes.pop(uid, None) is not None:
             self._backlog.discard(uid)
 
+    def recheck(self, uid: str) -> None:
+        """The pod has changed, and a wish may have looked fulfilled only in its older version."""
+        if uid in self.wishes:
+            self._backlog.put(uid, FIRST_RETRY_SECONDS)
+
     def resume(self) -> None:
         """Try again what was refused while this shim could not write."""
         for uid in self.wishes:

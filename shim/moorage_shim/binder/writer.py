@@ -98,6 +98,9 @@ class Writer:
                 writes.forget(uid)
             if new is None:
                 self._evictor.pod_gone(uid)
+        elif old:
+            for writes in self._while_pending:
+                writes.recheck(old.metadata.uid)
         if new and self._scheduling:
             self._retire_placeholder(new)
 

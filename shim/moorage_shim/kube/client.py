@@ -13,7 +13,7 @@ from lightkube.config.kubeconfig import SingleConfig
 from yarl import URL
 
 from moorage_shim.kube.credentials import Credentials
-from moorage_shim.kube.errors import UnreachableError, api_error
+from moorage_shim.kube.errors import KubeError, UnreachableError, api_error
 from moorage_shim.kube.gate import WriteGate
 from moorage_shim.kube.kubeconfig import load_config
 
@@ -77,7 +77,10 @@ class KubeClient:
             await self._session.close()
 
     async def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
-        return msgspec.json.decode(await self.request("GET", path, query=query), type=shape)
+        try:
+            return msgspec.json.decode(await self.request("GET", path, query=query), type=shape)
+        except msgspec.DecodeError as error:
+            raise KubeError(f"cannot read the answer for {path}: {error}") from None
 
     async def create(self, path: str, body: object) -> bytes:
         return await self.request("POST", path, body)

@@ -115,6 +115,7 @@ class Watch(Generic[T]):
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {name: value for name, value in selectors.items() if value}
         self._version = ""
+        self._reported = False
         self._delay = FIRST_RETRY_SECONDS
 
     async def run(self) -> None:
@@ -144,8 +145,9 @@ class Watch(Generic[T]):
             raise KubeError(f"cannot list {self.kind.plural}: {error}")
         if isinstance(error, ApiError) and error.code == 504:
             self._version = ""  # "too large resource version": the store was restored
-        if self._delay >= MAX_RETRY_SECONDS:
-            log.warning("watch is down", kind=self.kind.plural, cause=str(error))
+        if self._delay >= MAX_RETRY_SECONDS and not self._reported:
+            self._reported = True
+            log.warning("watch is down; trying again", kind=self.kind.plural, cause=str(error))
 
     async def _list(self) -> None:
         query = dict(self._selectors)
@@ -172,7 +174,7 @@ class Watch(Generic[T]):
         }
         async with self._client.stream(self._path, query, seconds + 15) as body:
             rest = b""
-            self.live_since = time.monotonic()
+            self.live_since, self._reported = time.monotonic(), False
             try:
                 while chunk := await body.readany():
                     *lines, rest = (rest + chunk).split(b"\n")

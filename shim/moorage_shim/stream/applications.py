@@ -78,14 +78,19 @@ class Applications:
         return app
 
     def is_outdated(self, pod: Pod) -> bool:
-        """Whether the pod was relabelled for another application, or to mend a refused one."""
+        """Whether the pod's application is closed, or its labels have changed its submission."""
         app = self._by_pod.get(pod.metadata.uid)
         if app is None:
             return False
         meta, was = pod.metadata, app.founder
         if app.refusal and was and was.uid == meta.uid:
             return (was.labels, was.annotations) != (meta.labels, meta.annotations)
-        return app.key != application_key(pod)
+        return self._by_key.get(application_key(pod)) is not app
+
+    def close(self, name: str) -> None:
+        """Pods that come later, such as a Job's replacements, start a new application."""
+        if (app := self.by_id.get(name)) and self._by_key.get(app.key) is app:
+            del self._by_key[app.key]
 
     def has_left(self, uid: str, application: str) -> bool:
         """Whether a pod that joined here now belongs to `application`, a Workload's."""
@@ -187,7 +192,8 @@ class Applications:
         if not app.answered:
             return  # removing it now would leave an answer on its way to its next namesake
         if not app.members:
-            del self._by_key[app.key], self.by_id[app.id]
+            self.close(app.id)
+            del self.by_id[app.id]
             if app.founder and not app.refusal:
                 self._out.append(pb.Command(remove_application=pb.RemoveApplication(id=app.id)))
         elif app.refusal and app.founder and app.founder.uid not in app.members:

@@ -130,5 +130,6 @@ class Decisions:
         if release.cause == pb.Release.CAUSE_TIMEOUT and (pod := self._pending(release.key)):
             message = release.message or "its gang found no room in time"
             self._asks.refused[release.key] = GANG_TIMED_OUT, message
+            self._asks.applications.close(release.application)
             self._actions.fail(pod, GANG_TIMED_OUT, message)
         self._asks.forget(release.key)

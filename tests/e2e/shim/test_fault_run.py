@@ -38,6 +38,7 @@ class Run:
     async def inject(self, kind):
         rng = self.rng
         self.counts[kind] += 1
+        print(f"injecting {kind}", flush=True)
         for replica in self.replicas:
             replica.check_alive()
         if kind == "restart_api_server":

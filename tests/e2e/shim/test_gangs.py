@@ -62,6 +62,8 @@ async def test_after_its_timeout_a_hard_gang_fails_and_a_soft_one_starts(api, mo
         return status["phase"] == "Failed" and status["reason"]
 
     assert await eventually(failure) == "ResourceReservationTimeout"
+    await api.create(task_group_pod("retry", "Hard", members=1))
+    await bound(api, "retry")
 
 
 async def test_yunikorns_placeholders_become_holds_and_its_pods_run_on(api, moorage, kubelet):

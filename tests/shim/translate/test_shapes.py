@@ -66,6 +66,11 @@ def test_the_cache_never_confuses_pods_whose_rules_differ():
     assert len(set(cached)) == len(pods)
 
 
+def test_equal_pods_share_their_containers():
+    assert decoded("a").spec.containers is decoded("b").spec.containers
+    assert decoded("a").spec.containers != decoded("b", cpu=2).spec.containers
+
+
 def test_a_cluster_may_default_to_per_term_affinity():
     near = decoded("a", affinity=NEAR)
     assert ShapeCompiler(per_term_default=True).shape(near).message(1).constraints.per_term

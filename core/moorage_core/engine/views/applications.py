@@ -31,13 +31,14 @@ def list_applications(
     state, queue = request.state.lower(), request.queue.lower()
     if state and state not in _STATES:
         raise BadQuery(f"no state is called {state[:40]!r}; the states are {', '.join(_STATES)}")
-    if queue and not any(queue in s.partition.queues for s in chosen):
-        raise NotFound(f"there is no queue {queue[:200]!r}; give its whole path, from root")
 
     entries: list[_Entry] = []
     for s in chosen:
         candidates = _candidates(s, history)
         entries += yield from each(candidates, partial(_match, s, state, queue, request.search))
+    # A dynamic queue goes with its last application, which is still remembered.
+    if queue and not entries and not any(queue in s.partition.queues for s in chosen):
+        raise NotFound(f"there is no queue {queue[:200]!r}; give its whole path, from root")
     page = yield from page_of(entries, _key, request.page)
     response = pb.ListApplicationsResponse(next_token=page.next_token, remaining=page.remaining)
     starts = Starts(((s, app) for s, app in page.items if isinstance(app, Application)), now)

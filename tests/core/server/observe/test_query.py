@@ -51,6 +51,14 @@ async def test_applications_can_be_filtered(core):
     assert await ids(state="rejected") == ["refused"]
 
 
+async def test_a_dynamic_queues_applications_can_be_listed_after_it_has_gone():
+    rig = Watched(placementrules=[{"name": "provided", "create": True}])
+    rig.app("done", "root.made")
+    rig.send(cmd.RemoveApplication("done"))
+    async with rig.serving():
+        assert [app.id for app in await rig.query.applications(queue="root.made")] == ["done"]
+
+
 async def test_listings_follow_their_pages_to_the_end(monkeypatch):
     monkeypatch.setattr(paging, "MAX_PAGE_SIZE", 2)
     rig = Watched([{"name": "a", "queues": [{"name": "x"}]}, {"name": "a-b"}, {"name": "q"}])

@@ -36,8 +36,8 @@ class QueueAccount:
             if limits := queue.max:
                 for name, amount in requests:
                     used = queue.ledger.used.get(name, 0)
-                    if queue.promised:
-                        used += queue.promised.get(name, 0) - self._own_promise(ask, name)
+                    if queue.promised and not self._preempts(ask):
+                        used += queue.promised.get(name, 0)
                     if name in limits and used + amount > limits[name]:
                         limit = limits[name]
                         return Blocker(
@@ -103,10 +103,11 @@ class QueueAccount:
         self.settle()
         self._s.limits.close(self.user)
 
-    def _own_promise(self, ask: Ask, name: str) -> int:
+    def _preempts(self, ask: Ask) -> bool:
+        """Preemptors are planned to fit together, so none need wait for another's victims."""
         held = self._s.reservations.held
         own = held.get(ask) or held.get(getattr(self._app.steward, "job", ask))
-        return own.quota.get(name, 0) if own else 0
+        return own is not None and own.firm
 
     def _count_part(self, ask: Ask, times: int) -> None:
         for queue in self._app.queue.lineage:

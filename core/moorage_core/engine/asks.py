@@ -141,8 +141,6 @@ class Asks:
             s.holds.forget(ask)
         elif cause is not None:
             s.emit(Released(s.name, ask.key, app.id, cause, message))
-        if s.reservations.held:
-            s.reservations.returned(ask)
         if steward is not None:
             steward.released(ask)
         if not app.asks:

@@ -95,6 +95,8 @@ class Binder:
         s, node, end = self._s, ask.binding.node, end_of(ask)
         self.refund(ask)
         ask.state = AskState.WAITING
+        if s.reservations.by_slot:
+            s.reservations.returned(ask)
         if s.reservations.by_slot and not s.room.muted and s.room.ending:
             s.reservations.freed(node, end)
         elif not s.room.muted:

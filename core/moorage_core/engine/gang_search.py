@@ -34,6 +34,7 @@ def place_together(s: Scheduler, app: Application, members: list[Ask], within: i
                 return blocker
             if all(map(s.binder.may_publish, members)):
                 _publish(s, members)
+                s.reservations.quota_taken(app.queue)
                 return None
             yield from _undo(s, members)  # a node went or changed between two steps
 
@@ -124,7 +125,6 @@ def _undo(s: Scheduler, members: list[Ask]) -> Iterator[None]:
                 if ask.hold and ask.key in s.partition.asks:
                     s.asks.drop(ask)
                 elif ask.state is AskState.PLACED:
-                    s.reservations.returned(ask)
                     s.binder.retract(ask)
 
 

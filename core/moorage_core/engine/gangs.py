@@ -50,6 +50,7 @@ class Gang(Steward):
         self.app = app
         self.spec = GangSpec()
         self.started = False
+        self._ran = False  # since it last started
         self.job: Job | None = None
         self._kept: dict[str, Ask] = {}
         self._shapes: list[Shape] = []  # of the pod sets
@@ -105,6 +106,8 @@ class Gang(Steward):
     # What the engine tells a steward
 
     def keeps(self, ask: Ask) -> bool:
+        if self._lapsed():
+            self._form_again()
         if self.started:
             return False
         self._kept[ask.key] = ask
@@ -125,6 +128,7 @@ class Gang(Steward):
         return entry.blocker if entry else None
 
     def bound(self, ask: Ask) -> bool:
+        self._ran = True
         self._running.setdefault(self._set_of(ask, self.spec), set()).add(ask)
         self._changed()
         return True
@@ -144,7 +148,8 @@ class Gang(Steward):
 
     def released(self, ask: Ask) -> None:
         over = self.started and not ask.hold and not any(self._running.values())
-        if over and (ask.evicted or not self.spec.pod_sets):
+        suspended = ask.hold and not self.app.active and self._lapsed()
+        if suspended or (over and (ask.evicted or not self.spec.pod_sets)):
             self._form_again()
 
     def close(self) -> None:
@@ -234,8 +239,8 @@ class Gang(Steward):
         s = self._s
         if self.app.state is AppState.FAILED or (self._has_holds() and not self.spec.pod_sets):
             return
+        self.started = self._ran = False
         s.holds.drop_all(self.app)
-        self.started = False
         for ask in list(self.app.asks.values()):
             if ask.state is AskState.PLACED:
                 s.binder.retract(ask)
@@ -292,6 +297,12 @@ class Gang(Steward):
 
     def _missing(self, pod_set: str) -> int:
         return max(self.minimum(pod_set) - len(self._running.get(pod_set, ())), 0)
+
+    def _lapsed(self) -> bool:
+        """Its holds went before any member ran."""
+        if not self.started or self._ran or not self.spec.pod_sets:
+            return False
+        return not any(self._s.holds.of(self.app, each.name) for each in self.spec.pod_sets)
 
     def _has_holds(self) -> bool:
         return any(ask.hold for ask in self.app.asks.values())

@@ -31,6 +31,8 @@ def note_placement(s: Scheduler, ask: Ask) -> None:
     """If the ask took reserved room, it is a borrower; or else the reservation must move."""
     assert ask.binding is not None
     node = ask.binding.node
+    if ask.app is not None and not ask.app.locked:  # a gang's placement may yet be undone
+        s.reservations.quota_taken(ask.app.queue)
     if node not in s.room.claims:
         return
     for each in list(s.reservations.by_slot.values()):

@@ -17,7 +17,7 @@ from moorage_core.engine import backfill, lending
 from moorage_core.engine.decisions import Nominated
 from moorage_core.engine.planning import could_ever_fit, has_slot_before, plan
 from moorage_core.engine.room import Claim
-from moorage_core.model import Application, Ask, Node, Resource, Shape, WaitReason
+from moorage_core.model import Application, Ask, Node, Queue, Resource, Shape, WaitReason
 from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Lane, outranks
 
@@ -79,11 +79,12 @@ class Reservations:
             return ()
         if isinstance(holder, Ask) and not s.room.ending and not self._is_time(slot, holder):
             return (slot,)
-        if rival:
-            self.drop(rival.holder)
-        claim = plan(s, members)
+        with self.lifted(rival.holder) if rival else nullcontext():
+            claim = plan(s, members)
         if claim is None:
             return (self,) if self.held else ()
+        if rival:
+            self.drop(rival.holder)
         self._make(Reservation(holder, app, claim, slot))
         return ()
 
@@ -180,6 +181,17 @@ class Reservations:
             fresh = each.epoch >= 0 and declared_end >= each.claim.due
             if fresh and has_slot_before(node, each.shapes, each.claim.due):
                 each.epoch = -1
+
+    def quota_taken(self, queue: Queue) -> None:
+        """Try again the holders whose quota this may have used up: they must then let go."""
+        limited = [each for each in queue.lineage if each.max]
+        for each in self.by_slot.values() if limited else ():
+            if any(above in each.app.queue.lineage for above in limited):
+                holder = each.holder
+                if not isinstance(holder, Ask):
+                    self._s.order.retry(holder)
+                elif each.app.account.refuses(holder):
+                    self._s.order.retry(holder.lane)
 
     def choose(self, ask: Ask) -> Node | None:
         return lending.choose(self._s, ask)

@@ -195,3 +195,23 @@ def test_with_true_limits_a_reserved_job_never_starts_later_than_promised(seed):
     assert {
         name: started[name] - due for name, due in promised.items() if started[name] > due
     } == {}
+
+
+def test_a_reservation_ends_when_others_use_up_its_quota():
+    rig = Rig([{"name": "q", "resources": {"max": {"vcore": 4}}}, {"name": "other"}])
+    rig.nodes(a=4, b=1)
+    rig.app("busy", "root.other")
+    rig.ask("busy", "busy", node="a")
+    small(rig, "large", size=4)
+    rig.wait(2)
+    assert small(rig, "sibling") == "b"
+    assert small(rig, "stranger", "root.other") == "a"
+
+
+def test_a_borrower_whose_bind_fails_is_a_borrower_no_more():
+    rig = blocked_gang([{"name": "q"}, queue("spot", evict_backfilled="true")])
+    small(rig, "guest", "root.spot")
+    rig.send(cmd.BindFailed("guest", retry_after=1000))
+    rig.release("on-a", "on-b")
+    rig.wait(200)
+    assert (rig.evicted(), rig.running("gang")) == ([], 2)

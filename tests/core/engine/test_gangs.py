@@ -236,3 +236,24 @@ def test_an_inactive_gang_gets_nothing_whatever_changes():
     rig.send(cmd.SetConfig(rig.engine.config))
     rig.settle()
     assert (rig.used(), rig.told("p").reason) == ({}, WaitReason.INACTIVE)
+
+
+@pytest.mark.parametrize("suspended", [False, True])
+def test_a_gang_whose_holds_went_before_any_pod_ran_must_find_room_for_all_again(suspended):
+    rig, gang = Rig(), GangSpec((PodSet("w", 2, shape(1)),))
+    rig.nodes(a=2)
+    rig.app("g", gang=gang)
+    rig.app("other")
+    rig.settle()
+    if suspended:
+        rig.asks("g", 2, pod_set="w")
+        rig.send(cmd.UpdateApplication("g", False, gang))
+    rig.ask("intruder", "other")
+    rig.wait(1000)
+    rig.send(cmd.UpdateApplication("g", True, gang))
+    rig.asks("g", 2, pod_set="w")
+    rig.settle()
+    assert (rig.where("intruder"), rig.running("g")) == ("a", 0)
+    rig.release("intruder")
+    rig.settle()
+    assert rig.running("g") == 2

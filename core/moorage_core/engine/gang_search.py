@@ -51,7 +51,7 @@ def too_few_slots(
 ) -> Blocker | None:
     """A quick refusal by counting. None promises nothing."""
     needed = Counter(ask.shape for ask in members)
-    for ask in {ask.shape: ask for ask in members}.values():
+    for ask in members[:1] if len(needed) == 1 else {a.shape: a for a in members}.values():
         if cause := ask.shape.rules.unsupported:
             return Blocker(WaitReason.UNSUPPORTED, Topic.ANY_ROOM, detail=cause)
         if (found := room_for(s, ask, within, lenient)) < needed[ask.shape]:

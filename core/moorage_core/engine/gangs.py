@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from moorage_core.engine.decisions import ReleaseCause
 from moorage_core.engine.errors import Refusal
 from moorage_core.engine.gang_search import place_together, too_few_slots
@@ -194,9 +196,14 @@ class Gang(Steward):
         also = s.reservations.blocked(job, members)
         kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
         crowded = [ask for ask in kinds if s.fit.dynamic(ask.shape.rules, ask.labels) != -1]
+        sleepers = [s.sleep.crowded(ask) for ask in crowded]
+        reserved = job in s.reservations.held
+        if not (crowded or reserved):  # only a node that takes one of its shapes can help
+            sleepers = [s.sleep.until_room_for(shape) for shape in {a.shape: 0 for a in kinds}]
+            blocker = structs.replace(blocker, source=sleepers[0])
         # Gangs of the same shapes wait as one, if no run time or label could make a difference.
-        shared = job not in s.reservations.held and bool(too_few_slots(s, members, lenient=True))
-        s.cycle.block(job, blocker, *also, *map(s.sleep.crowded, crowded), shared=shared)
+        shared = not reserved and bool(too_few_slots(s, members, lenient=True))
+        s.cycle.block(job, blocker, *also, *sleepers, shared=shared)
 
     def _resume(self, members: list[Ask]) -> None:
         """Some members run already, after a restart: the rest go before anything else."""

@@ -52,7 +52,8 @@ def lendable_slots(s: Scheduler, ask: Ask, allowed: int, lenient: bool) -> int:
         if lenient or _ends_in_time(s, ask, each) or _may_overstay(s, ask, each)
     ]
     return sum(
-        slots_in(node.free, requests) - slots_in(node.room, requests)
+        slots_in(node.free, requests)
+        - (slots_in(node.room, requests) if covers(node.room, requests) else 0)
         for node in _lendable(s, ask, lenders, allowed)
     )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from moorage_core.model import Ask, Labels, Node, Resource, Shape
+from moorage_core.model import NO_LABELS, Ask, Labels, Node, Resource, Shape
 from moorage_core.model.resource import covers
 from moorage_core.policy.node_columns import Column
 
@@ -59,6 +59,12 @@ class Sleep:
         """Park on the result at once: it is forgotten when nothing is parked on it."""
         sleeper = Crowded(ask.shape, ask.labels)
         self._s.fit.sleep(sleeper, ask.shape.rules, ask.labels)
+        self._add(sleeper)
+        return sleeper
+
+    def until_room_for(self, shape: Shape) -> Crowded:
+        """For a gang, which may lack room though some node takes the shape."""
+        sleeper = Crowded(shape, NO_LABELS)
         self._add(sleeper)
         return sleeper
 

@@ -70,5 +70,8 @@ def slots_in(room: Mapping[str, int], requests: Amounts) -> int:
     """The same for one node."""
     count = UNLIMITED
     for name, amount in requests:
-        count = min(count, room.get(name, 0) // amount)
-    return max(count, 0)
+        if (fitting := room.get(name, 0) // amount) < count:
+            if fitting <= 0:
+                return 0
+            count = fitting
+    return count

@@ -233,7 +233,7 @@ class Preemption:
             if not search.has_candidates and own is None:
                 failures.append(Plan(obstacle=rule.no_victims))
                 continue
-            key = (type(rule), members[0].priority, rule.spares)
+            key = (rule.purpose, members[0].priority, rule.spares)
             search.barren = watch.barren.get(key, 0) if watch else 0
             plan = search.run(short_step=watch is not None)
             if watch and len(members) == 1 and search.barren:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from moorage_core.engine.decisions import Evict, Nominated
+from moorage_core.engine.decisions import Bound, Evict, Nominated
 from tests.core.engine.preemption.teams import DELAY, Teams, queue
 
 SEEDS = range(150)
@@ -130,12 +130,15 @@ class Scenario:
         ran = [pod for pod in self.pods.values() if pod.node]
         rig.decisions.clear()
         rig.wait(DELAY + 5)
-        assert not rig.bindings()
         coming, victims = [], []
         for decision in rig.decisions:
             if isinstance(decision, Evict):
                 victims.append(self.pods[decision.key])
-            elif isinstance(decision, Nominated):
+            elif isinstance(decision, Bound):
+                pod = self.pods[decision.key]
+                pod.node = decision.binding.node.name
+                ran, coming = [*ran, pod], [each for each in coming if each is not pod]
+            elif isinstance(decision, Nominated) and decision.node:
                 preemptor = self.pods[decision.key]
                 if victims:
                     self.preemptions.append(Preemption(preemptor, victims, ran + coming, ran))
@@ -166,13 +169,14 @@ def preemptions(scenarios):
 
 def could_replace(pod, victim, each):
     """Whether a willing pod was as good a victim as this one in every way."""
-    alike = (pod.team, pod.app, pod.size, pod.node) == (
-        victim.team,
-        victim.app,
-        victim.size,
-        victim.node,
-    )
-    return alike and not pod.spare and pod.priority <= victim.priority and pod not in each.victims
+    preemptor = each.preemptor
+    if (pod.team, pod.size, pod.node) != (victim.team, victim.size, victim.node):
+        return False
+    if pod.team is preemptor.team:
+        in_reach = pod.priority < preemptor.priority and pod.app != preemptor.app
+    else:
+        in_reach = seen_from_outside(pod, preemptor) <= seen_from_outside(preemptor, pod)
+    return in_reach and not pod.spare and pod not in each.victims
 
 
 def test_law_1_opting_out_is_a_strong_suggestion_and_no_guarantee(preemptions):

@@ -1,7 +1,6 @@
 """Fetch the programs that the tests run, with progress, so that no test waits for a download."""
 
 import shutil
-import subprocess
 import sys
 
 from moorage_api.errors import MoorageError
@@ -17,9 +16,7 @@ def main() -> None:
     except MoorageError as error:
         sys.exit(str(error))
     if not any(map(shutil.which, BROWSERS)):
-        install = [sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"]
-        if subprocess.run(install).returncode != 0:
-            print("No browser for the web page's tests: install Chromium.", file=sys.stderr)
+        print("Chromium is not installed, so the web page's tests are skipped.", file=sys.stderr)
 
 
 if __name__ == "__main__":

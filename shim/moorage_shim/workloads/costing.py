@@ -66,9 +66,10 @@ class Costing:
             reclaimable=min(reclaimable, pod_set.count),
         )
         try:
-            template = msgspec.json.decode(pod_set.template, type=PodTemplate)
-            faults = self._fill(message, pod_set, template, namespace)
-        except (msgspec.ValidationError, MoorageError) as error:
+            text = _without_nulls(bytes(pod_set.template))
+            template = msgspec.json.decode(text, type=PodTemplate)
+            faults = self._fill(message, text, template, namespace)
+        except (msgspec.ValidationError, MoorageError, RecursionError) as error:
             return Costed(message, f"pod set {pod_set.name}: {error}")
         asked = pod_set.topology_request.keys() | template.metadata.annotations.keys()
         if not asked.isdisjoint(_REQUIRED_TOPOLOGY):
@@ -81,7 +82,7 @@ class Costing:
         )
 
     def _fill(
-        self, message: WorkloadPodSet, pod_set: PodSet, template: PodTemplate, namespace: str
+        self, message: WorkloadPodSet, text: bytes, template: PodTemplate, namespace: str
     ) -> list[str]:
         """Returns the reasons for which the API server would refuse the pod."""
         spec, meta, limits = template.spec, template.metadata, self.view.limits(namespace)
@@ -96,7 +97,7 @@ class Costing:
         message.labels.update(meta.labels)
         message.constraints.MergeFromString(
             pod_constraints(
-                msgspec.json.decode(pod_set.template, type=_Placed).spec,
+                msgspec.json.decode(text, type=_Placed).spec,
                 namespace=namespace,
                 labels=meta.labels,
                 annotations=meta.annotations,
@@ -108,6 +109,17 @@ class Costing:
             message.constraints.node_selector.append(constraints_pb2.Label(key=key, value=value))
         message.constraints.tolerations.extend(tolerations(runtime.scheduling.tolerations))
         return faults
+
+
+def _without_nulls(text: bytes) -> bytes:
+    """The CRD keeps a template as it was written, and Kubernetes reads a null as absent."""
+
+    def pruned(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: pruned(item) for key, item in value.items() if item is not None}
+        return list(map(pruned, value)) if isinstance(value, list) else value
+
+    return msgspec.json.encode(pruned(msgspec.json.decode(text))) if b"null" in text else text
 
 
 def _apply_defaults(container: Container, limits: list[Limit]) -> None:

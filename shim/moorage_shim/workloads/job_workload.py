@@ -59,7 +59,8 @@ def update(job: QueuedJob, workload: Workload, view: View) -> Write | None:
         if not templates.matches(job, workload):
             change |= _pod_sets(job)
         queueing = _queueing(job)
-        if [*queueing.values()] != [spec.queue_name, spec.maximum_execution_time_seconds or None]:
+        stored = [spec.queue_name or None, spec.maximum_execution_time_seconds or None]
+        if list(queueing.values()) != stored:
             change |= queueing
     return writes.merge(names.WORKLOADS, workload.metadata, {"spec": change}) if change else None
 
@@ -75,7 +76,7 @@ def _queueing(job: QueuedJob) -> Json:
         message = f"The label {names.MAX_EXECUTION_LABEL} must be a number of seconds above zero"
         raise JobError("InvalidLabel", message)
     return {
-        "queueName": labels.get(names.QUEUE_LABEL, ""),
+        "queueName": labels.get(names.QUEUE_LABEL) or None,
         "maximumExecutionTimeSeconds": int(seconds) if seconds else None,
     }
 

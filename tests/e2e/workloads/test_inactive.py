@@ -10,6 +10,7 @@ import pytest
 
 from moorage_shim.kube.meta import format_time
 from tests.e2e.workloads.scenario import scenario
+from tests.support import condition
 
 JOBS = {"job": "Job", "set": "JobSet", "spark": "SparkCluster"}
 QUOTA = 16
@@ -110,6 +111,14 @@ async def _until_in_force(world, pod):
             return
 
 
+def _was_given_quota(world, name):
+    """A job that has not started gives quota back in the same write, which leaves `Requeued`."""
+    return any(
+        "admission" in one.get("status", {}) or condition(one, "Requeued")
+        for one in world.versions(name)
+    )
+
+
 TRIGGERS = [
     *(runtime_class, limit_range, namespace, flavor, cluster_queue, local_queue, node),
     *(freed_quota, end_of_backoff, restart),
@@ -135,9 +144,8 @@ async def test_an_inactive_workload_is_never_admitted(world, trigger):
     await anext(steps, None)
 
     await world.running("witness")
+    assert [name for name in JOBS if _was_given_quota(world, name)] == []
     for name in JOBS:
-        assert "True/QuotaReserved" not in world.states(name, "QuotaReserved")
-        assert not world.pods(name)
         await world.patch_workload(name, active=True)
     for name in JOBS:
         await world.running(name)

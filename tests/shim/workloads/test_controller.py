@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -16,14 +17,27 @@ from moorage_shim.plugin import Host
 from moorage_shim.workloads.controller import WorkloadController
 from moorage_shim.workloads.settings import Settings
 from tests.e2e.workloads.world import World
-from tests.support import eventually
+from tests.shim.workloads.builders import admitted
+from tests.support import eventually, never
 from tests.support.crds import install_crds
 
 
 class Client(KubeClient):
-    """Hands the first write of an admission to `intercept`."""
+    """Hands the first write of an admission to `intercept`, and can stall the Workload watch."""
 
     intercept = None
+    stalled = False
+
+    @contextlib.asynccontextmanager
+    async def stream(self, path, *args):
+        async with super().stream(path, *args) as body:
+
+            async def readany():
+                chunk = await body.readany()
+                await eventually(lambda: not (self.stalled and path.endswith("/workloads")))
+                return chunk
+
+            yield SimpleNamespace(readany=readany)
 
     async def request(self, method, path, body=None, **options):
         def send():
@@ -140,6 +154,25 @@ async def test_a_refused_admission_gives_its_quota_to_others(api, control_plane)
         answer = await core.admit()
     assert not answer.HasField("admission")
     assert "a webhook said no" in answer.blocked
+
+
+async def test_a_new_leader_whose_watch_is_behind_stops_no_admitted_job(api, control_plane):
+    async def is_suspended():
+        return (await api.get("Job", "a"))["spec"]["suspend"]
+
+    await submit(api, "Job")
+    async with started(control_plane) as core:
+        await eventually(lambda: core.puts)
+        core.client.stalled = True
+        name = (await the_workload(api))["metadata"]["name"]
+        await api.patch("Workload", name, {"status": admitted()}, subresource="status")
+        await api.patch("Job", "a", {"spec": {"suspend": False}})
+        caught_up = asyncio.create_task(core.controller.catch_up())
+        await never(is_suspended)
+        assert not caught_up.done()
+        core.client.stalled = False
+        await caught_up
+        assert core.puts[-1].put_workload.HasField("admission")
 
 
 async def test_crds_are_picked_up_when_they_appear(api, control_plane):

@@ -44,6 +44,11 @@ def test_a_runtime_class_adds_its_overhead_and_its_nodes():
     assert [label.key for label in message.constraints.node_selector] == ["vm"]
 
 
+def test_a_null_in_a_template_reads_as_absent():
+    found = cost({"requests": {"cpu": "1", "memory": None}}, initContainers=None, priority=None)
+    assert (found.fault, dict(found.message.requests)) == ("", {"cpu": 1000})
+
+
 def test_excluded_resources_take_no_quota():
     found = cost({"requests": {"cpu": "1", "net.example/nic": 1}}, excluded=("net.example/",))
     assert dict(found.message.requests) == {"cpu": 1000}

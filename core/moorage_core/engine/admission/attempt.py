@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.planning import Claim, Plan
-from moorage_core.engine.admission.room import Need, Seat, WhatIf
-from moorage_core.engine.admission.workload import Wait, Workload
+from moorage_core.engine.admission.room import Need, Seat
+from moorage_core.engine.admission.what_if import WhatIf
+from moorage_core.engine.admission.workload import Wait
 from moorage_core.engine.gang_search import place_together
 from moorage_core.engine.gangs import MAX_MEMBERS
 from moorage_core.model import Ask
 from moorage_core.policy.quota.assignment import Assignment, Choice, Mode
-from moorage_core.policy.quota.victims import Victim
+from moorage_core.policy.quota.victims import ANY_NODES, Victim
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission
@@ -113,25 +114,21 @@ class Attempt:
 
     def _would_fit(self, counts: list[int]) -> bool:
         for assignment, need in self._assignments(counts):
-            what_if = WhatIf(self._s, need, tuple)
+            what_if = WhatIf(self._s, need)
             with what_if.running():
-                if assignment.mode is Mode.FIT and what_if.has_room(()):
+                if assignment.mode is Mode.FIT and what_if.has_room():
                     return True
         return False
 
     def _preempt(self, assignment: Assignment, need: Need) -> Preemption | None:
         what_if = WhatIf(self._s, need, self._leaving)
-
-        def has_room(victims: Sequence[Victim]) -> bool:
-            gone = (cast(Workload, victim.tenant) for victim in victims)
-            return not self._needs_room or what_if.has_room(gone)
-
+        nodes = what_if if self._needs_room else ANY_NODES
         short = assignment.short or assignment.usage.keys()
         with what_if.running():
-            if self._claim and assignment.mode is Mode.FIT and has_room(()):
+            if self._claim and assignment.mode is Mode.FIT and nodes.has_room():
                 victims: list[Victim] | None = []
             else:
-                victims = self._plan.preemptor.victims(assignment.usage, short, has_room)
+                victims = self._plan.preemptor.victims(assignment.usage, short, nodes)
         self.lacks_room |= what_if.refused
         return None if victims is None else Preemption(assignment, victims, what_if.seats)
 

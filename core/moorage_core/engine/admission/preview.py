@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.attempt import Attempt, Outcome, Preemption
 from moorage_core.engine.admission.queues import ClusterQueue
-from moorage_core.engine.admission.room import Need, Seat, WhatIf
+from moorage_core.engine.admission.room import Need, Seat
 from moorage_core.engine.admission.rounds import BEHIND
+from moorage_core.engine.admission.what_if import WhatIf
 from moorage_core.engine.admission.workload import Wait, Workload
 from moorage_core.model import Application, Queue
 
@@ -31,9 +32,9 @@ class _Rehearsal(Attempt):
 
     def _hold(self, need: Need) -> Generator[None, None, bool]:
         yield from ()
-        what_if = WhatIf(self._s, need, tuple)
+        what_if = WhatIf(self._s, need)
         with what_if.running():
-            self.seats = what_if.seats if what_if.has_room(()) else None
+            self.seats = what_if.seats if what_if.has_room() else None
         return self.seats is not None
 
     def outcome(self) -> Outcome:

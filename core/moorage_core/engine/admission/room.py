@@ -1,9 +1,8 @@
-"""Room on nodes for a Workload: finding it, waiting for it, and what evictions would give."""
+"""Room on nodes for a Workload: what it needs, and waiting for it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
@@ -12,7 +11,6 @@ from moorage_core.engine.gang_search import room_for
 from moorage_core.engine.sleep import Topic
 from moorage_core.model import (
     Ask,
-    Binding,
     Blocker,
     Labels,
     Node,
@@ -164,70 +162,3 @@ class Foothold:
         self._s.order.remove(self.job)
         for need in self._needs:
             need.close()
-
-
-class WhatIf:
-    """Tries a Workload's pods on the nodes as they would be with some others gone."""
-
-    def __init__(self, s: Scheduler, need: Need, leaving: Callable[[], Iterable[Ask]]) -> None:
-        self._s, self._need, self._leaving = s, need, leaving
-        self._gone: dict[Workload | None, list[Ask]] = {}
-        self._anyway: dict[Ask, None] = {}
-        self.refused = False
-        self.seats: list[Seat] = []  # of the last try that fitted
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with self._s.trial():
-            try:
-                yield
-            finally:
-                for owner in list(self._gone):
-                    self._restore(owner)
-
-    def has_room(self, victims: Iterable[Workload]) -> bool:
-        wanted = dict.fromkeys(victims)
-        if None not in self._gone:
-            self._anyway = dict.fromkeys(self._leaving())
-            self._vacate(None, self._anyway)
-        for owner in [each for each in self._gone if each is not None and each not in wanted]:
-            self._restore(owner)
-        for owner in [each for each in wanted if each not in self._gone]:
-            self._vacate(owner, (ask for ask in owner.app.asks.values() if ask not in self._anyway))
-        fits = self._need.too_many() is None and self._place()
-        self.refused |= not fits
-        return fits
-
-    def _place(self) -> bool:
-        s = self._s
-        spare = {ask.pod_set: room_for(s, ask) for ask in self._need.counts}
-        drafts = self._need.drafts()
-        choosiest = sorted(drafts, key=lambda ask: spare[ask.pod_set])
-        return self._try(choosiest) or (choosiest != drafts and self._try(drafts))
-
-    def _try(self, drafts: list[Ask]) -> bool:
-        room = self._s.room
-        placed: list[Seat] = []
-        for ask in drafts:
-            if (node := room.choose(ask)) is None:
-                break
-            ask.binding = Binding(node, self._s.now, node.instance_type)
-            room.take(ask, node)
-            placed.append((ask, node))
-        for ask, node in placed:
-            room.give_back(ask, node)
-        if len(placed) == len(drafts):
-            self.seats = placed
-        return len(placed) == len(drafts)
-
-    def _vacate(self, owner: Workload | None, asks: Iterable[Ask]) -> None:
-        self._gone[owner] = []
-        for ask in asks:
-            if ask.binding is not None:
-                self._s.room.give_back(ask, ask.binding.node)
-                self._gone[owner].append(ask)
-
-    def _restore(self, owner: Workload | None) -> None:
-        for ask in self._gone.pop(owner):
-            assert ask.binding is not None
-            self._s.room.take(ask, ask.binding.node)

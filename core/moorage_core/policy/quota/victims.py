@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -57,6 +57,22 @@ def permits(policy: int, preemptor: Tenant, victim: Tenant) -> bool:
     return policy == pb.VICTIM_POLICY_ANY
 
 
+class Nodes:
+    """Says whether the preemptor would have room. These always do, so quota alone decides."""
+
+    def take(self, victim: Tenant) -> None:
+        """Suppose that its pods have gone."""
+
+    def put_back(self, victim: Tenant) -> None:
+        """Undo `take`."""
+
+    def has_room(self) -> bool:
+        return True
+
+
+ANY_NODES = Nodes()
+
+
 @dataclass(frozen=True, slots=True)
 class Preemptor:
     """A waiting Workload, and the usage against which it looks for victims."""
@@ -70,12 +86,12 @@ class Preemptor:
         self,
         wanted: Amounts,
         short: Collection[Key],
-        has_room: Callable[[Sequence[Victim]], bool] = lambda _: True,
+        nodes: Nodes = ANY_NODES,
     ) -> list[Victim] | None:
         """A minimal set whose going lets `wanted` fit. Each uses something of what is `short`."""
         candidates = sorted(self._candidates(wanted, short), key=Victim.order)
         for borrowing in self._attempts(candidates, short) if candidates else ():
-            found = self._search(candidates, wanted, short, borrowing, has_room)
+            found = self._search(candidates, wanted, short, borrowing, nodes)
             if found is not None:
                 return found
         return None
@@ -86,23 +102,21 @@ class Preemptor:
         wanted: Amounts,
         short: Collection[Key],
         borrowing: bool,
-        has_room: Callable[[Sequence[Victim]], bool],
+        nodes: Nodes,
     ) -> list[Victim] | None:
-        taken: dict[Victim, None] = {}
-
         def take(victim: Victim) -> None:
-            taken[victim] = None
+            nodes.take(victim.tenant)
             self.usage.remove(victim.queue, victim.tenant.usage)
 
         def put_back(victim: Victim) -> None:
-            del taken[victim]
+            nodes.put_back(victim.tenant)
             self.usage.add(victim.queue, victim.tenant.usage)
 
         def fits() -> bool:
             return (
                 (borrowing or self.usage.within_pool(self.queue, wanted))
                 and self.usage.fits(self.queue, wanted)
-                and has_room(list(taken))
+                and nodes.has_room()
             )
 
         # Lazily, since taking one borrower can bring its queue back within its own quota.

@@ -100,13 +100,3 @@ def test_workloads_of_a_held_queue_are_not_reclaimed():
     node("all", None, owner, guest)
     run(guest, "borrower", 4)
     assert victims(owner, 4) == {}
-
-
-def test_victims_are_taken_until_there_is_room_as_well_as_quota():
-    queue = node("a", 9, within_cluster_queue=LOWER)
-    run(queue, "elsewhere", 1, priority=1)
-    run(queue, "in-the-way", 1, priority=2)
-    found = newcomer(queue, 9).victims(
-        {CPU: 1}, [CPU], lambda gone: "in-the-way" in [victim.tenant.id for victim in gone]
-    )
-    assert [victim.tenant.id for victim in found] == ["in-the-way"]

@@ -44,7 +44,7 @@ def application_message(name: str, founder: Meta, tags: dict[str, str]) -> pb.Ap
         id=name,
         queue=yunikorn.queue_name(founder),
         user=user,
-        groups=groups,
+        groups=groups or (user,),  # as in YuniKorn, so that a limit on every group applies
         tags=tags,
         created=parse_time(founder.creation_timestamp),
     )

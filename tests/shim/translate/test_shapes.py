@@ -81,5 +81,6 @@ def test_a_manifest_gives_the_messages_that_its_pod_would():
     manifest = pod("p", labels={"queue": "root.a"}, annotations={}, activeDeadlineSeconds=60)
     application, shape, ask = manifest_messages(manifest)
     assert (application.queue, application.tags["namespace"]) == ("root.a", "default")
+    assert (application.user, application.groups) == ("nobody", ["nobody"])
     assert shape.requests["cpu"] == 1000
     assert (ask.application, ask.shape, ask.max_runtime) == (application.id, shape.id, 60)

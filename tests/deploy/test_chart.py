@@ -83,3 +83,9 @@ def test_the_rendered_manifest_matches_the_chart():
 
 def test_the_chart_names_this_version():
     assert yaml.safe_load((chart.CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_the_manual_says_what_to_do_about_each_alert():
+    [group] = yaml.safe_load((chart.CHART.parent / "monitoring/alerts.yaml").read_text())["groups"]
+    manual = (chart.CHART.parents[1] / "docs/operations.md").read_text()
+    assert [rule["alert"] for rule in group["rules"] if f"`{rule['alert']}`" not in manual] == []

@@ -56,8 +56,8 @@ def simulate(
     short = len({path.name for path in paths}) == len(paths)
     loaded = {path.name if short else str(path): load_config(path) for path in paths}
     results = {}
-    for name, each in (loaded or {"default": None}).items():
-        outcome = session.simulate(inputs, each, policy)
+    for name in loaded or ["default"]:
+        outcome = session.simulate(inputs, loaded.get(name), policy)
         results[name] = figures.summarise(outcome)
         if out:
             output.write_runs(out, outcome)

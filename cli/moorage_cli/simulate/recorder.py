@@ -24,7 +24,8 @@ class _Recorder(services.SchedulerServicer):
     async def Connect(  # type: ignore[override]
         self, batches: AsyncIterator[pb.CommandBatch], _context: object
     ) -> AsyncIterator[pb.DecisionBatch]:
-        commands, queue_file = [], ""
+        commands: list[pb.Command] = []
+        queue_file = ""
         async for batch in batches:
             for command in batch.commands:
                 kind = command.WhichOneof("kind")
@@ -52,8 +53,10 @@ async def record(shim_arguments: Sequence[str]) -> Snapshot:
     command = [sys.executable, "-m", "moorage_cli", "shim", "--shadow", "--core", address]
     try:
         with tempfile.TemporaryFile() as log:
-            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            async with await anyio.open_process([*command, *shim_arguments], **options) as shim:
+            shim = await anyio.open_process(
+                [*command, *shim_arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            async with shim:
                 await _until_done_or_dead(recorder, shim)
             log.seek(0)
             last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]

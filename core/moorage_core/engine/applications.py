@@ -11,6 +11,7 @@ from moorage_core.engine.decisions import ApplicationChanged, ReleaseCause
 from moorage_core.engine.errors import Refusal
 from moorage_core.engine.gangs import Gang, check_gang
 from moorage_core.engine.placeholders import Placeholders
+from moorage_core.engine.queue_tree import has_sizing
 from moorage_core.model import Account, Application, AppState, AskState, Queue
 from moorage_core.policy.placement import PlacementError, place
 
@@ -32,6 +33,8 @@ class Applications:
         s = self._s
         if self._partition.draining:
             raise Refusal(f"partition {s.name!r} has left the queue file")
+        if has_sizing(command.tags):  # finishing later could prune the queue chosen below
+            s.cycle.finish()
         self._check_id(command.application)
         check_gang(s, command.gang)
         try:

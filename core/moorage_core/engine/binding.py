@@ -84,6 +84,8 @@ class Binder:
         self.charge(ask, binding)
         if ask.app is not None and not ask.hold:
             self._started(ask)
+        if not ask.hold and min(binding.node.free.values(), default=0) < 0:
+            self.node_changed(binding.node)
         if binding.node in self._s.room.claims:
             self._s.reservations.node_changed(binding.node)
 

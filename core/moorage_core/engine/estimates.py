@@ -50,7 +50,7 @@ class Estimates:
         s = self._s
         as_of = (s.room.order.changes, s.cycle.attempts)
         if as_of != self._as_of and s.cycle.task is None:
-            self._as_of, self._starts = as_of, _Forecast(s).starts() if s.room.ending else {}
+            self._as_of, self._starts = as_of, Forecast(s).starts() if s.room.ending else {}
         start = self._starts.get(app)
         return None if start is None else max(start, s.now)
 
@@ -59,7 +59,7 @@ def estimate(s: Scheduler, app: Application) -> float | None:
     return s.estimates.start_of(app)
 
 
-class _Forecast:
+class Forecast:
     def __init__(self, s: Scheduler) -> None:
         self._s = s
         self._time = s.now

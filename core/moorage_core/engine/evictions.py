@@ -34,4 +34,7 @@ class Evictions:
             s.emit(Evict(s.name, ask.key, ask.app.id, cause, message))
         for hold in [ask for ask in asks if ask.hold]:
             s.asks.drop(hold)
+        for ask in pods:
+            if ask.app is not None and ask.app.steward is not None:
+                ask.app.steward.evicted(ask)
         return True

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from moorage_core.engine import lending
 from moorage_core.engine.sleep import Topic
-from moorage_core.model import NO_LABELS, Application, Ask, AskState, Blocker, WaitReason
+from moorage_core.model import (
+    NO_LABELS,
+    Application,
+    Ask,
+    AskState,
+    Blocker,
+    Node,
+    Resource,
+    WaitReason,
+)
+from moorage_core.model.resource import add, covers
 from moorage_core.policy.node_columns import slots
 
 if TYPE_CHECKING:
@@ -19,17 +29,30 @@ MEMBERS_PER_STEP = 32
 _DOMAINS_TRIED = 32
 
 Search = Generator[None, None, Blocker | None]
+Seats = Mapping[Ask, Node]
 
 
-def place_together(s: Scheduler, app: Application, members: list[Ask], within: int = -1) -> Search:
+def place_together(
+    s: Scheduler,
+    app: Application,
+    members: list[Ask],
+    within: int = -1,
+    planned: Seats | None = None,
+) -> Search:
     """Place and publish every member on the nodes `within`, or leave all as it was and say why.
 
     Members are waiting asks that are in no lane, and drafted holds. Run this inside the cycle's
-    task. A blocker with the reason NO_NODE has the source `Topic.ANY_ROOM`.
+    task. If the search fails, the `planned` seats of a reservation are tried. A blocker with
+    the reason NO_NODE has the source `Topic.ANY_ROOM`.
     """
     with s.lock.holding(app):
         while True:
             blocker = yield from _search(s, members, within)
+            if blocker and planned and is_free(members, planned):
+                if (yield from _one_by_one(s, members, within, within, planned)) is None:
+                    blocker = None
+                else:
+                    yield from _undo(s, members)
             if blocker is not None:
                 return blocker
             if all(map(s.binder.may_publish, members)):
@@ -88,14 +111,19 @@ def _search(s: Scheduler, members: list[Ask], within: int) -> Search:
     return blocker
 
 
-def _one_by_one(s: Scheduler, members: list[Ask], first_on: int, within: int) -> Search:
+def _one_by_one(
+    s: Scheduler, members: list[Ask], first_on: int, within: int, planned: Seats | None = None
+) -> Search:
     for start in range(0, len(members), MEMBERS_PER_STEP):
         if start:
             yield
         with s.trial():
             for done, ask in enumerate(members[start : start + MEMBERS_PER_STEP], start):
                 among = within if done else first_on
-                node = s.preemption.seat_of(ask) or lending.choose(s, ask, among)
+                if planned:
+                    node = _seat(s, ask, planned[ask])
+                else:
+                    node = s.preemption.seat_of(ask) or lending.choose(s, ask, among)
                 if node is None:
                     return _no_room(ask, done, len(members))
                 if ask.hold and ask.key not in s.partition.asks:
@@ -104,6 +132,20 @@ def _one_by_one(s: Scheduler, members: list[Ask], first_on: int, within: int) ->
                     return blocker
                 lending.note_placement(s, ask)
     return None
+
+
+def is_free(members: list[Ask], planned: Seats) -> bool:
+    needed: dict[Node, Resource] = {}
+    for ask in members:
+        if ask not in planned or not covers(planned[ask].free, ask.shape.requests):
+            return False
+        add(needed.setdefault(planned[ask], {}), ask.shape.requests)
+    return all(covers(node.free, tuple(amounts.items())) for node, amounts in needed.items())
+
+
+def _seat(s: Scheduler, ask: Ask, node: Node) -> Node | None:
+    has_room = not node.removed and covers(node.room, ask.shape.requests)
+    return node if has_room and s.room.admits(ask, node) else None
 
 
 def _domain_tried(s: Scheduler, members: list[Ask]) -> int:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from moorage_core.engine import gate
 from moorage_core.engine.decisions import ReleaseCause
 from moorage_core.engine.errors import Refusal
-from moorage_core.engine.gang_search import place_together, too_few_slots
+from moorage_core.engine.gang_search import is_free, place_together, too_few_slots
 from moorage_core.engine.holds import HOLD_SECONDS
 from moorage_core.model import (
     Application,
@@ -64,8 +65,9 @@ class Gang(Steward):
                 s.reservations.drop(ask, requeue=False)
                 s.order.remove_ask(ask)
                 self.keeps(ask)
-            elif ask.state is AskState.BOUND:
+            elif ask.state is AskState.BOUND and not ask.evicted:
                 self._running.setdefault(self._set_of(ask, spec), set()).add(ask)
+                self._ran = True
         self.respecify(spec)
 
     def minimum(self, pod_set: str) -> int:
@@ -130,10 +132,18 @@ class Gang(Steward):
         return entry.blocker if entry else None
 
     def bound(self, ask: Ask) -> bool:
-        self._ran = True
-        self._running.setdefault(self._set_of(ask, self.spec), set()).add(ask)
-        self._changed()
+        if not ask.evicted:
+            self._ran = True
+            self._running.setdefault(self._set_of(ask, self.spec), set()).add(ask)
+            self._changed()
         return True
+
+    def evicted(self, ask: Ask) -> None:
+        self._running.get(self._set_of(ask, self.spec), set()).discard(ask)
+        if self.started and not any(self._running.values()):
+            self._form_again()
+        else:
+            self._changed()
 
     def release(self, ask: Ask, replace: bool) -> None:
         pod_set = self._set_of(ask, self.spec)
@@ -142,16 +152,17 @@ class Gang(Steward):
             return
         running.remove(ask)
         self._changed()
-        wanted = replace and self.started and self.app.active and not ask.evicted
+        wanted = replace and self.started and not gate.refuses(self.app)
+        if (replace or gate.refuses(self.app)) and not any(self._running.values()):
+            self._ran = False  # it was cut short, whereas a gang that has done its work may go on
         held = len(self._s.holds.of(self.app, ask.pod_set))
         if wanted and len(running) + held < self.minimum(pod_set):
             self._s.holds.keep_room_of(ask)
             self._s.holds.expire(self.app, self._s.now + self._hold_seconds())
 
     def released(self, ask: Ask) -> None:
-        over = self.started and not ask.hold and not any(self._running.values())
-        suspended = ask.hold and not self.app.active and self._lapsed()
-        if suspended or (over and (ask.evicted or not self.spec.pod_sets)):
+        # A hold also goes when its pod takes it, and when it has expired unused.
+        if (not ask.hold or gate.refuses(self.app)) and self._lapsed():
             self._form_again()
 
     def close(self) -> None:
@@ -180,7 +191,9 @@ class Gang(Steward):
         )
         if blocker is None:
             with s.reservations.lifted(job):
-                blocker = yield from place_together(s, self.app, members)
+                blocker = yield from place_together(
+                    s, self.app, members, planned=reservation.claim.seats if reservation else None
+                )
         if blocker is None:
             self._start()
             s.holds.expire(self.app, s.now + self._hold_seconds())
@@ -193,6 +206,8 @@ class Gang(Steward):
         s = self._s
         if self.spec.timeout and s.timers.due(self) is None:
             s.timers.set(self, s.now + self.spec.timeout, self._time_out)
+        before = s.reservations.held.get(job)
+        was_free = before is not None and is_free(members, before.claim.seats)
         also = s.reservations.blocked(job, members)
         kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
         crowded = [ask for ask in kinds if s.fit.dynamic(ask.shape.rules, ask.labels) != -1]
@@ -204,6 +219,8 @@ class Gang(Steward):
         # Gangs of the same shapes wait as one, if no run time or label could make a difference.
         shared = not reserved and bool(too_few_slots(s, members, lenient=True))
         s.cycle.block(job, blocker, *also, *sleepers, shared=shared)
+        if reserved and not was_free and is_free(members, s.reservations.held[job].claim.seats):
+            s.order.retry(job)  # the new plan has found a fit that the search missed
 
     def _resume(self, members: list[Ask]) -> None:
         """Some members run already, after a restart: the rest go before anything else."""
@@ -232,6 +249,8 @@ class Gang(Steward):
     def _time_out(self) -> None:
         s, app = self._s, self.app
         message = f"the gang found no room in {self.spec.timeout:g} s"
+        if gate.refuses(app):  # its time starts afresh when it next finds no room
+            return
         if self.spec.soft:
             self.respecify(None)
             return
@@ -244,7 +263,7 @@ class Gang(Steward):
     def _form_again(self) -> None:
         """Nothing of it runs any more, so the pods that come next must start together too."""
         s = self._s
-        if self.app.state is AppState.FAILED or (self._has_holds() and not self.spec.pod_sets):
+        if self.app.state is AppState.FAILED:
             return
         self.started = self._ran = False
         s.holds.drop_all(self.app)
@@ -263,6 +282,8 @@ class Gang(Steward):
         s, self._members = self._s, None
         resuming = any(self._running.values())
         if not resuming and len(self._kept) < self.spec.min_members:
+            if self.job is not None:
+                s.reporter.fresh.extend(self._kept.values())
             self._withdraw_job()
             return
         priority, job = self._priority or 0, self.job
@@ -286,7 +307,8 @@ class Gang(Steward):
 
     def _group(self) -> Hashable:
         """Gangs that ask for just the same share a bucket."""
-        if self.spec.pod_sets and self._kept or len(self._kept) != self.spec.min_members:  # noqa: RUF021
+        spec = self.spec
+        if spec.timeout or len(self._kept) != spec.min_members:  # a bucket tries only its head
             return self
         return tuple(Counter((ask.shape, ask.may_preempt) for ask in self.members()).items())
 
@@ -306,13 +328,10 @@ class Gang(Steward):
         return max(self.minimum(pod_set) - len(self._running.get(pod_set, ())), 0)
 
     def _lapsed(self) -> bool:
-        """Its holds went before any member ran."""
-        if not self.started or self._ran or not self.spec.pod_sets:
+        """Nothing of it runs, and it no longer holds all of its room."""
+        if not self.started or self._ran or not (self.spec.pod_sets or self.spec.min_members):
             return False
-        return not any(self._s.holds.of(self.app, each.name) for each in self.spec.pod_sets)
-
-    def _has_holds(self) -> bool:
-        return any(ask.hold for ask in self.app.asks.values())
+        return not self._s.holds.are_all_placed(self.app)
 
     def _hold_seconds(self) -> float:
         return self.spec.timeout or HOLD_SECONDS

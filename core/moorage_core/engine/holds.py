@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine import gate
 from moorage_core.model import Application, Ask, AskState, Binding, Labels, Node, Shape
+from moorage_core.policy.lanes import PodLane
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler
@@ -22,6 +23,12 @@ class Holds:
 
     def of(self, app: Application, pod_set: str) -> dict[Ask, None]:
         return self._holds.get(app, {}).get(pod_set, {})
+
+    def are_all_placed(self, app: Application) -> bool:
+        """False as well if it has none."""
+        lanes = self._s.order.lanes_of(app)
+        waiting = any(isinstance(lane, PodLane) and lane.head().hold for lane in lanes)
+        return app in self._holds and not waiting
 
     def draft(
         self, app: Application, pod_set: str, shape: Shape, labels: Labels, index: int = 0

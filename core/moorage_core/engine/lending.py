@@ -41,6 +41,8 @@ def note_placement(s: Scheduler, ask: Ask) -> None:
                 s.reservations.node_changed(node)
             else:
                 backfill.note_borrower(s, ask, each.claim)
+                if isinstance(each.holder, Ask) and len(each.claim.borrowers) == 1:
+                    s.order.retry(each.holder.lane)  # from now on it must watch for its room
 
 
 def lendable_slots(s: Scheduler, ask: Ask, allowed: int, lenient: bool) -> int:

@@ -50,6 +50,13 @@ def plan(
     return _Planner(s, members, shared).plan(evictable)
 
 
+def _claim(seats: dict[Ask, Node], due: float) -> Claim:
+    amounts: dict[Node, Resource] = {}
+    for ask, node in seats.items():
+        add(amounts.setdefault(node, {}), ask.shape.requests)
+    return Claim(amounts, due, seats=seats)
+
+
 class _Planner:
     def __init__(self, s: Scheduler, members: list[Ask], shared: bool) -> None:
         self._s = s
@@ -68,11 +75,11 @@ class _Planner:
         s = self._s
         if s.room.ending or evictable:
             for _, (due, later) in zip(range(_ASSIGNMENTS_TRIED), self._dates(evictable)):  # noqa: B905
-                if amounts := self._assign(later, soonest_free=False):
-                    return Claim(amounts, due)
+                if seats := self._assign(later, soonest_free=False):
+                    return _claim(seats, due)
         ceiling = {name: s.room.ceiling.column(name) for name in self._names}
-        amounts = self._assign(ceiling, soonest_free=True)
-        return Claim(amounts) if amounts else None
+        seats = self._assign(ceiling, soonest_free=True)
+        return _claim(seats, inf) if seats else None
 
     def _flags(self, ask: Ask) -> Flags:
         return self._s.room.order.flags(self._s.room.allowed(ask) & self._within)
@@ -116,12 +123,12 @@ class _Planner:
     def _slots(self, columns: dict[str, Column], shape: Shape) -> Column:
         return slots(columns.__getitem__, shape.requests, self._allowed[shape])
 
-    def _assign(self, then: dict[str, Column], soonest_free: bool) -> dict[Node, Resource] | None:
+    def _assign(self, then: dict[str, Column], soonest_free: bool) -> dict[Ask, Node] | None:
         """Share out the room of that time, choosiest shape first."""
         s = self._s
         then = {name: column.copy() for name, column in then.items()}
         now = {name: column.astype(np.float64) for name, column in self._now.items()}
-        amounts: dict[Node, Resource] = {}
+        seats: dict[Ask, Node] = {}
         placed: list[tuple[Ask, Node]] = []
         shapes = list(self._groups)
         if len(shapes) > 1:
@@ -136,14 +143,14 @@ class _Planner:
                             return None
                         for node in nodes:
                             ask = todo.pop()
-                            add(amounts.setdefault(node, {}), shape.requests)
+                            seats[ask] = node
                             if shape.rules.is_dynamic and ask.labels is not NO_LABELS:
                                 s.fit.place(ask, shape.rules, node)
                                 placed.append((ask, node))
             finally:
                 for ask, node in reversed(placed):
                     s.fit.unplace(ask, ask.shape.rules, node)
-        return amounts
+        return seats
 
     def _pick(
         self, todo: list[Ask], then: dict[str, Column], now: dict[str, np.ndarray], soonest: bool

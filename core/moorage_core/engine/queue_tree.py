@@ -24,6 +24,10 @@ GUARANTEED_TAG = "namespace.resourceguaranteed"
 MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
 
 
+def has_sizing(tags: Mapping[str, str]) -> bool:
+    return QUOTA_TAG in tags or GUARANTEED_TAG in tags or MAX_APPLICATIONS_TAG in tags
+
+
 class QueueTree:
     def __init__(self, s: Scheduler) -> None:
         self._s = s
@@ -63,7 +67,7 @@ class QueueTree:
 
     def apply_tags(self, queue: Queue, tags: Mapping[str, str]) -> None:
         """A namespace's annotations size its dynamic queue. As in YuniKorn, bad ones do nothing."""
-        if not tags or queue.config is not None or queue.path == RECOVERY_QUEUE:
+        if not has_sizing(tags) or queue.config is not None or queue.path == RECOVERY_QUEUE:
             return
         before = (queue.max, queue.guaranteed, queue.max_applications)
         queue.max = _tagged_resource(tags.get(QUOTA_TAG, "")) or queue.max

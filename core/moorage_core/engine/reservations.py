@@ -17,6 +17,7 @@ from moorage_core.engine import backfill, lending
 from moorage_core.engine.decisions import Nominated
 from moorage_core.engine.planning import could_ever_fit, has_slot_before, plan
 from moorage_core.engine.room import Claim
+from moorage_core.engine.sleep import Oversized, Topic
 from moorage_core.model import Application, Ask, Node, Queue, Resource, Shape, WaitReason
 from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Lane, outranks
@@ -66,7 +67,7 @@ class Reservations:
         if reservation := self.held.get(holder):
             if not reservation.firm and self._is_stale(reservation):
                 self._move(reservation, members)
-            return ()
+            return self._watched_by(holder, members)
         if app.queue.external or app.queue.settings.wait_policy == "best-effort":
             return ()
         slot = (app.queue, members[0].shape if s.yunikorn else None)
@@ -75,18 +76,19 @@ class Reservations:
                 return self._reserve_behind(rival, holder, members)
         elif len(self.by_slot) >= MAX_RESERVATIONS:
             return (self,)
+        oversized = tuple({Oversized(ask.shape): None for ask in members})
         if not could_ever_fit(s, members):
-            return ()
+            return oversized
         if isinstance(holder, Ask) and not s.room.ending and not self._is_time(slot, holder):
             return (slot,)
         with self.lifted(rival.holder) if rival else nullcontext():
             claim = plan(s, members)
         if claim is None:
-            return (self,) if self.held else ()
+            return (self, *oversized) if self.held else oversized
         if rival:
             self.drop(rival.holder)
         self._make(Reservation(holder, app, claim, slot))
-        return ()
+        return self._watched_by(holder, members)
 
     def claim(self, holder: Holder, amounts: dict[Node, Resource]) -> None:
         """Hold room for a preemptor, which then goes before every queue if it is a lone pod."""
@@ -213,8 +215,18 @@ class Reservations:
             claim = plan(s, members)
             if claim is not None and claim.due < inf:
                 self._make(Reservation(holder, holder.app, claim, slot, behind=first))
-                return ()
+                return (Topic.ANY_ROOM,)
         return (first.slot, slot)
+
+    def _watched_by(self, holder: Holder, members: list[Ask]) -> tuple[Hashable, ...]:
+        """Any freed room may move a date or make a borrower due, though the holder does not fit."""
+        reservation = self.held.get(holder)
+        if reservation is None:
+            return (self, Oversized(members[0].shape))
+        watchful = self._s.room.ending or reservation.claim.borrowers
+        if not reservation.firm and (watchful or members[0].shape.rules.is_dynamic):
+            return (Topic.ANY_ROOM,)
+        return ()
 
     def _is_stale(self, reservation: Reservation) -> bool:
         s = self._s

@@ -21,6 +21,7 @@ class Claim:
     due: float = inf  # when the pods in the way will have ended, if they all say
     # Pods that were let in meanwhile, and are evicted if they are still there when it is due.
     borrowers: dict[Ask, None] = field(default_factory=dict)
+    seats: dict[Ask, Node] = field(default_factory=dict)  # who was planned where
 
 
 def end_of(ask: Ask) -> float:
@@ -40,13 +41,14 @@ class Room:
         self.order = NodeOrder()
         self.by_name: dict[str, Node] = {}
         # The most that each node could ever offer.
-        self.ceiling = NodeColumns(_ceiling)
+        self.ceiling = NodeColumns(ceiling_of)
         self._busy_until = NodeColumns(_busy_until)
         self.claims: dict[Node, list[Claim]] = {}
         # Placed asks that declare a run-time limit, soonest end first.
         self.ending: SortedList[tuple[float, int, Ask]] = SortedList()
         # Nodes that may now take what they refused before.
         self.grown: dict[Node, None] = {}
+        self.raised: dict[Node, None] = {}  # those of them whose ceiling or rules changed
         self.muted = 0
         self.epoch = 0  # counts the changes to nodes that any plan may want to hear of
         # For preemption: indexes of nodes that changed since it last looked, and terminating pods.
@@ -65,7 +67,7 @@ class Room:
     def node_changed(self, node: Node) -> None:
         self._fit.put_node(node)
         self.epoch += 1
-        self.ceiling.changed[node] = self.grown[node] = None
+        self.ceiling.changed[node] = self.grown[node] = self.raised[node] = None
         self.recompute(node)
 
     def remove_node(self, node: Node) -> None:
@@ -74,6 +76,7 @@ class Room:
         self.ceiling.clear(node)
         self._busy_until.clear(node)
         self.grown.pop(node, None)
+        self.raised.pop(node, None)
         self.touched.add(node.index)
         del self.by_name[node.name]
 
@@ -109,6 +112,8 @@ class Room:
             self.ceiling.changed[node] = None
         if not self.muted:
             self.grown[node] = None
+            if stays(ask):
+                self.raised[node] = None
         self.recompute(node)
 
     def promise(self, claim: Claim) -> None:
@@ -203,7 +208,7 @@ def _busy_until(node: Node) -> Resource:
     return {"": int(min(last, 2.0**62))}
 
 
-def _ceiling(node: Node) -> Resource:
+def ceiling_of(node: Node) -> Resource:
     most = dict(node.capacity)
     for ask in node.asks.values():
         if stays(ask):

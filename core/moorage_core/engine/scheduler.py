@@ -54,7 +54,7 @@ class Scheduler:
         self.fit = Fit()
         self.limits = Limits()
         self.sleep = Sleep(self)
-        self.order = Order(self.partition, self.sleep.abandoned)
+        self.order = Order(self.partition, self.sleep)
         self.room = Room(self.fit)
         self.shapes = Shapes(self)
         self.queues = QueueTree(self)

@@ -80,6 +80,9 @@ class Steward:
         """An ask was published, or reported running. False holds the application in Accepted."""
         return True
 
+    def evicted(self, ask: Ask) -> None:
+        """A bound ask has been told to stop."""
+
     def release(self, ask: Ask, replace: bool) -> None:
         """An ask is about to go, and still has its binding."""
 

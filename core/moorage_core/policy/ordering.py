@@ -1,7 +1,8 @@
 """What is tried next. Blocked work is parked on its cause, and costs nothing until that changes."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import Protocol
 
 from moorage_core.model import Application, Ask, Blocker, Partition, Queue
 from moorage_core.policy.lanes import (
@@ -15,13 +16,20 @@ from moorage_core.policy.lanes import (
 )
 
 
+class Watcher(Protocol):
+    def awaited(self, source: Hashable) -> None:
+        """Something has been parked on the source."""
+
+    def abandoned(self, source: Hashable) -> None:
+        """Nothing is parked on it any more."""
+
+
 class Order:
     """The waiting work of one partition, as a tree of heaps (see `lanes`)."""
 
-    def __init__(self, partition: Partition, abandoned: Callable[[Hashable], None]) -> None:
-        """`abandoned` hears of a source that nothing is parked on any more."""
+    def __init__(self, partition: Partition, watcher: Watcher) -> None:
         self._partition = partition
-        self._abandoned = abandoned
+        self._watcher = watcher
         self._urgent = Branch(None)
         self._root = QueueBranch(partition.root, partition.capacity)
         self._branches = {partition.root: self._root}
@@ -112,6 +120,7 @@ class Order:
         entry.blocker, entry.sources = blocker, tuple(dict.fromkeys((blocker.source, *also)))
         for source in entry.sources:
             self._parked.setdefault(source, {})[entry] = None
+            self._watcher.awaited(source)
         self._leave(entry, [source for source in before if source not in entry.sources])
         self._stale[entry] = None
 
@@ -167,7 +176,7 @@ class Order:
             del parked[entry]
             if not parked:
                 del self._parked[source]
-                self._abandoned(source)
+                self._watcher.abandoned(source)
 
     def _queue_branch(self, queue: Queue) -> QueueBranch:
         branch = self._branches.get(queue)

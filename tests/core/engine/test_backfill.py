@@ -215,3 +215,43 @@ def test_a_borrower_whose_bind_fails_is_a_borrower_no_more():
     rig.release("on-a", "on-b")
     rig.wait(200)
     assert (rig.evicted(), rig.running("gang")) == ([], 2)
+
+
+def test_a_large_pod_reserves_once_a_busy_node_is_open_to_it():
+    rig = Rig()
+    rig.node("a", 4, unschedulable=True)
+    rig.app("old")
+    running = rig.asks("old", 4, node="a")
+    small(rig, "large", size=4)
+    rig.wait(10)
+    rig.send(cmd.UpdateNode("a", unschedulable=False))
+    rig.wait(10)
+    rig.release(running[0])
+    assert small(rig, "p") is None
+
+
+def test_a_lone_pod_gets_its_room_back_from_guests_that_came_one_by_one():
+    rig = Rig([{"name": "q"}, queue("spot", evict_backfilled="true")])
+    rig.node("a", 2)
+    rig.app("old")
+    running = rig.asks("old", 2, node="a")
+    small(rig, "large", size=2)
+    rig.wait(10)
+    rig.app("guest", "root.spot")
+    rig.asks("guest", 2)
+    for key in running:
+        rig.release(key)
+        rig.wait(10)
+    assert sorted(rig.evicted()) == ["guest-0"]
+
+
+def test_a_lone_pods_reservation_moves_when_room_frees_early():
+    rig = Rig()
+    rig.nodes(a=4, b=4)
+    rig.app("old")
+    for key, size, node, limit in (("p", 4, "a", 1000), ("x", 2, "b", 100), ("y", 2, "b", 5000)):
+        rig.ask(key, "old", size, node=node, max_runtime=limit)
+    small(rig, "large", size=4)
+    rig.release("y")
+    rig.settle()
+    assert start_of(rig, "large") == START + 100

@@ -4,7 +4,7 @@ import pytest
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import ReleaseCause, Released
+from moorage_core.engine.decisions import EvictionCause, ReleaseCause, Released
 from moorage_core.engine.gang_search import MEMBERS_PER_STEP
 from moorage_core.model import AppState, GangSpec, Labels, PodSet, WaitReason
 from tests.core.engine.rig import Rig, shape
@@ -257,3 +257,105 @@ def test_a_gang_whose_holds_went_before_any_pod_ran_must_find_room_for_all_again
     rig.release("intruder")
     rig.settle()
     assert rig.running("g") == 2
+
+
+WORKERS = GangSpec((PodSet("w", 4, shape(1)),))
+
+
+@pytest.mark.parametrize("spec", [WORKERS, GangSpec(min_members=4)])
+@pytest.mark.parametrize("blow", ["node lost", "evicted", "suspended"])
+def test_a_gang_that_was_stopped_whole_does_not_come_back_by_halves(spec, blow):
+    rig = Rig()
+    rig.node("a", 4)
+    rig.app("g", gang=spec)
+    old = rig.asks("g", 4, pod_set="w")
+    rig.settle()
+    rig.node("b", 2)
+    if blow == "evicted":
+        asks = [rig.s.partition.asks[key] for key in old]
+        rig.s.evictions.evict(asks, EvictionCause.PREEMPTED, "")
+    elif blow == "suspended":
+        rig.send(cmd.UpdateApplication("g", False, spec))
+        rig.release(*old)
+        rig.send(cmd.UpdateApplication("g", True, spec))
+    rig.send(
+        cmd.RemoveNode("a") if blow == "node lost" else cmd.UpdateNode("a", unschedulable=True)
+    )
+    rig.asks("g", 4, name="new", pod_set="w")
+    rig.settle()
+    rig.release(*old)
+    rig.wait(2000)
+    assert rig.running("g") == 0
+    rig.node("c", 2)
+    rig.settle()
+    assert rig.running("g") == 4
+
+
+def test_pods_that_follow_a_gang_that_has_done_its_work_go_one_by_one():
+    rig = Rig()
+    rig.node("a", 2)
+    first = gang(rig, "g", 2)
+    rig.settle()
+    rig.ask("last", "g")
+    rig.release(*first)
+    rig.settle()
+    assert rig.where("last") == "a"
+
+
+def test_a_gang_that_only_its_reservation_can_pack_starts_on_that_plan():
+    rig = Rig()
+    rig.nodes(a=4, b=4)
+    rig.ask("daemon", "", 1, node="a")
+    rig.app("g", gang=GangSpec(min_members=3))
+    for key, size in (("x", 3), ("y", 2), ("z", 2)):
+        rig.ask(key, "g", size)
+    rig.settle()
+    assert [rig.where(key) for key in "xyz"] == ["a", "b", "b"]
+
+
+def test_a_half_placed_gang_yields_to_a_pod_that_another_scheduler_has_just_bound():
+    rig = Rig()
+    rig.nodes(b=1, a=LARGE - 1)
+    gang(rig, "g", LARGE)
+    rig.step()
+    rig.ask("theirs", "", node="b")
+    rig.settle()
+    assert rig.bindings() == []
+
+
+def test_each_gang_has_its_own_timeout_which_spares_an_inactive_one():
+    rig, spec = Rig(), GangSpec(min_members=2, timeout=60)
+    rig.node("a", 1)
+    for name in "xyz":
+        rig.app(name, gang=spec)
+        rig.asks(name, 2)
+    rig.wait(1)
+    rig.send(cmd.UpdateApplication("z", False, spec))
+    rig.wait(60)
+    failed = [app.state is AppState.FAILED for app in rig.s.partition.applications.values()]
+    assert failed == [True, True, False]
+
+
+def test_a_queue_is_not_pruned_under_an_application_that_resizes_it_mid_placement():
+    rig = Rig(placementrules=[{"name": "provided", "create": True}])
+    rig.node("a", 100)
+    rig.app("g", "root.made", gang=GangSpec(min_members=LARGE))
+    rig.asks("g", LARGE)
+    rig.step()
+    rig.send(cmd.RemoveApplication("g"))
+    rig.app("next", "root.made", tags={"namespace.resourcemaxapps": "5"})
+    assert rig.s.partition.queues["root.made"].max_applications == 5
+
+
+@pytest.mark.parametrize("policy", ["backfill", "best-effort"])
+def test_pods_of_several_applications_all_wake_when_their_neighbour_comes(policy):
+    rig = Rig([{"name": "q", "properties": {"moorage.io/policy": policy}}])
+    rig.node("a", 8, labels={"host": "a"})
+    near = pb.Constraints(pod_affinity=[term("host")]).SerializeToString()
+    for name in "xyz":
+        rig.app(name)
+        rig.ask(name, name, constraints=near, created=1)
+        rig.wait(5)
+    rig.ask("ring", "", node="a", labels=RING)
+    rig.settle()
+    assert len(rig.bindings()) == 3

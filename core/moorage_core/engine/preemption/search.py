@@ -76,8 +76,8 @@ class Search:
                 return self._failure("the pods that it may evict hold too little of the quota")
             seats = dict(trial.seats)
             trial.unseat_all()
-            if not self._spare_the_needless(seats):
-                return self._failure("it needs a neighbour that it would have to evict")
+            if not (self._spare_the_needless(seats) and trial.neighbours_stay(seats)):
+                return self._failure("it or another preemptor would lack a pod it must be near")
             victims = list(trial.out)
         return Plan(seats, victims, self._counted_on(seats), self._rule.purpose)
 

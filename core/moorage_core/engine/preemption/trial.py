@@ -31,6 +31,7 @@ class Trial:
         self.seats: dict[Ask, Node] = {}
         self.changed: dict[Node, None] = {}
         self.neighbours_matter = False
+        self._coming: list[tuple[Ask, Node]] = []  # other preemptors, on their nodes
         self._room: dict[Node, Resource] = {}
         self._lost: dict[Queue, Resource] = {}
         for ask, node in own.seats.items() if own else ():
@@ -91,6 +92,31 @@ class Trial:
             add(self._edit(node), ask.shape.requests)
             self._show(ask, node, False)
 
+    def neighbours_stay(self, seats: dict[Ask, Node]) -> bool:
+        """Whether these, and each earlier preemptor, still have the pods that they must be near.
+
+        Another preemptor does not count as such a pod: it may come later, or never.
+        """
+        needy = [seat for seat in self._coming if seat[0].shape.rules.affinity]
+        if not self._coming or not (needy or any(ask.shape.rules.affinity for ask in seats)):
+            return True
+        for ask, node in self._coming:
+            self._show(ask, node, False)
+        try:
+            for ask, node in needy:
+                is_lone = ask in self._s.preemption.promises.made  # a gang has its own members
+                if is_lone and not self.allowed(ask) >> node.index & 1:
+                    return False
+            for ask, node in seats.items():
+                if ask.shape.rules.affinity and not self.allowed(ask) >> node.index & 1:
+                    return False
+                self.seat(ask, node)
+            return True
+        finally:
+            self.unseat_all()
+            for ask, node in self._coming:
+                self._show(ask, node, True)
+
     @contextmanager
     def open(self, members: list[Ask]) -> Iterator[None]:
         """Inside, the placement rules see the sketch, if they look at pods. Then it is wiped."""
@@ -104,9 +130,9 @@ class Trial:
         ]
         self.neighbours_matter = any(
             s.fit.dynamic(ask.shape.rules, ask.labels) != -1 for ask in members
-        ) or any(ask.shape.rules.anti_affinity for ask, _ in coming)
+        ) or any(ask.shape.rules.anti_affinity or ask.shape.rules.affinity for ask, _ in coming)
         gone = list(self.outlook.leaving) if self.neighbours_matter else []
-        shown: list[tuple[Ask, Node]] = []
+        shown = self._coming = []
         with s.fit.trial():
             self._show_all(gone, False)
             try:

@@ -114,6 +114,16 @@ def test_a_neighbour_that_the_pod_needs_is_no_victim():
     assert rig.play() == ["hog-0"]
 
 
+def test_a_second_preemptor_leaves_the_first_its_neighbour():
+    rig = Teams(nodes=(2,))
+    rig.run("hog", 1)
+    rig.run("hog", 1, name="cache", labels=role("cache"))
+    rig.want("owed", priority=1, constraints=about("pod_affinity", "cache"))
+    rig.want("owed", name="second", created=START + 1)
+    rig.wait(DELAY + 5)
+    assert rig.evicted() == ["hog-0"]
+
+
 def test_two_preemptors_that_repel_each_other_do_not_clear_one_node():
     rig = Teams()
     rig.run("hog", 4)

@@ -47,7 +47,7 @@ def start_of(s: Scheduler, app: Application, now: float) -> StartEstimate:
     return Starts([(s, app)], now).of(s, app)
 
 
-class _CohortForecast(estimates._Forecast):
+class _CohortForecast(estimates.Forecast):
     """Plays the Workloads that share quota, in order. Other cohorts' waiting jobs are left out."""
 
     def __init__(self, s: Scheduler, root: QuotaNode) -> None:

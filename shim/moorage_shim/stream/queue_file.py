@@ -7,7 +7,7 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.meta import Meta
-from moorage_shim.translate.queue_file import KEY, queue_file
+from moorage_shim.translate.queue_file import file_name, queue_file
 
 log = structlog.get_logger()
 
@@ -59,7 +59,8 @@ class QueueFile:
                     self._report(meta, str(error))
                     return None
                 if text.strip():
-                    return pb.SetConfig(text=text, source=f"{meta.key}:{KEY}"), meta
+                    source = f"{meta.key}:{file_name(config_map)}"
+                    return pb.SetConfig(text=text, source=source), meta
         return pb.SetConfig(), Meta()
 
     def _report(self, meta: Meta, cause: str) -> None:

@@ -12,6 +12,7 @@ TEXT = "partitions: []  # naïve\n"
     "saved",
     [
         ConfigMap(data={"queues.yaml": TEXT, "log.level": "debug"}),
+        ConfigMap(data={"queues.yaml": "", "service.policyGroup": "ours", "ours.yaml": TEXT}),
         ConfigMap(
             data={"queues.yaml": ""}, binary_data={"queues.yaml.gz": gzip.compress(TEXT.encode())}
         ),

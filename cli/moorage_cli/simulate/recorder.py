@@ -21,7 +21,7 @@ class _Recorder(services.SchedulerServicer):
         self.snapshot: Snapshot | None = None
         self.done = anyio.Event()
 
-    async def Connect(  # type: ignore[override]
+    async def Connect(
         self, batches: AsyncIterator[pb.CommandBatch], _context: object
     ) -> AsyncIterator[pb.DecisionBatch]:
         commands: list[pb.Command] = []

@@ -93,11 +93,11 @@ async def applications(request: web.Request) -> web.Response:
     sources, get = request.app[SOURCES], request.query.get
     size = min(whole_number(request, "size") or MAX_ROWS, MAX_ROWS)
     question = pb.ListApplicationsRequest(
-        partition=get("partition"),
-        queue=get("queue"),
-        state=get("state"),
-        search=get("search"),
-        page=pb.PageRequest(size=size, token=get("token")),
+        partition=get("partition", ""),
+        queue=get("queue", ""),
+        state=get("state", ""),
+        search=get("search", ""),
+        page=pb.PageRequest(size=size, token=get("token", "")),
     )
     view = list_applications(sources.engine, sources.history, question, time.time())
     return json_reply(plain(await paced(view)))
@@ -106,7 +106,9 @@ async def applications(request: web.Request) -> web.Response:
 @routes.get("/api/explain")
 async def explanation(request: web.Request) -> web.Response:
     sources, get = request.app[SOURCES], request.query.get
-    question = pb.ExplainRequest(name=get("name"), kind=get("kind"), partition=get("partition"))
+    question = pb.ExplainRequest(
+        name=get("name", ""), kind=get("kind", ""), partition=get("partition", "")
+    )
     view = explain(sources.engine, sources.history, question, time.time())
     return json_reply(plain(await paced(view)))
 

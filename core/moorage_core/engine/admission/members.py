@@ -76,6 +76,11 @@ class Members(Steward):
         if self._workload.removed and not self._app.asks:
             self._s.timers.set(self, self._s.now, lambda: self._admission.reap(self._workload))
 
+    def holds_expired(self) -> None:
+        if not self._workload.account.any_running():  # a pod may be in line already
+            self._recall()
+            self.review()
+
     def close(self) -> None:
         self._stop_gathering()
         self._s.timers.cancel(self)
@@ -92,10 +97,9 @@ class Members(Steward):
         return not self._workload.queue.spec.quota_only
 
     def _keep_back(self) -> bool:
-        """With its holds expired and nothing running, it must find room for all again."""
-        holds, workload = self._s.holds, self._workload
-        held = any(holds.of(self._app, each.name) for each in workload.spec.pod_sets)
-        if held or not self._is_gang or workload.account.any_running():
+        """With nothing running and not all of its room held, it must find room for all again."""
+        begun = self._workload.account.any_running()
+        if begun or not self._is_gang or self._s.holds.are_all_placed(self._app):
             return False
         self._gather(urgent=False)
         return True
@@ -117,7 +121,8 @@ class Members(Steward):
         if self._kept and not begun:
             ends = s.now + self._admission.hold_seconds
         if ends > s.now and (self._kept or not workload.evicted):
-            s.holds.drop_all(self._app)
+            for hold in [a for a in self._app.asks.values() if a.hold and a.binding is None]:
+                s.asks.drop(hold)
             need = Need(s, workload, self._missing(), self._admission.queues.flavors)
             if begun:  # too late for all or nothing: the rest go first, one by one
                 for hold in need.drafts():
@@ -134,7 +139,8 @@ class Members(Steward):
         account, admission = self._workload.account, self._workload.admission
         assert admission is not None
         for each in admission.pod_sets:
-            count = account.granted(each.name) - account.running(each.name)
+            present = account.running(each.name) + len(self._s.holds.of(self._app, each.name))
+            count = account.granted(each.name) - present
             yield pb.PodSetAssignment(name=each.name, count=count, flavors=each.flavors)
 
     def _let_go(self) -> None:

@@ -192,3 +192,16 @@ def test_a_restart_does_not_revive_holds_that_had_expired(rig):
     rig.restart(cmd.AddNode("a", {"cpu": 3000, "pods": 9}))
     rig.settle()
     assert (rig.admitted(), rig.held("w")) == ({"w"}, [])
+
+
+def test_no_member_starts_if_a_node_that_held_room_has_gone(bare):
+    machines(bare, a=1, b=1)
+    bare.queue("q", 2)
+    bare.start("w", count=2)
+    bare.send(cmd.RemoveNode("b"))
+    bare.pods("w", 2)
+    bare.settle()
+    assert (bare.running("w"), bare.held("w")) == (0, ["a"])
+    machines(bare, c=1)
+    bare.settle()
+    assert bare.running("w") == 2

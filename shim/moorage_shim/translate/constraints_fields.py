@@ -9,7 +9,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class Requirement(Fields, frozen=True, order=True):
+class Requirement(Fields):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
@@ -100,7 +100,7 @@ class Spread(Fields):
     node_taints_policy: str | None = None
 
 
-class ContainerPort(Fields, frozen=True):
+class ContainerPort(Fields):
     container_port: int = 0
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
@@ -61,6 +62,8 @@ class Session:
         """That of the last batch that the core had applied, as of the decisions read so far."""
         self._call, self._address = call, address
         self._writing = asyncio.Lock()
+        self._reading: asyncio.Task[pb.DecisionBatch | None] | None = None
+        self._unread: deque[pb.Decision] = deque()  # The rest of one batch.
         self._shapes: dict[tuple[tuple[str, int], ...], int] = {}
 
     async def greet(self, hello: pb.Hello) -> None:
@@ -84,20 +87,31 @@ class Session:
             return self.sent
 
     async def receive(self) -> pb.DecisionBatch:
-        """The next batch. One with no decisions only reports progress."""
-        try:
-            batch: pb.DecisionBatch = await self._call.read()
-        except grpc.aio.AioRpcError:
-            await self._raise_status()
-        if batch is grpc.aio.EOF:  # type: ignore[comparison-overlap]
+        """The next batch. One with no decisions only reports progress.
+
+        Cancelling it, as a timeout does, loses nothing and leaves the stream open.
+        """
+        if self._unread:
+            rest = pb.DecisionBatch(applied=self.applied, decisions=self._unread)
+            self._unread.clear()
+            return rest
+        # gRPC ends the whole call when a read is cancelled, so the read has a task of its own.
+        reading = self._reading = self._reading or asyncio.create_task(self._read())
+        await asyncio.wait([reading])
+        self._reading = None
+        batch = None if reading.cancelled() else reading.result()
+        if batch is None:
             await self._raise_status()
         self.applied = batch.applied
         return batch
 
     async def decisions(self) -> AsyncIterator[pb.Decision]:
+        """One at a time. After a loop is left, the next one starts where it stopped."""
         while True:
-            for decision in (await self.receive()).decisions:
-                yield decision
+            if self._unread:
+                yield self._unread.popleft()
+            else:
+                self._unread.extend((await self.receive()).decisions)
 
     async def bindings(self) -> AsyncIterator[pb.Binding]:
         """Only the bindings, for a simple client. An item that is refused raises."""
@@ -142,6 +156,14 @@ class Session:
             yield pb.Command(define_shape=pb.Shape(id=id, requests=requests))
         ask.shape = self._shapes[amounts]
         yield pb.Command(put_ask=ask)
+
+    async def _read(self) -> pb.DecisionBatch | None:
+        """None once the stream has ended."""
+        try:
+            batch = await self._call.read()
+        except grpc.aio.AioRpcError:
+            return None
+        return batch if isinstance(batch, pb.DecisionBatch) else None
 
     async def _write(self, batch: pb.CommandBatch) -> None:
         self.sent = batch.sequence = self.sent + 1

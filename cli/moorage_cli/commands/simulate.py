@@ -46,6 +46,7 @@ def simulate(
         raise MoorageError("give --nodes and --pods, or --snapshot")
     if out and config and len(config) > 1:
         raise MoorageError("--out holds one replay: give one --config with it")
+    output.refuse_to_overwrite([nodes, pods, snapshot, *(config or [])], [out, html])
     inputs = session.Inputs(
         trace.read_nodes(nodes) if nodes else [],
         trace.read_pods(pods) if pods else [],

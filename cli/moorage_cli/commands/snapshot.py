@@ -24,9 +24,10 @@ def snapshot(
     """
     import anyio
 
-    from moorage_cli.simulate import recorder, snapshot_file
+    from moorage_cli.simulate import output, recorder, snapshot_file
     from moorage_core.config import load_config
 
+    output.refuse_to_overwrite([kubeconfig, config], [out])
     queue_file = load_config(config).text if config else ""
     arguments = [*context.args, *(["--kubeconfig", str(kubeconfig)] if kubeconfig else [])]
     taken = anyio.run(recorder.record, arguments)

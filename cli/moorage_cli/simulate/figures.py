@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf
 from statistics import fmean
 
@@ -57,7 +57,7 @@ def summarise(outcome: Outcome) -> Figures:
     return Figures(
         pods_run=len({run.pod for run in outcome.runs}),
         never_ran=outcome.never_ran,
-        seconds=outcome.end - outcome.origin,
+        seconds=outcome.end - outcome.begin,
         waits_by_queue={name: _spread(by_queue[name]) for name in sorted(by_queue)},
         waits_by_size={label: _spread(each) for label, each in by_size.items() if each},
         utilisation={name: fmean(y for _, y in points) for name, points in timeline.items()},
@@ -88,20 +88,21 @@ def _changes(outcome: Outcome, resource: str) -> list[tuple[float, int, str]]:
     changes = []
     for run in outcome.runs:
         if amount := dict(run.pod.ask.shape.requests).get(resource):
-            changes.append((max(run.start, outcome.origin), amount, run.node))
+            changes.append((max(run.start, outcome.begin), amount, run.node))
             changes.append((min(run.end, outcome.end), -amount, run.node))
     return sorted(changes)
 
 
 def _timeline(outcome: Outcome, resource: str, whole: int) -> list[tuple[float, float]]:
     """The mean share in use during each of some equal spans."""
-    span = (outcome.end - outcome.origin) / _POINTS
-    if span <= 0:
-        return [(0.0, 0.0)]
+    span = (outcome.end - outcome.begin) / _POINTS
+    if span <= 0:  # as for a snapshot in which nothing ends
+        running = (run.pod.ask.shape.requests for run in outcome.runs if run.end > outcome.end)
+        return [(0.0, sum(dict(each).get(resource, 0) for each in running) / whole)]
     changes = _changes(outcome, resource)[::-1]
     points, used = [], 0
     for point in range(_POINTS):
-        end = outcome.origin + (point + 1) * span
+        end = outcome.begin + (point + 1) * span
         area = used * span
         while changes and changes[-1][0] < end:
             moment, change, _ = changes.pop()
@@ -112,11 +113,13 @@ def _timeline(outcome: Outcome, resource: str, whole: int) -> list[tuple[float, 
 
 
 def _fragmentation(outcome: Outcome) -> float:
+    if outcome.end <= outcome.begin:  # one instant is measured like a second of it
+        outcome = replace(outcome, end=outcome.begin + 1)
     sizes = {node: amounts.get(GPU, 0) for node, amounts in outcome.capacities.items()}
     used: Counter[str] = Counter()
     free, scattered = sum(sizes.values()), 0
     free_time = scattered_time = 0.0
-    last = outcome.origin
+    last = outcome.begin
     for moment, change, node in [*_changes(outcome, GPU), (outcome.end, 0, "")]:
         free_time += free * (moment - last)
         scattered_time += scattered * (moment - last)

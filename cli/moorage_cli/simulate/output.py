@@ -3,12 +3,14 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import RenderableType
 
+from moorage_api.errors import MoorageError
 from moorage_cli import report
 from moorage_cli.look.text import duration, literal, show, table
 from moorage_cli.simulate.figures import Figures, Waits
@@ -23,9 +25,19 @@ _NEVER_RAN_SHOWN = 10
 _HOURLY_UNITS = {"cpu": ("core-hours", 1000), "memory": ("GiB-hours", 2**30), GPU: ("GPU-hours", 1)}
 
 
+def refuse_to_overwrite(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in taken:
+            raise MoorageError(f"{path} is given twice, and writing it would lose what it holds")
+        taken.add(os.path.realpath(path))
+
+
 def print_tables(results: Results) -> None:
     parts: list[RenderableType] = []
     for title, headings, rows in _tables(results):
+        if not rows:
+            continue
         shown = table(headings, rows, names=1 + (len(headings) == 2))
         parts += [literal(title, "bold"), shown] if title.startswith("Never") else [shown]
     show(*parts)

@@ -28,6 +28,8 @@ from moorage_core.model import AskState
 TRACE_EPOCH = 1_000_000.0
 _PATIENCE = 86_400.0
 
+Usage = dict[str, dict[str, float]]  # resource-seconds by instance type
+
 
 @dataclass(slots=True, eq=False)
 class Pod:
@@ -64,11 +66,12 @@ class Outcome:
     """Times are the engine's: `origin` is what the report calls zero."""
 
     origin: float
+    begin: float  # when the first pod came: a trace's clock need not start at zero
     end: float
     capacities: dict[str, dict[str, int]]
     runs: list[Run]
     never_ran: dict[str, str]  # the cause for each pod
-    usage: dict[str, dict[str, float]]  # resource-seconds by instance type
+    usage: Usage
 
 
 class Replay:
@@ -79,6 +82,7 @@ class Replay:
         self._events: list[tuple[float, int, int, Pod, Run | None]] = []
         self._serials = count()
         self._runs: list[Run] = []
+        self._adopted = False
         self._refused: dict[str, str] = {}  # by application or ask
         self._progress: Callable[[], None] = lambda: None
         self.on_workload: Callable[[workloads_pb2.WorkloadDecision], None] = lambda _: None
@@ -104,7 +108,7 @@ class Replay:
     def adopt(self, pod: Pod) -> None:
         """A pod that the engine has been told of already, running or waiting."""
         self._know(pod)
-        pod.job.submitted = True
+        self._adopted = pod.job.submitted = True
         if pod.ask.node:
             self._start(pod, pod.ask.node, pod.ask.bind_time or self.now)
 
@@ -120,8 +124,11 @@ class Replay:
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
         self._progress = progress
+        before = self._usage(self.now)
+        first = self._events[0][0] if self._events else self.now
+        begin = self.now if self._adopted else first
         self._settle()
-        end = self.now
+        end = begin
         while (moment := self._next_moment()) < inf:
             self.now = max(self.now, moment)
             while self._events and self._events[0][0] <= self.now:
@@ -132,7 +139,7 @@ class Replay:
                     self._finish(pod)
                 end = self.now
             self._settle()
-        return self._outcome(end)
+        return self._outcome(begin, end, before)
 
     def _know(self, pod: Pod) -> None:
         self._pods[pod.ask.key] = pod
@@ -217,15 +224,23 @@ class Replay:
             self.send(cmd.UpdateApplication(job.application, gang=gang))
         self._at(self.now, pod, None)
 
-    def _outcome(self, end: float) -> Outcome:
+    def _usage(self, moment: float) -> Usage:
         partition = self.scheduler.partition
         usage = partition.usage.copy()
         for ask in partition.asks.values():
             if ask.app is not None:
-                usage.count(ask, end)
-        capacities = {node.name: node.capacity for node in partition.nodes.values()}
+                usage.count(ask, moment)
+        return usage.by_type
+
+    def _outcome(self, begin: float, end: float, before: Usage) -> Outcome:
+        """What a snapshot's pods had used `before` the replay is no part of it."""
+        usage = {
+            kind: {name: total - before.get(kind, {}).get(name, 0) for name, total in used.items()}
+            for kind, used in self._usage(end).items()
+        }
+        capacities = {node.name: node.capacity for node in self.scheduler.partition.nodes.values()}
         never_ran = dict(self._left_waiting())
-        return Outcome(self._origin, end, capacities, self._runs, never_ran, usage.by_type)
+        return Outcome(self._origin, begin, end, capacities, self._runs, never_ran, usage)
 
     def _left_waiting(self) -> Iterator[tuple[str, str]]:
         s = self.scheduler

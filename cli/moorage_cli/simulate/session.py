@@ -29,8 +29,9 @@ def simulate(inputs: Inputs, config: Config | None, policy: str | None) -> Outco
         config or configs.one_queue(), policy, open_acl=bool(inputs.pods)
     )
     replay = Replay(partition, snapshot.taken if snapshot else TRACE_EPOCH)
+    cluster = Cluster(replay, inputs.assumed_runtime)
     if snapshot is not None:
-        Cluster(replay, inputs.assumed_runtime).load(snapshot)
+        cluster.load(snapshot)
     for node in inputs.nodes:
         replay.send(jobs.add_node(node))
     fallback = configs.fallback_queue(partition)
@@ -38,4 +39,6 @@ def simulate(inputs: Inputs, config: Config | None, policy: str | None) -> Outco
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Replaying", total=replay.pods_known)
-        return replay.run(lambda: progress.advance(task))
+        outcome = replay.run(lambda: progress.advance(task))
+    outcome.never_ran.update(cluster.never_admitted())
+    return outcome

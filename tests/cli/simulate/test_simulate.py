@@ -137,3 +137,28 @@ def test_the_example_trace_is_what_its_script_writes(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts" / "generate_trace.py", tmp_path], check=True)
     for name in ("nodes.csv", "pods.csv"):
         assert (tmp_path / name).read_text() == (EXAMPLE / name).read_text()
+
+
+def test_figures_count_from_the_first_pod_when_times_are_since_the_epoch(simulate):
+    figures, runs = simulate(["p,4,1700000000,1700000100"])
+    assert runs == [("p", "a", "1700000000", "1700000100")]
+    assert figures["seconds"] == 100
+    assert figures["utilisation"]["nvidia.com/gpu"] == pytest.approx(0.5, abs=1e-4)
+
+
+def test_an_output_never_replaces_an_input(simulate, tmp_path):
+    with pytest.raises(MoorageError, match="given twice"):
+        simulate(["p,1,0,9"], "--html", tmp_path / "pods.csv")
+    assert (tmp_path / "pods.csv").read_text().endswith("p,1,0,9")
+
+
+def test_usage_before_the_snapshot_is_not_counted(simulate):
+    figures, _ = simulate(None, "--snapshot", SNAPSHOT, "--assume-runtime", 60)
+    assert figures["usage_by_instance_type"]["m"]["cpu"] == 3000 * 360
+
+
+def test_a_snapshot_in_which_nothing_ends_shows_what_is_in_use(simulate, tmp_path):
+    endless = tmp_path / "endless.json"
+    endless.write_text(SNAPSHOT.read_text().replace(', "max_runtime": 400.0', ""))
+    figures, _ = simulate(None, "--snapshot", endless)
+    assert figures["utilisation"]["cpu"] == 0.75

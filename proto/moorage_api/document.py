@@ -46,16 +46,19 @@ def decode(content: str | bytes) -> str:
     """The text, with no byte order mark and with plain line ends."""
     if len(content) > MAX_BYTES:
         raise ConfigError(f"the file is larger than {MAX_BYTES >> 20} MiB")
-    if isinstance(content, bytes):
-        encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-        try:
-            content = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            if encoding != "utf-8":
-                raise ConfigError(f"the file is not valid {encoding}: {error.reason}") from None
-            # Names are ASCII, so the guess can only touch comments and descriptions.
-            content = content.decode("cp1252", errors="replace")
-    return content.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = _from_bytes(content) if isinstance(content, bytes) else content
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _from_bytes(content: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8":
+            raise ConfigError(f"the file is not valid {encoding}: {error.reason}") from None
+        # Names are ASCII, so the guess can only touch comments and descriptions.
+        return content.decode("cp1252", errors="replace")
 
 
 def shown(text: str) -> str:

@@ -164,6 +164,8 @@ class NeedsNode(Rule):
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
+        # Its own gang would go whole, and it along with it.
+        self.spares = ask.app if ask.app and ask.app.steward else None
 
     def reaches(self, leaf: Queue, priority: int) -> bool:
         return priority <= self._ask.priority

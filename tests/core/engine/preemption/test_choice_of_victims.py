@@ -217,6 +217,13 @@ def test_a_gang_loses_only_pods_above_its_minimum_or_goes_whole(size, victims):
     assert len(rig.play()) == victims
 
 
+def test_a_member_that_needs_one_node_does_not_evict_its_own_gang():
+    rig = Teams(nodes=(2,))
+    hog_gang(rig, 2, 2)
+    rig.want("gang", required_node="n0")
+    assert rig.play() == []
+
+
 def test_a_gang_stays_if_its_queue_cannot_spare_all_of_it():
     rig = Teams(queue("hog", 2), queue("owed", 2), nodes=(2, 2))
     hog_gang(rig, 4, 2, 2)

@@ -71,6 +71,7 @@ class Rounds:
     def leave(self, workload: Workload) -> None:
         if workload.group is not None:
             workload.queue.line.remove(workload)
+            self._withdraw(workload.queue)  # it may come forward again for another queue
             self._awake[workload.queue] = None
             self._let_go(workload)
 
@@ -111,9 +112,12 @@ class Rounds:
                     for workload in self._growing.pop(queue, ()):
                         self._s.order.wake(workload)
 
-    def _put_forward(self, queue: ClusterQueue) -> None:
+    def _withdraw(self, queue: ClusterQueue) -> None:
         if queue in self._ranks:
             del self._heads[self._ranks.pop(queue)]
+
+    def _put_forward(self, queue: ClusterQueue) -> None:
+        self._withdraw(queue)
         workload = queue.line.first()
         if workload is None:
             return

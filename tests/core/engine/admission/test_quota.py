@@ -164,6 +164,21 @@ def test_a_waiting_workload_can_change_its_queue(rig):
     assert rig.used("root.cq=other") == {"cpu@default": 1000}
 
 
+@pytest.mark.parametrize("steps", range(10))
+def test_a_workload_that_changes_its_queue_at_any_step_is_charged_once(rig, steps):
+    rig.queue("q", 1)
+    rig.queue("other", 1)
+    rig.settle()
+    rig.submit("a")
+    for _ in range(steps):
+        rig.step()
+    rig.submit("b", 9, queue="other")  # so that the new queue is looked at first
+    rig.delete("b")
+    rig.edit("a", cluster_queue="other")
+    rig.settle()
+    assert rig.used() == rig.used("root.cq=other") == {"cpu@default": 1000}
+
+
 def test_a_waiting_workload_hears_nothing_while_others_come_and_go(rig):
     rig.queue("q", 4)
     rig.start("running", 2)

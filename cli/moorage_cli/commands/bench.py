@@ -5,12 +5,15 @@ from __future__ import annotations
 import enum
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from moorage_api.errors import MoorageError
 from moorage_cli.core_options import TlsCa, TlsCert, TlsKey
+
+if TYPE_CHECKING:
+    from moorage_cli.bench.results import Result
 
 app = typer.Typer()
 
@@ -57,7 +60,7 @@ def _size(help: str, least: float = 1) -> object:
 def bench(
     scenarios: Annotated[
         list[Scenario] | None,
-        typer.Argument(metavar="[SCENARIO]...", help=f"{', '.join(Scenario)}. Default: burst."),
+        typer.Argument(metavar="SCENARIO", help=f"{', '.join(Scenario)}. Default: burst."),
     ] = None,
     target: Annotated[
         list[Target] | None,
@@ -99,14 +102,15 @@ def bench(
     import uvloop
 
     from moorage_api.tls import TlsFiles
-    from moorage_cli.bench import output
     from moorage_cli.bench.plan import carry_out, plan
-    from moorage_cli.bench.results import environment
-    from moorage_cli.bench.runner import CLUSTER_TARGETS, Remote
-    from moorage_cli.report import write_report
+    from moorage_cli.bench.runner import Remote
 
     if rate and load:
         raise MoorageError("give --rate or --load, not both")
+    if pid and not address:
+        raise MoorageError("--pid goes with --address")
+    if html and html.is_dir():
+        raise MoorageError(f"cannot write {html}: it is a folder")
     if html and not html.parent.is_dir():
         raise MoorageError(f"cannot write {html}: there is no such folder")
     given = {
@@ -126,8 +130,23 @@ def bench(
     remote = Remote(address, TlsFiles.given(tls_ca, tls_cert, tls_key), pid) if address else None
     names = [each.value for each in scenarios or [Scenario.BURST]]
     trials = plan(names, [each.value for each in target or [Target.CORE]], sizes, bool(remote))
-    results = [uvloop.run(carry_out(trial, runs, load, remote)) for trial in trials]
-    machine = environment(any(trial.target in CLUSTER_TARGETS for trial in trials))
+    results = []
+    try:
+        for trial in trials:
+            results.append(uvloop.run(carry_out(trial, runs, load, remote)))
+    finally:
+        # One trial that fails, or Ctrl-C, must not cost the minutes spent on the others.
+        if results:
+            _report(results, as_json, html)
+
+
+def _report(results: list[Result], as_json: bool, html: Path | None) -> None:
+    from moorage_cli.bench import output
+    from moorage_cli.bench.results import environment
+    from moorage_cli.bench.runner import CLUSTER_TARGETS
+    from moorage_cli.report import write_report
+
+    machine = environment(any(result.target in CLUSTER_TARGETS for result in results))
     if as_json:
         print(output.as_json(results, machine))
     else:

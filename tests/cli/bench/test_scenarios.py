@@ -55,6 +55,12 @@ def test_the_command_reports_medians_versions_and_plots(tmp_path):
     assert "burst on core, run 2 of 2" in done.stderr
 
 
+def test_a_trial_that_fails_keeps_the_results_before_it():
+    done = run_moorage("bench", "burst", "gang-refusal", "--nodes", 2, "--pods", 4, "--json")
+    assert done.returncode == 1 and "as many nodes as --gang-size" in done.stderr
+    assert [each["scenario"] for each in json.loads(done.stdout)["results"]] == ["burst"]
+
+
 def test_the_table_fits_a_terminal():
     done = run_moorage("bench", "churn", "--nodes", 10, "--seconds", 2, env={"COLUMNS": "80"})
     assert "pods/s" in done.stdout and "…" not in done.stdout
@@ -66,6 +72,8 @@ def test_the_table_fits_a_terminal():
         ("affinity --target si", "affinity runs only on core"),
         ("--target pair --address 127.0.0.1:0", "--address goes with"),
         ("steady --rate inf", "finite"),
+        ("--pid 1", "--pid goes with --address"),
+        ("--html .", "it is a folder"),
         ("--nodes 0", "--nodes"),
     ],
 )

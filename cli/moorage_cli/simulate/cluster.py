@@ -74,8 +74,9 @@ class Cluster:
     def _pod(self, ask: cmd.PutAsk) -> Pod:
         partition = self._replay.scheduler.partition
         app, known = partition.applications.get(ask.application), partition.asks.get(ask.key)
-        if ask.application not in self._jobs:
-            self._jobs[ask.application] = Job(None, app.queue.path if app else "", ask.application)
+        job = Job(None, app.queue.path if app else "", ask.application)
+        if app is not None and app.steward is not None:  # only a gang's pods wait together
+            job = self._jobs.setdefault(app.id, job)
         if ask.terminating:
             runtime = self._replay.now - (ask.bind_time or self._replay.now)
         elif app is None:
@@ -83,7 +84,7 @@ class Cluster:
         else:
             runtime = (known.max_runtime if known else app.max_runtime) or self._assumed
         name = f"{ask.labels.namespace}/{ask.name}" if ask.name else ask.key
-        return Pod(name, ask, runtime, self._jobs[ask.application])
+        return Pod(name, ask, runtime, job)
 
     def _decided(self, decision: pb.WorkloadDecision) -> None:
         name = decision.application

@@ -11,7 +11,7 @@ from msgspec import structs
 from moorage_core.engine import gate
 from moorage_core.engine.decisions import ReleaseCause
 from moorage_core.engine.errors import Refusal
-from moorage_core.engine.gang_search import is_free, place_together, too_few_slots
+from moorage_core.engine.gang_search import is_free, place_together, room_for, too_few_slots
 from moorage_core.engine.holds import HOLD_SECONDS
 from moorage_core.model import (
     Application,
@@ -165,6 +165,10 @@ class Gang(Steward):
         if (not ask.hold or gate.refuses(self.app)) and self._lapsed():
             self._form_again()
 
+    def holds_expired(self) -> None:
+        if self._lapsed():  # a pod may be in line already
+            self._form_again()
+
     def close(self) -> None:
         self._withdraw_job()
         self._s.timers.cancel(self)
@@ -204,12 +208,14 @@ class Gang(Steward):
 
     def _lacks_room(self, job: Job, members: list[Ask], blocker: Blocker) -> None:
         s = self._s
-        if self.spec.timeout and s.timers.due(self) is None:
+        kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
+        # YuniKorn's clock starts with the first placeholder, so a full cluster fails no gang.
+        timed = self.spec.timeout and s.timers.due(self) is None
+        if timed and any(room_for(s, ask, lenient=True) for ask in kinds):
             s.timers.set(self, s.now + self.spec.timeout, self._time_out)
         before = s.reservations.held.get(job)
         was_free = before is not None and is_free(members, before.claim.seats)
         also = s.reservations.blocked(job, members)
-        kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
         crowded = [ask for ask in kinds if s.fit.dynamic(ask.shape.rules, ask.labels) != -1]
         sleepers = [s.sleep.crowded(ask) for ask in crowded]
         reserved = job in s.reservations.held

@@ -68,7 +68,12 @@ class Holds:
             del self._holds[hold.app]
 
     def expire(self, app: Application, when: float) -> None:
-        self._s.timers.set((self, app), when, lambda: self.drop_all(app))
+        self._s.timers.set((self, app), when, lambda: self._expired(app))
+
+    def _expired(self, app: Application) -> None:
+        self.drop_all(app)
+        if app.steward is not None:
+            app.steward.holds_expired()
 
     def drop_all(self, app: Application) -> None:
         self._s.timers.cancel((self, app))

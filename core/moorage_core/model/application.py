@@ -89,6 +89,9 @@ class Steward:
     def released(self, ask: Ask) -> None:
         """An ask has gone."""
 
+    def holds_expired(self) -> None:
+        """The room that was held for its members has been given up."""
+
     def close(self) -> None:
         """The application is going. Its asks are dropped next, with no further calls."""
 

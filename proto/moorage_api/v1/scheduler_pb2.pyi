@@ -457,7 +457,7 @@ class Gang(_message.Message):
     min_members: _builtins.int
     """Nothing is placed until this many asks exist and all have room."""
     timeout: _builtins.float
-    """Seconds that the gang waits for room (zero: for ever), and that unused holds last."""
+    """Seconds that the gang waits once a member could fit (zero: for ever), and that unused holds last."""
     soft: _builtins.bool
     """After the timeout a soft gang's pods are placed one by one. A hard gang fails."""
     @_builtins.property

@@ -152,6 +152,11 @@ def test_an_output_never_replaces_an_input(simulate, tmp_path):
     assert (tmp_path / "pods.csv").read_text().endswith("p,1,0,9")
 
 
+def test_a_snapshots_plain_pods_are_each_a_job(simulate):
+    figures, _ = simulate(None, "--snapshot", SNAPSHOT)
+    assert list(figures["waits_by_size"]) == ["1 pod"]
+
+
 def test_usage_before_the_snapshot_is_not_counted(simulate):
     figures, _ = simulate(None, "--snapshot", SNAPSHOT, "--assume-runtime", 60)
     assert figures["usage_by_instance_type"]["m"]["cpu"] == 3000 * 360

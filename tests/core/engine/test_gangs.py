@@ -359,3 +359,16 @@ def test_pods_of_several_applications_all_wake_when_their_neighbour_comes(policy
     rig.ask("ring", "", node="a", labels=RING)
     rig.settle()
     assert len(rig.bindings()) == 3
+
+
+def test_a_gangs_timeout_does_not_run_while_the_cluster_is_quite_full():
+    rig = Rig()
+    rig.node("a", 1)
+    rig.ask("theirs", "", node="a")
+    rig.app("g", gang=GangSpec(min_members=2, timeout=60))
+    rig.asks("g", 2)
+    rig.wait(600)
+    assert rig.of(Released) == []
+    rig.release("theirs")
+    rig.wait(60)
+    assert len(rig.of(Released)) == 2

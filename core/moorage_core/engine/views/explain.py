@@ -12,7 +12,7 @@ from moorage_core.engine.views.census import take_census, tally_of
 from moorage_core.engine.views.history import Event, History, event_info, pod_name
 from moorage_core.engine.views.queues import queue_state
 from moorage_core.engine.views.slices import Sliced, batches
-from moorage_core.engine.views.starts import start_of
+from moorage_core.engine.views.starts import start_of, start_of_pod
 from moorage_core.engine.views.subjects import find_subject
 from moorage_core.engine.views.workloads import name_of
 from moorage_core.model import Application, Ask, AskState, Queue
@@ -46,7 +46,8 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
         answer.application, answer.queue = app.id, app.queue.path
     if app and ask.state is AskState.WAITING:
         answer.state = WAITING
-        yield from _add_wait(answer, s, app, waits.of_ask(s, ask), now)
+        answer.estimated_start.CopyFrom(start_of_pod(s, app, ask, now))
+        yield from _add_wait(answer, s, app, waits.of_ask(s, ask))
         answer.pods_ahead = yield from waits.pods_ahead(app, ask)
     elif ask.binding:
         answer.node = ask.binding.node.name
@@ -71,7 +72,8 @@ def _application(
     running = (yield from tally_of(s, app)).running_pods
     if wait := (yield from waits.of_application(s, app)):
         answer.state = answer.state if running else WAITING
-        yield from _add_wait(answer, s, app, wait, now)
+        answer.estimated_start.CopyFrom(start_of(s, app, now))
+        yield from _add_wait(answer, s, app, wait)
     elif app.removed:
         answer.summary = "it has ended"
     else:
@@ -115,10 +117,9 @@ def _refused(answer: pb.Explanation, event: Event) -> None:
 
 
 def _add_wait(
-    answer: pb.Explanation, s: Scheduler, app: Application, wait: waits.Wait, now: float
+    answer: pb.Explanation, s: Scheduler, app: Application, wait: waits.Wait
 ) -> Sliced[None]:
     advice.add_advice(answer, s, app, wait)
-    answer.estimated_start.CopyFrom(start_of(s, app, now))
     line = yield from waits.line_of(s, app.queue)
     if own := next((rank for rank, other in line if other is app), None):
         answer.place_in_line = 1 + sum(rank < own for rank, _ in line)

@@ -13,7 +13,8 @@ from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.workloads import unadmitted
-from moorage_core.model import Application
+from moorage_core.model import Application, Ask, Queue
+from moorage_core.policy.lanes import PodLane, age
 from moorage_core.policy.quota.assignment import Assignment, FlavorAssigner, Mode
 from moorage_core.policy.quota.tree import QuotaNode, Usage
 from moorage_core.policy.quota.victims import Preemptor
@@ -45,6 +46,37 @@ class Starts:
 
 def start_of(s: Scheduler, app: Application, now: float) -> StartEstimate:
     return Starts([(s, app)], now).of(s, app)
+
+
+def start_of_pod(s: Scheduler, app: Application, ask: Ask, now: float) -> StartEstimate:
+    """Unless it starts with a gang, a pod may come long after its application's next, or never."""
+    start = start_of(s, app, now)
+    if not start.known or not isinstance(ask.lane, PodLane):
+        return start
+    time = _PodForecast(s, ask, ask.lane).start()
+    return StartEstimate(known=True, time=max(time, start.time)) if time else StartEstimate()
+
+
+class _PodForecast(estimates.Forecast):
+    """The engine's forecast, up to one pod."""
+
+    def __init__(self, s: Scheduler, ask: Ask, lane: PodLane) -> None:
+        super().__init__(s)
+        self._ask, self._lane = ask, lane
+        self._start: float | None = None
+
+    def start(self) -> float | None:
+        self.starts()
+        return self._start
+
+    def _play_until_it_starts(self, queue: Queue, members: list[Ask]) -> bool:
+        play = super()._play_until_it_starts
+        if members[0].lane is not self._lane:
+            return play(queue, members)
+        line = nsmallest(estimates.JOBS_AHEAD, self._lane.waiting(), key=age)
+        if self._ask in line and all(play(queue, [a]) for a in line[: line.index(self._ask) + 1]):
+            self._start = self._time
+        return False  # what comes after it does not matter
 
 
 class _CohortForecast(estimates.Forecast):

@@ -99,6 +99,16 @@ def test_the_estimate_is_unknown_unless_limits_are_declared():
         assert (start.time - rig.now if start.known else None) == expected
 
 
+def test_each_pod_of_an_application_has_its_own_estimate():
+    rig = full_node(max_runtime=600)
+    rig.app("second")
+    for name, cpu in (("a", 4), ("b", 4), ("never", 99)):
+        rig.ask(name, "second", cpu, max_runtime=100)
+    rig.settle()
+    starts = [rig.explain(name).estimated_start for name in ("a", "b", "never")]
+    assert [each.time - rig.now if each.known else None for each in starts] == [600, 700, None]
+
+
 def test_a_gangs_own_reservation_is_not_blamed_on_another_job():
     rig = full_node()
     rig.node("n2", 4)

@@ -73,13 +73,13 @@ class Members(Steward):
                 s.holds.expire(self._app, s.now + self._admission.hold_seconds)
 
     def released(self, ask: Ask) -> None:
+        if not ask.hold:
+            self._start_over()
         if self._workload.removed and not self._app.asks:
             self._s.timers.set(self, self._s.now, lambda: self._admission.reap(self._workload))
 
     def holds_expired(self) -> None:
-        if not self._workload.account.any_running():  # a pod may be in line already
-            self._recall()
-            self.review()
+        self._start_over()
 
     def close(self) -> None:
         self._stop_gathering()
@@ -98,11 +98,23 @@ class Members(Steward):
 
     def _keep_back(self) -> bool:
         """With nothing running and not all of its room held, it must find room for all again."""
-        begun = self._workload.account.any_running()
-        if begun or not self._is_gang or self._s.holds.are_all_placed(self._app):
+        if self._workload.account.any_running() or not self._is_gang or self._holds_all():
             return False
         self._gather(urgent=False)
         return True
+
+    def _holds_all(self) -> bool:
+        missing = any(each.count > 0 for each in self._missing())
+        return not missing and self._s.holds.are_all_placed(self._app)
+
+    def _start_over(self) -> None:
+        """Pods that are in line already must not start by themselves either."""
+        idle = self._admitted and self._is_gang and not self._workload.account.any_running()
+        in_line = self._gathering is None and self._s.order.lanes_of(self._app)
+        if idle and in_line and not self._holds_all():
+            self._recall()
+            if self._kept:
+                self._gather(urgent=False)
 
     def _gather(self, urgent: bool) -> None:
         self._stop_gathering()

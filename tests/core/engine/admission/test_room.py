@@ -205,3 +205,12 @@ def test_no_member_starts_if_a_node_that_held_room_has_gone(bare):
     machines(bare, c=1)
     bare.settle()
     assert bare.running("w") == 2
+
+
+def test_a_member_that_is_in_line_when_the_holds_expire_brings_them_back(rig):
+    rig.queue("q", 2)
+    rig.start("w", count=2)
+    rig.pods("w", 1)
+    rig.now += 1000
+    rig.settle()
+    assert (rig.running("w"), rig.held("w")) == (1, ["ample"])

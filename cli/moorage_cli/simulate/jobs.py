@@ -12,11 +12,14 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import Amounts, GangSpec, ShapeSpec
 
 MODEL_LABEL = "nvidia.com/gpu.product"
+_KUBELET_MAX_PODS = 110
 
 
-def add_node(node: TraceNode) -> cmd.AddNode:
+def add_node(node: TraceNode, count_pods: bool = False) -> cmd.AddNode:
+    """A trace has no limit on a node's pods, but each of a snapshot's pods asks for a place."""
+    capacity = node.capacity | ({"pods": _KUBELET_MAX_PODS} if count_pods else {})
     labels = {INSTANCE_TYPE_LABEL: node.model or "no-gpu", MODEL_LABEL: node.model}
-    return cmd.AddNode(node.name, node.capacity, labels=labels)
+    return cmd.AddNode(node.name, capacity, labels=labels)
 
 
 def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool) -> Iterator[Pod]:

@@ -1,6 +1,7 @@
 """Takes a snapshot by standing in for the core while a shim in shadow mode connects."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,10 +10,12 @@ from collections.abc import AsyncIterator, Sequence
 
 import anyio
 import grpc
+import typer.main
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1 import scheduler_pb2_grpc as services
+from moorage_cli.commands import shim as shim_command
 from moorage_cli.simulate.snapshot_file import Snapshot
 
 
@@ -45,6 +48,9 @@ class _Recorder(services.SchedulerServicer):
 
 
 async def record(shim_arguments: Sequence[str]) -> Snapshot:
+    _check(shim_arguments)
+    # These are meant for the real core. With them the shim would never reach the recorder.
+    env = {name: v for name, v in os.environ.items() if not name.startswith("MOORAGE_TLS_")}
     recorder = _Recorder()
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
     services.add_SchedulerServicer_to_server(recorder, server)
@@ -54,7 +60,11 @@ async def record(shim_arguments: Sequence[str]) -> Snapshot:
     try:
         with tempfile.TemporaryFile() as log:
             shim = await anyio.open_process(
-                [*command, *shim_arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*command, *shim_arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=env,
             )
             async with shim:
                 await _until_done_or_dead(recorder, shim)
@@ -65,6 +75,14 @@ async def record(shim_arguments: Sequence[str]) -> Snapshot:
     if recorder.snapshot is None:
         raise MoorageError(_cause(last_line))
     return recorder.snapshot
+
+
+def _check(shim_arguments: Sequence[str]) -> None:
+    """A wrong option is a usage error here, where the user can see it."""
+    for argument in shim_arguments:
+        if (option := argument.partition("=")[0]) == "--core" or option.startswith("--tls-"):
+            raise MoorageError(f"{option} does not apply: a snapshot is read from the API server")
+    typer.main.get_command(shim_command.app).make_context("moorage shim", list(shim_arguments))
 
 
 async def _until_done_or_dead(recorder: _Recorder, shim: anyio.abc.Process) -> None:

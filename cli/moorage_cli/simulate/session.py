@@ -33,7 +33,7 @@ def simulate(inputs: Inputs, config: Config | None, policy: str | None) -> Outco
     if snapshot is not None:
         cluster.load(snapshot)
     for node in inputs.nodes:
-        replay.send(jobs.add_node(node))
+        replay.send(jobs.add_node(node, count_pods=snapshot is not None))
     fallback = configs.fallback_queue(partition)
     replay.expect(jobs.pods_of(inputs.pods, replay.now, fallback, one_queue=config is None))
     console = Console(stderr=True)

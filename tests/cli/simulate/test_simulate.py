@@ -157,6 +157,15 @@ def test_a_snapshots_plain_pods_are_each_a_job(simulate):
     assert list(figures["waits_by_size"]) == ["1 pod"]
 
 
+def test_nodes_added_to_a_snapshot_take_its_waiting_pods(simulate, tmp_path):
+    live, more = tmp_path / "live.json", tmp_path / "more.csv"
+    text = SNAPSHOT.read_text().replace('"3000"', '"3000", "pods": "1"')
+    live.write_text(text.replace('"4000"', '"4000", "pods": "110"'))
+    more.write_text("sn,cpu_milli,memory_mib,gpu\nnew,4000,1024,0\n")
+    _, runs = simulate(None, "--snapshot", live, "--nodes", more)
+    assert runs[1][:3] == ("lab/waits", "new", "0")
+
+
 def test_usage_before_the_snapshot_is_not_counted(simulate):
     figures, _ = simulate(None, "--snapshot", SNAPSHOT, "--assume-runtime", 60)
     assert figures["usage_by_instance_type"]["m"]["cpu"] == 3000 * 360

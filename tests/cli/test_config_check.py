@@ -23,3 +23,15 @@ def test_a_mistake_is_one_line_with_file_line_and_cause(tmp_path):
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, "")
     assert line.endswith(f"{file}:4: unknown key 'propertys'; did you mean 'properties'?")
+
+
+def test_the_data_of_a_config_map_is_read_without_the_rest_of_it():
+    done = check("-", stdin="queues.yaml: |\n" + "".join(f"  {x}\n" for x in GOOD.splitlines()))
+    assert (done.returncode, "queues 2" in done.stdout) == (0, True)
+    assert ":5: preemption.delay is 'soon'" in done.stderr
+
+
+def test_a_misspelt_resource_gets_a_warning():
+    done = check("-", stdin=GOOD + "    resources: {max: {vcores: 1, gpu: 1}}\n")
+    assert ":5: vcores is not a usual resource; did you mean vcore?" in done.stderr
+    assert "gpu" not in done.stderr

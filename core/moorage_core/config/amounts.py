@@ -1,13 +1,15 @@
 """Resources in the queue file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from fractions import Fraction
 
 from moorage_api.document import Node, shown
 from moorage_api.quantity import CPU, QuantityError, format_quantity, parse_quantity
 
 VCORE = "vcore"
+_USUAL = (CPU, VCORE, "memory", "pods", "ephemeral-storage")
 _SPELLING = re.compile(r"([0-9.]+(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)")
 
 
@@ -21,6 +23,13 @@ def by_resource(node: Node) -> dict[str, Node]:
 
 def read_amounts(node: Node) -> dict[str, int]:
     return {name: _amount(name, entry) for name, entry in by_resource(node).items()}
+
+
+def misspelt_resources(node: Node) -> Iterator[tuple[Node, str]]:
+    """Any name is allowed, so a slip would quietly limit nothing."""
+    for name, entry in node.mapping().items():
+        if name not in _USUAL and (close := get_close_matches(name.lower(), _USUAL, 1, 0.8)):
+            yield entry, close[0]
 
 
 def _amount(name: str, node: Node) -> int:

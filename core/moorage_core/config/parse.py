@@ -59,7 +59,10 @@ def parse_config(text: str | bytes, source: str = "queues.yaml") -> Config:
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, source) from None
     if not partitions:
-        warn(document, "there are no partitions, so each namespace gets a queue")
+        warn(
+            document,
+            "there are no partitions, so each namespace gets a queue; not so on a reload",
+        )
         return replace(default_config(), warnings=tuple(warnings))
     checksum = hashlib.sha256(own_text.encode()).hexdigest().upper()
     return Config(partitions, own_text, checksum, tuple(warnings))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from moorage_api.document import Node, shown
-from moorage_core.config.amounts import excess, read_amounts, tighter
+from moorage_core.config.amounts import excess, misspelt_resources, read_amounts, tighter
 from moorage_core.config.limits import LimitsAbove, read_limit, read_limits
 from moorage_core.config.names import MAX_QUEUE_DEPTH, QUEUE_NAME, QUEUE_NAME_RULE
 from moorage_core.config.settings import PROPERTIES, problem_with
@@ -63,6 +63,9 @@ def _read_queue(node: Node, above: _Above, warn: Warn) -> tuple[QueueConfig, dic
     path = f"{above.path}.{name}" if above.path else name
     resources = node["resources"].with_keys("guaranteed", "max")
     guaranteed, most = read_amounts(resources["guaranteed"]), read_amounts(resources["max"])
+    for part in resources.mapping().values():
+        for entry, meant in misspelt_resources(part):
+            warn(entry, f"{entry.key} is not a usual resource; did you mean {meant}?")
     if over := excess(guaranteed, most):
         raise resources["guaranteed"].error(f"{path} is guaranteed more than its max: {over}")
     if over := excess(most, above.max):
@@ -172,6 +175,9 @@ def _template(node: Node, is_parent: bool, warn: Warn) -> Template | None:
             warn(node, "a leaf's childtemplate is never used; set parent: true")
         return None
     guaranteed, most = read_amounts(resources["guaranteed"]), read_amounts(resources["max"])
+    for part in resources.mapping().values():
+        for entry, meant in misspelt_resources(part):
+            warn(entry, f"{entry.key} is not a usual resource; did you mean {meant}?")
     if over := excess(guaranteed, most):
         warn(resources, f"the template guarantees more than its max: {over}")
     properties = {key: value for key, value in properties.items() if value}

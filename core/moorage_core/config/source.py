@@ -13,6 +13,8 @@ def queue_document(text: str) -> tuple[Node, str]:
     """The queue document and its own text, whether `text` is that or a manifest that holds it."""
     found = documents(text)
     first = next(found, Node(1))
+    if "queues.yaml" in first.mapping():  # the ConfigMap's data alone
+        return _inside(first["queues.yaml"])
     if not {"kind", "apiVersion"} & first.mapping().keys():
         if (second := next(found, None)) and "partitions" in second.mapping():
             raise second.error("a second queue document starts here; a file holds one")
@@ -23,6 +25,10 @@ def queue_document(text: str) -> tuple[Node, str]:
         raise first.error("the manifest has no ConfigMap with the key queues.yaml under data")
     # As in YuniKorn, yunikorn-configs overrides yunikorn-defaults.
     _, node = max(holders, key=lambda holder: holder[0] == CONFIG_MAP)
+    return _inside(node)
+
+
+def _inside(node: Node) -> tuple[Node, str]:
     inner = _unzip(node) if node.key.endswith(".gz") else decode(node.text())
     keeps_lines = node.style == "|" and not node.key.endswith(".gz")
     inner_documents = documents(inner, node.line + keeps_lines, pinned=not keeps_lines)

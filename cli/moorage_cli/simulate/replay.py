@@ -125,10 +125,8 @@ class Replay:
         """`progress` is called as each pod ends."""
         self._progress = progress
         before = self._usage(self.now)
-        first = self._events[0][0] if self._events else self.now
-        begin = self.now if self._adopted else first
         self._settle()
-        end = begin
+        begin = end = self._events[0][0] if self._events and not self._adopted else self.now
         while (moment := self._next_moment()) < inf:
             self.now = max(self.now, moment)
             while self._events and self._events[0][0] <= self.now:

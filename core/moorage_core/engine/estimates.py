@@ -18,7 +18,7 @@ from moorage_core.engine import gate
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.model import Amounts, Application, Ask, Queue, Resource, WaitReason
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Job, Lane
+from moorage_core.policy.lanes import Job, Lane, PodLane, age
 from moorage_core.policy.node_columns import Column, slots
 from moorage_core.policy.ordering import blocked_entry
 
@@ -81,6 +81,7 @@ class Forecast:
         }
         starts: dict[Application, float] = {}
         lanes = (lane for lane in s.order.lanes() if _is_foreseeable(lane))
+        followers = JOBS_AHEAD  # pods played beyond the head of their lane
         for lane in nsmallest(JOBS_AHEAD, lanes, key=lambda lane: _turn(lane, promised)):
             members = lane.members() if isinstance(lane, Job) else [lane.head()]
             if not members or not could_ever_fit(s, members):
@@ -89,6 +90,13 @@ class Forecast:
                 break
             due = promised.get(lane, inf)
             starts.setdefault(lane.app, self._time if due == inf else due)
+            if isinstance(lane, PodLane):
+                for ask in nsmallest(followers + 1, lane.waiting(), key=age)[1:]:
+                    followers -= 1
+                    if not self._play_until_it_starts(lane.app.queue, [ask]):
+                        return starts
+                if lane.size > JOBS_AHEAD:  # too long a line to see past
+                    break
         return starts
 
     def _play_until_it_starts(self, queue: Queue, members: list[Ask]) -> bool:

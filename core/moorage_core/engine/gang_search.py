@@ -78,7 +78,7 @@ def too_few_slots(
         if cause := ask.shape.rules.unsupported:
             return Blocker(WaitReason.UNSUPPORTED, Topic.ANY_ROOM, detail=cause)
         if (found := room_for(s, ask, within, lenient)) < needed[ask.shape]:
-            return _no_room(ask, found, needed[ask.shape])
+            return _no_room(ask, found, sum(each.pod_set == ask.pod_set for each in members))
     return None
 
 

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from msgspec import structs
-
 from moorage_core.engine import gate
 from moorage_core.engine.decisions import ReleaseCause
 from moorage_core.engine.errors import Refusal
-from moorage_core.engine.gang_search import is_free, place_together, room_for, too_few_slots
+from moorage_core.engine.gang_attempt import place_or_park
+from moorage_core.engine.gang_search import room_for
 from moorage_core.engine.holds import HOLD_SECONDS
 from moorage_core.model import (
     Application,
@@ -20,13 +19,10 @@ from moorage_core.model import (
     AskState,
     Blocker,
     GangSpec,
-    Resource,
     Shape,
     Steward,
     WaitReason,
-    amounts_of,
 )
-from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Job, age
 from moorage_core.policy.ordering import blocked_entry
 
@@ -183,50 +179,18 @@ class Gang(Steward):
         if any(self._running.values()):
             self._resume(members)
             return
-        if members and (blocker := self.app.account.refuses(self._as_one(members))):
-            s.cycle.block(job, blocker)
-            return
-        reservation = s.reservations.held.get(job)
-        # Lifting a reservation touches all of its nodes, so count first.
-        blocker = (
-            too_few_slots(s, members, lenient=True)
-            if reservation and not reservation.firm
-            else None
-        )
-        if blocker is None:
-            with s.reservations.lifted(job):
-                blocker = yield from place_together(
-                    s, self.app, members, planned=reservation.claim.seats if reservation else None
-                )
+        blocker = yield from place_or_park(s, job, members)
         if blocker is None:
             self._start()
             s.holds.expire(self.app, s.now + self._hold_seconds())
-        elif blocker.reason is WaitReason.NO_NODE:
-            self._lacks_room(job, members, blocker)
-        else:
-            s.cycle.block(job, blocker)
+        elif blocker.reason is WaitReason.NO_NODE and self.spec.timeout:
+            self._start_clock(members)
 
-    def _lacks_room(self, job: Job, members: list[Ask], blocker: Blocker) -> None:
-        s = self._s
-        kinds = {(ask.shape, ask.labels): ask for ask in members}.values()
-        # YuniKorn's clock starts with the first placeholder, so a full cluster fails no gang.
-        timed = self.spec.timeout and s.timers.due(self) is None
-        if timed and any(room_for(s, ask, lenient=True) for ask in kinds):
+    def _start_clock(self, members: list[Ask]) -> None:
+        """YuniKorn's starts with the first placeholder, so a full cluster fails no gang."""
+        s, kinds = self._s, {ask.shape: ask for ask in members}.values()
+        if s.timers.due(self) is None and any(room_for(s, ask, lenient=True) for ask in kinds):
             s.timers.set(self, s.now + self.spec.timeout, self._time_out)
-        before = s.reservations.held.get(job)
-        was_free = before is not None and is_free(members, before.claim.seats)
-        also = s.reservations.blocked(job, members)
-        crowded = [ask for ask in kinds if s.fit.dynamic(ask.shape.rules, ask.labels) != -1]
-        sleepers = [s.sleep.crowded(ask) for ask in crowded]
-        reserved = job in s.reservations.held
-        if not (crowded or reserved):  # only a node that takes one of its shapes can help
-            sleepers = [s.sleep.until_room_for(shape) for shape in {a.shape: 0 for a in kinds}]
-            blocker = structs.replace(blocker, source=sleepers[0])
-        # Gangs of the same shapes wait as one, if no run time or label could make a difference.
-        shared = not reserved and bool(too_few_slots(s, members, lenient=True))
-        s.cycle.block(job, blocker, *also, *sleepers, shared=shared)
-        if reserved and not was_free and is_free(members, s.reservations.held[job].claim.seats):
-            s.order.retry(job)  # the new plan has found a fit that the search missed
 
     def _resume(self, members: list[Ask]) -> None:
         """Some members run already, after a restart: the rest go before anything else."""
@@ -324,12 +288,6 @@ class Gang(Steward):
             self._s.reservations.drop(job)
             self._s.order.remove(job)
 
-    def _as_one(self, members: list[Ask]) -> Ask:
-        total: Resource = {}
-        for shape, count in Counter(ask.shape for ask in members).items():
-            add(total, shape.requests, count)
-        return Ask("", self.app, Shape(members[0].shape.spec, amounts_of(total), None))
-
     def _missing(self, pod_set: str) -> int:
         return max(self.minimum(pod_set) - len(self._running.get(pod_set, ())), 0)
 
@@ -337,7 +295,10 @@ class Gang(Steward):
         """Nothing of it runs, and it no longer holds all of its room."""
         if not self.started or self._ran or not (self.spec.pod_sets or self.spec.min_members):
             return False
-        return not self._s.holds.are_all_placed(self.app)
+        holds, placed = self._s.holds, self._s.cycle.placed
+        taking = placed is not None and placed.app is self.app and placed.binding is not None
+        short = sum(each.count - len(holds.of(self.app, each.name)) for each in self.spec.pod_sets)
+        return short > taking or not holds.are_all_placed(self.app)
 
     def _hold_seconds(self) -> float:
         return self.spec.timeout or HOLD_SECONDS

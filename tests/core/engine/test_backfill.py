@@ -255,3 +255,12 @@ def test_a_lone_pods_reservation_moves_when_room_frees_early():
     rig.release("y")
     rig.settle()
     assert start_of(rig, "large") == START + 100
+
+
+def test_an_estimate_counts_every_pod_that_is_ahead():
+    rig = Rig()
+    rig.node("a", 1)
+    rig.app("many")
+    rig.asks("many", 5, max_runtime=100)
+    small(rig, "last", max_runtime=100)
+    assert start_of(rig, "last") == START + 500

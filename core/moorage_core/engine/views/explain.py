@@ -76,6 +76,9 @@ def _application(
         yield from _add_wait(answer, s, app, wait)
     elif app.removed:
         answer.summary = "it has ended"
+    elif held := sum(ask.hold and ask.binding is not None for ask in app.asks.values()):
+        answer.summary = f"room is held for {advice.count(held, 'pod')} yet to come"
+        answer.remedies.append("Check that its owner makes the pods, and their schedulerName.")
     else:
         answer.summary = f"nothing waits; it has {advice.count(running, 'running pod')}"
 

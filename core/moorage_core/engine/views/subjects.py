@@ -29,7 +29,7 @@ def find_subject(
     engine: Engine, history: History, request: pb.ExplainRequest
 ) -> Sliced[tuple[Scheduler, Subject]]:
     """A whole name or ID wins. Failing that, the namespace may be left out."""
-    name, kind = request.name, _KINDS.get(request.kind.lower(), "")
+    name, kind = request.name, _kind(request.kind)
     if request.kind and not kind:
         raise BadQuery(f"the kinds are pod, application and queue, not {request.kind[:40]!r}")
     chosen = schedulers(engine, request.partition)
@@ -37,7 +37,7 @@ def find_subject(
     for s in chosen if 0 < len(name) <= _LONGEST_NAME and not found else ():
         found += [(s, each) for each in (yield from _by_name(s, name, kind))]
     prefix, _, rest = name.partition("/")
-    if not found and not kind and rest and prefix.lower() in _KINDS:
+    if not found and not kind and rest and _kind(prefix):
         as_in_kubectl = pb.ExplainRequest(name=rest, kind=prefix, partition=request.partition)
         return (yield from find_subject(engine, history, as_in_kubectl))
     if not found:
@@ -51,6 +51,11 @@ def find_subject(
         more = ", and more" if len(found) > _MOST_CHOICES else ""
         raise BadQuery(f"{name[:300]!r} is ambiguous: choose from {', '.join(choices)}{more}")
     return found[0]
+
+
+def _kind(word: str) -> str:
+    """As kubectl prints or takes it: `job`, `jobs` or `job.batch`."""
+    return _KINDS.get(word.lower().partition(".")[0].removesuffix("s"), "")
 
 
 def _by_id(s: Scheduler, history: History, name: str, kind: str) -> list[Subject]:

@@ -160,7 +160,7 @@ def test_a_job_that_is_no_application_is_explained_by_its_waiting_pod():
     labels = Labels.of("team", {"batch.kubernetes.io/job-name": "etl"})
     rig.ask("uid-1", "first", name="etl-aaaaa", labels=labels, node="n1")
     rig.ask("uid-2", "first", name="etl-bbbbb", labels=labels)
-    for name in ("etl", "job/etl", "team/etl"):
+    for name in ("etl", "job/etl", "job.batch/etl", "jobs/etl", "team/etl"):
         assert rig.explain(name).name == "team/etl-bbbbb"
 
 

@@ -46,6 +46,13 @@ def test_the_backlog_counts_the_pods_that_it_will_have(rig):
     assert "1 for quota" in rig.explain("team").summary
 
 
+def test_an_admitted_one_without_pods_says_that_room_is_held(rig):
+    rig.start("podless", 1, queue="team")
+    answer = rig.explain("podless")
+    assert answer.summary == "room is held for 1 pod yet to come"
+    assert "schedulerName" in answer.remedies[0]
+
+
 def test_a_blocked_one_gives_its_senders_cause(rig):
     rig.start("paused", queue="team", blocked="LocalQueue lq is stopped")
     assert rig.explain("paused").summary == "LocalQueue lq is stopped"

@@ -9,6 +9,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.room import Foothold, Need
 from moorage_core.engine.gang_search import place_together
 from moorage_core.model import Ask, AskState, Blocker, Steward, WaitReason
+from moorage_core.policy.ordering import blocked_entry
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission
@@ -79,7 +80,9 @@ class Members(Steward):
             self._s.timers.set(self, self._s.now, lambda: self._admission.reap(self._workload))
 
     def holds_expired(self) -> None:
-        self._start_over()
+        """A pod that the holds did not help must not renew them for ever."""
+        if any(blocked_entry(lane) is None for lane in self._s.order.lanes_of(self._app)):
+            self._start_over()
 
     def close(self) -> None:
         self._stop_gathering()

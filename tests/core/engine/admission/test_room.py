@@ -214,3 +214,12 @@ def test_a_member_that_is_in_line_when_the_holds_expire_brings_them_back(rig):
     rig.now += 1000
     rig.settle()
     assert (rig.running("w"), rig.held("w")) == (1, ["ample"])
+
+
+def test_a_member_that_fits_nowhere_does_not_keep_the_holds_alive(bare):
+    machines(bare, a=2)
+    bare.queue("q", 2)
+    bare.start("w", count=2)
+    bare.pods("w", 1, 9)
+    bare.wait(901)
+    assert (bare.held("w"), bare.engine.next_deadline()) == ([], None)

@@ -1,11 +1,12 @@
 """From a pending pod to a bound one, and the faults that other schedulers have had on the way."""
 
 import asyncio
+import contextlib
 import signal
 import socket
 
 from tests.e2e.shim.helpers import WRITES, event, fetch, placed, rest, waits
-from tests.support import bound, condition, eventually, never, node, pod, run_moorage
+from tests.support import ApiError, bound, condition, eventually, never, node, pod, run_moorage
 
 
 async def test_a_pod_waits_with_a_reason_until_room_is_really_free(api, moorage, proxy, kubelet):
@@ -84,12 +85,14 @@ async def test_another_schedulers_pod_takes_room_on_a_node_that_comes_later(api,
 async def test_a_node_that_comes_back_during_a_bind_is_not_filled_twice(api, moorage, proxy):
     await api.create_all([node("a", cpu=2), pod("first", cpu=2)])
     slow = proxy.hold("POST .*/first/binding")
-    await moorage.pair("--kubeconfig", proxy.kubeconfig)
+    shim = await moorage.shim(await moorage.core(), "--kubeconfig", proxy.kubeconfig)
     await slow.reached.wait()
+    shim.send_signal(signal.SIGSTOP)  # so that the core hears of all this at once
     await api.delete("Node", "a")
     await api.create(node("a", cpu=2, labels={"back": "yes"}))
     await api.create(pod("second", cpu=2))
     await api.create(pod("probe", cpu=0, nodeSelector={"back": "yes"}))
+    shim.send_signal(signal.SIGCONT)
     await bound(api, "probe")
     await waits(api, "second", "Unschedulable")
     slow.lift()
@@ -174,6 +177,13 @@ async def test_a_pod_deleted_before_its_application_is_accepted_leaves_nothing(a
     await eventually(only_the_next_is_left)
 
 
+async def accepts(api, manifest):
+    """Admission plugins learn of a new object a moment after it is stored."""
+    path = "/api/v1/namespaces/default/pods"
+    with contextlib.suppress(ApiError):
+        return await api.request("POST", path, manifest, params={"dryRun": "All"})
+
+
 async def test_restarts_bind_nothing_twice_and_keep_the_waiting_order(api, moorage, proxy):
     await api.create(node("a", cpu=1))
     core = await moorage.core()
@@ -181,13 +191,20 @@ async def test_restarts_bind_nothing_twice_and_keep_the_waiting_order(api, moora
     slow = proxy.hold("POST .*/binding", times=1)
     await api.create(pod("running"))
     await slow.reached.wait()
-    waiting = [await api.create(pod(name)) for name in ("w3", "w1", "w4", "w2")]
+    # These outrank it, so a new core that knew nothing of the bind would give them its room.
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    polite = {"metadata": {"name": "polite"}, "value": 9, "preemptionPolicy": "Never"}
+    await api.create(head | polite)
+    await eventually(lambda: accepts(api, pod("dry", priorityClassName="polite")))
+    names = "w3", "w1", "w4", "w2"
+    waiting = [await api.create(pod(name, priorityClassName="polite")) for name in names]
     waiting.sort(key=lambda p: (p["metadata"]["creationTimestamp"], p["metadata"]["name"]))
 
     address = core.grpc_address
     core.kill()
     await moorage.core("--listen", address)
     await eventually(lambda: len(shim.events("snapshot sent")) == 2)
+    await never(api.placements, 0.5)
     slow.lift()
     current = "running"
     for turn, following in enumerate(each["metadata"]["name"] for each in waiting):

@@ -101,6 +101,7 @@ async def test_chosen_namespaces_first_and_back_to_kube_scheduler(api, moorage, 
     await api.create(pod("running", namespace="pilot", cpu=2))
     await api.create(pod("waiting", namespace="pilot", cpu=2))
     await waits(api, "waiting", "Unschedulable", "pilot")
+    await bound(api, "running", "pilot")
     before = await api.get("Pod", "running", "pilot")
     assert await api.placements() == {"running": "a"}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from moorage_api.si import si_pb2 as si
+from moorage_api.v1.constraints_pb2 import Constraints, Toleration
 from moorage_core.model import Resource, ShapeSpec, amounts_of
 from moorage_core.model.resource import fault_in
 from moorage_core.server.duplex import BadItem
@@ -39,4 +40,7 @@ def shape_of(wire: si.Resource, required_node: str) -> EchoedShape:
 def _shape(data: bytes, required_node: str) -> EchoedShape:
     wire = si.Resource.FromString(data)
     echo = si.Allocation(resourcePerAlloc=wire).SerializeToString(deterministic=True)
-    return EchoedShape(amounts_of(resource_of(wire)), b"", required_node, echo)
+    # As in YuniKorn, an ask that needs one node gets it even while that node is drained.
+    cordon = Toleration(key="node.kubernetes.io/unschedulable", operator="Exists")
+    rules = Constraints(tolerations=[cordon]).SerializeToString() if required_node else b""
+    return EchoedShape(amounts_of(resource_of(wire)), rules, required_node, echo)

@@ -220,3 +220,12 @@ async def test_a_victim_keeps_its_room_until_its_release_is_confirmed():
         await rm.release("a", "victim", why="PREEMPTED_BY_SCHEDULER")
         assert rm.running == {"daemon": "n1"}
         assert rm.released == {"victim": "PREEMPTED_BY_SCHEDULER"}
+
+
+async def test_only_an_ask_that_requires_a_drained_node_gets_it():
+    async with registered() as rm:
+        await rm.node("n1", 4, "CREATE_DRAIN")
+        await rm.app("a")
+        await rm.ask("a", "plain")
+        await rm.ask("a", "daemon", allocationTags={"yunikorn.apache.org/requiredNode": "n1"})
+        assert rm.running == {"daemon": "n1"}

@@ -15,6 +15,9 @@ MAX_MESSAGE_BYTES = 64 << 20
 KEEPALIVE_MS = 10_000
 
 _UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+# A server that refuses a TLS handshake just hangs up, so the cause can only be suggested.
+_HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe")
+_TLS_HINT = " (if the core uses TLS, give --tls-ca; for mutual TLS also --tls-cert and --tls-key)"
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
@@ -43,7 +46,9 @@ class CoreError(MoorageError):
     @classmethod
     def of_status(cls, code: grpc.StatusCode, details: str, address: str) -> CoreError:
         lead = f"cannot reach the core at {address}: " if code in _UNREACHABLE else ""
-        return cls(lead + " ".join(details.split()), code)
+        refused = lead and "failed to connect" in details and any(s in details for s in _HUNG_UP)
+        hint = _TLS_HINT if refused else ""
+        return cls(lead + " ".join(details.split()) + hint, code)
 
 
 @contextmanager

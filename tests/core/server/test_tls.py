@@ -47,6 +47,12 @@ async def test_tls_serves_clients_that_trust_it_and_no_plain_ones(files):
         assert not await accepts(core, TlsFiles(stranger.ca))
 
 
+async def test_a_plain_client_is_told_that_the_core_may_want_tls(files):
+    async with serve(Settings(tls=files("core", new_authority("ours")))) as core:
+        with pytest.raises(CoreError, match="give --tls-ca"):
+            await validate_config(core.grpc_address, "")
+
+
 async def test_mutual_tls_demands_a_certificate_from_its_own_authority(files):
     ours = new_authority("ours")
     server = files("core", ours)

@@ -79,13 +79,17 @@ class Tenancy:
 
     def set_cluster_config(self, cluster: str, config: Config | None) -> None:
         """It governs the cluster's partitions, and adds any that nobody else has defined."""
-        self._cluster_configs.pop(cluster, None)
+        before = self._cluster_configs.pop(cluster, None)
+        if config is None and before is not None:
+            log.info("queue file withdrawn; the core's own applies", cluster=cluster)
         if config is not None:
             self._cluster_configs[cluster] = config
             defined = {partition.name for partition in self._own_config.partitions}
             for partition in config.partitions:
                 if partition.name not in defined:
                     self._owners.setdefault(partition.name, cluster)
+            if before is None or before.checksum != config.checksum:
+                log.info("queue file reloaded", cluster=cluster, checksum=config.checksum)
             for warning in config.warnings:
                 log.warning("queue file warning", cluster=cluster, cause=warning)
         self._reconfigure()

@@ -1,7 +1,9 @@
 import grpc
 import pytest
+from structlog.testing import capture_logs
 
 from moorage_api.channel import CoreError
+from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.server.core import Settings, serve
 from tests.core.server.clients import client_of, queue_file, until
 
@@ -108,3 +110,16 @@ async def test_a_bad_version_of_the_cores_file_reaches_the_observers_and_no_clie
         await east.set_up()
         await east.sync()
         assert (east.refused, cap_of(core, "east")) == ({}, 1)
+
+
+async def test_each_change_of_a_clusters_queue_file_is_logged_once(settings):
+    async with serve(settings) as core, client_of(core, "a", "east") as client:
+        with capture_logs() as logs:
+            for text in ("", capped(2), capped(2), capped(3), ""):
+                await client.send(set_config=pb.SetConfig(text=text))
+            await client.sync()
+    assert [each["event"] for each in logs if each.get("cluster") == "a"] == [
+        "queue file reloaded",
+        "queue file reloaded",
+        "queue file withdrawn; the core's own applies",
+    ]

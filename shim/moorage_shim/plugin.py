@@ -26,6 +26,7 @@ class Host:
     events: EventRecorder
     namespaces: Mapping[str, Object]
     per_term_default: bool
+    scheduler_names: frozenset[str]
     #: Whether this shim is in charge of a namespace.
     serves: Callable[[str], bool]
     #: Queues a command. A later one with the same key replaces it until it is sent. Commands

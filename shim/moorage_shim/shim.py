@@ -52,6 +52,7 @@ class Shim:
             events=events,
             namespaces=cluster.namespaces.objects,
             per_term_default=settings.per_term_default,
+            scheduler_names=settings.scheduler_names,
             serves=settings.serves,
             send=cluster.send_workload,
             requeue_pods=cluster.requeue_pods,

@@ -112,6 +112,20 @@ class WorkloadController:
         pod = new or old
         for workload in self._members.on_pod(pod.metadata.uid, new) if pod else ():
             self._reconciler.queue.add(workload.metadata.key)
+        if new and not old:
+            self._warn_of_other_scheduler(new)
+
+    def _warn_of_other_scheduler(self, pod: Pod) -> None:
+        """Kueue's manifests name no scheduler. Only the pod shows whether the webhook set one."""
+        meta, name = pod.metadata, pod.spec.scheduler_name
+        if pod.spec.node_name or name in self._host.scheduler_names:
+            return
+        if self._host.serves(meta.namespace) and self.member_of(pod):
+            message = (
+                f"Moorage admitted its job, but it names the scheduler {name}, which does not see "
+                "the room held for it. Set schedulerName, or use Moorage's webhook"
+            )
+            self._host.events.record("v1", "Pod", meta, "OtherScheduler", message, warning=True)
 
     def _watch_the_rest(self) -> View:
         selector = "" if self._settings.manage_unlabelled_jobs else names.QUEUE_LABEL

@@ -57,6 +57,7 @@ class Core:
             events=EventRecorder(client),
             namespaces={"default": Object()},
             per_term_default=False,
+            scheduler_names=frozenset({"moorage"}),
             serves=lambda namespace: True,
             send=lambda key, command: self.receive(command),
             requeue_pods=lambda namespace: None,

@@ -64,6 +64,6 @@ class QueueFile:
         return pb.SetConfig(), Meta()
 
     def _report(self, meta: Meta, cause: str) -> None:
-        log.error("queue file refused; the one before stays in force", cause=cause)
+        log.error("queue file refused; the core keeps the queues that it has", cause=cause)
         if meta.name:
             self._events.record("v1", "ConfigMap", meta, "InvalidQueueFile", cause, warning=True)

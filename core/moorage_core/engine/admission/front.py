@@ -191,6 +191,8 @@ class Admission:
         if adopted:
             workload.members.restore()
         workload.members.review()
+        if spec.finished:  # it is kept only for as long as its object or its pods
+            self.s.applications.set_state(workload.app, AppState.COMPLETED)
         if admission is not None or gate.refuses(workload.app):
             workload.told = None
         elif workload.group is None:

@@ -117,7 +117,9 @@ class Session:
                 if all(partition.name != self._partition for partition in config.partitions):
                     raise ConfigError(f"it has no partition {self._partition!r}", source=source)
         except ConfigError as error:
-            self._log.error("queue file refused; the old one stays in force", cause=str(error))
+            self._log.error(
+                "queue file refused; the core keeps the queues that it has", cause=str(error)
+            )
             self._refuse(Subject.CONFIG, source, str(error))
             return
         self._check_open()

@@ -2,6 +2,7 @@ import pytest
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
+from moorage_core.model import AppState
 from tests.core.engine.admission.owner import groups, message, pod_set
 from tests.core.engine.rig import queue_file
 
@@ -17,6 +18,7 @@ def test_a_workload_is_charged_whole_and_the_next_waits_until_it_finishes(rig):
     rig.edit("a", finished=True)
     rig.settle()
     assert (rig.admitted(), rig.charged()) == ({"b"}, 1)
+    assert rig.s.partition.applications["a"].state is AppState.COMPLETED
 
 
 def test_the_order_is_priority_then_age(rig):

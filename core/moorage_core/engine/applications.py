@@ -22,6 +22,10 @@ COMPLETING_SECONDS = 30.0  # as in YuniKorn
 FINISHED_KEPT = 5_000
 HISTORY_KEPT = 20
 
+# Looking a member up on its enum is slow, and these are on the path of every application.
+_NEW, _ACCEPTED = AppState.NEW, AppState.ACCEPTED
+_RUNNING, _COMPLETING = AppState.RUNNING, AppState.COMPLETING
+
 
 class Applications:
     def __init__(self, s: Scheduler) -> None:
@@ -159,17 +163,17 @@ class Applications:
     def set_state(self, app: Application, state: AppState, message: str = "") -> None:
         if app.state is state:
             return
-        if app.state is AppState.COMPLETING:
+        if app.state is _COMPLETING:
             self._s.timers.cancel(app)
         app.state = state
-        if isinstance(app.account, QueueAccount):
+        if app.started != (state is _RUNNING) and isinstance(app.account, QueueAccount):
             app.account.settle()
         self._announce(app, message)
 
     def asked(self, app: Application) -> None:
-        if app.state is AppState.NEW:
-            self.set_state(app, AppState.ACCEPTED)
-        elif app.state is AppState.COMPLETING:
+        if app.state is _NEW:
+            self.set_state(app, _ACCEPTED)
+        elif app.state is _COMPLETING:
             # YuniKorn's clients expect Running. Ours get no place under `maxapplications` for free.
             self.set_state(app, AppState.RUNNING if app.expires else AppState.ACCEPTED)
 
@@ -207,7 +211,8 @@ class Applications:
     def _announce(self, app: Application, message: str = "") -> None:
         s = self._s
         app.history.append((s.now, app.state))
-        del app.history[:-HISTORY_KEPT]
+        if len(app.history) > HISTORY_KEPT:
+            del app.history[0]
         s.emit(ApplicationChanged(s.name, app.id, app.queue.path, app.state, s.now, message))
 
     def _remember(self, app: Application) -> None:

@@ -152,5 +152,6 @@ class Binder:
         whole = app.steward is None or app.steward.bound(ask)
         if whole and app.state is AppState.ACCEPTED:
             self._s.applications.set_state(app, AppState.RUNNING)
-            for lane in self._s.order.lanes_of(app):  # `maxapplications` is behind it now
-                self._s.order.regroup(lane, lane.home)
+            if len(app.asks) > 1:  # `maxapplications` is behind the others now
+                for lane in self._s.order.lanes_of(app):
+                    self._s.order.regroup(lane, lane.home)

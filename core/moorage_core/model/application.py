@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import StrEnum
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from moorage_core.model.resource import Resource
 from moorage_core.model.usage import Usage
 
 
-class AppState(Enum):
+class AppState(StrEnum):
     NEW = "New"
     ACCEPTED = "Accepted"
     RUNNING = "Running"

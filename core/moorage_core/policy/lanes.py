@@ -48,11 +48,12 @@ class Entry:
 class Lane(Entry):
     """Work of one application that is tried in turn."""
 
-    __slots__ = ("app", "by_priority", "group", "home", "urgent")
+    __slots__ = ("app", "by_priority", "group", "home", "name", "urgent")
 
     def __init__(self, app: Application, priority: int, group: Hashable, urgent: bool) -> None:
         super().__init__(self, priority)
         self.app = app
+        self.name: Hashable = self  # among its application's lanes
         self.home = self.group = group  # names its bucket; `group` differs behind a limit
         self.urgent = urgent  # it goes before every queue
         self.by_priority = True
@@ -78,13 +79,13 @@ class Lane(Entry):
 class PodLane(Lane):
     """Asks that differ only in age; or, in the group UNTRIED, in shape as well."""
 
-    __slots__ = ("_heap", "name", "size")
+    __slots__ = ("_heap", "size")
 
     def __init__(
         self, name: Hashable, app: Application, priority: int, group: Hashable, urgent: bool
     ) -> None:
         super().__init__(app, priority, group, urgent)
-        self.name = name  # among its application's lanes
+        self.name = name
         self.size = 0
         # Oldest first. An ask that has left stays until it reaches the top.
         self._heap: list[tuple[float, str, int, Ask]] = []

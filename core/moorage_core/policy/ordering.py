@@ -87,12 +87,12 @@ class Order:
             self.remove(lane)
 
     def add(self, lane: Lane) -> None:
-        self._lanes.setdefault(lane.app, {})[_name(lane)] = lane
+        self._lanes.setdefault(lane.app, {})[lane.name] = lane
         self._attach(lane)
 
     def remove(self, lane: Lane) -> None:
         lanes = self._lanes[lane.app]
-        del lanes[_name(lane)]
+        del lanes[lane.name]
         if not lanes:
             del self._lanes[lane.app]
         self._detach(lane)
@@ -191,8 +191,10 @@ class Order:
         above: Entry = self._urgent
         if not lane.urgent:
             settings = app.queue.settings
-            above = leaf = self._queue_branch(app.queue)
+            above = leaf = self._branches.get(app.queue) or self._queue_branch(app.queue)
             leaf.priorities[lane.priority] = leaf.priorities.get(lane.priority, 0) + 1
+            if leaf.blocker is not None:
+                self._retry_head(leaf)
             lane.by_priority = settings.sort_by_priority
             if settings.sort_policy == "fair":
                 above = leaf.members.get(app) or _adopt(leaf, ApplicationBranch(app, leaf))
@@ -200,10 +202,9 @@ class Order:
         key = (lane.group, app.queue) if lane.urgent else lane.group
         bucket = above.members.get(key) or _adopt(above, Branch(key))
         assert isinstance(bucket, Branch)
+        lane.key = lane
         _adopt(bucket, lane)
         self._stale[lane] = None
-        if not lane.urgent and leaf.blocker is not None:
-            self._retry_head(leaf)
         if bucket.blocker is not None:  # the newcomer may be allowed what the others were not
             self.unpark(bucket)
 
@@ -226,7 +227,7 @@ class Order:
                 self.unpark(entry)
             self._stale.pop(entry, None)
             del parent.members[entry.key]
-            entry.parent = None
+            entry.parent = entry.key = None  # a lane is its own key: free it without the collector
             if isinstance(entry, QueueBranch):
                 del self._branches[entry.queue]
             if entry.slot is not None:
@@ -268,10 +269,6 @@ def blocked_entry(lane: Lane) -> Entry | None:
     while entry is not None and entry.blocker is None:
         entry = entry.parent
     return entry
-
-
-def _name(lane: Lane) -> Hashable:
-    return lane.name if isinstance(lane, PodLane) else lane
 
 
 def _adopt(parent: Branch, child: Entry) -> Entry:

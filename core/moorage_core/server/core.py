@@ -102,7 +102,7 @@ async def serve(settings: Settings) -> AsyncIterator[Core]:
 def tune_garbage_collector() -> None:
     """Asks live long and form few cycles: by default a burst spends much of its time on marking."""
     gc.freeze()
-    gc.set_threshold(20_000, 5, 5)
+    gc.set_threshold(150_000, 2, 4)
 
 
 def _http_address(settings: Settings) -> Address:

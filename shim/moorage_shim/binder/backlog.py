@@ -1,6 +1,7 @@
 """Writes that can wait: merged by key, and sent when binds leave the API server alone."""
 
 import asyncio
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
@@ -13,6 +14,7 @@ V = TypeVar("V")
 
 QUIET_SECONDS = 0.02
 PATIENCE_SECONDS = 0.5
+SLOWDOWN = 4
 
 
 class Traffic:
@@ -20,10 +22,19 @@ class Traffic:
 
     def __init__(self) -> None:
         self._busy_until = 0.0
+        self._quickest = math.inf
+        self._usual = 0.0
 
     def congested(self) -> None:
         """Called whenever a bind has to wait its turn."""
         self._busy_until = time.monotonic() + 10 * QUIET_SECONDS
+
+    def took(self, seconds: float) -> None:
+        """Binds that stay much slower than the recent best show an API server with no time over."""
+        self._quickest = min(seconds, 1.001 * self._quickest)
+        self._usual += (seconds - self._usual) / 16
+        if self._usual > SLOWDOWN * self._quickest:
+            self.congested()
 
     async def lull(self) -> None:
         """Wait for the binds, but not for ever: a cluster that never rests still gets a trickle."""

@@ -41,3 +41,14 @@ async def test_a_newer_value_waits_for_the_write_of_the_older():
         finish.set()
         await eventually(lambda: started[-1] == "new")
         group.cancel_scope.cancel()
+
+
+def test_writes_stand_back_while_binds_stay_slow_but_not_for_one_slow_bind():
+    traffic, congestions = Traffic(), []
+    traffic.congested = lambda: congestions.append(None)
+    for seconds in [0.002] * 50 + [0.05]:
+        traffic.took(seconds)
+    assert not congestions
+    for _ in range(5):
+        traffic.took(0.05)
+    assert congestions

@@ -194,8 +194,9 @@ class History:
             self._add_for_ask(now, command.partition, kind, command.key)
 
     def _state(self, news: decisions.ApplicationChanged, now: float) -> None:
-        self.rejected.pop((news.partition, news.application), None)
-        state, text = news.state.value, news.message[:MAX_TEXT]
+        if self.rejected:
+            self.rejected.pop((news.partition, news.application), None)
+        state, text = str(news.state), news.message[:MAX_TEXT]
         self._add(Event(now, news.partition, Kind.STATE, news.application, detail=state, text=text))
 
     def _workload(self, news: decisions.WorkloadDecision, now: float) -> None:

@@ -50,6 +50,8 @@ class Answers:
                 # Otherwise it was released or moved within the same slice of commands.
                 if ask is not None and ask.binding is decision.binding:
                     self.allocated(partition.name, ask)
+            elif isinstance(decision, said.ApplicationChanged):
+                self._application_changed(decision)
             else:
                 self._add_other(partition.name, decision)
 
@@ -81,8 +83,6 @@ class Answers:
 
     def _add_other(self, partition: str, decision: Decision) -> None:
         match decision:
-            case said.ApplicationChanged():
-                self._application_changed(decision)
             case said.Released():
                 why = _TERMINATIONS.get(decision.cause, si.STOPPED_BY_RM)
                 self._released(partition, decision, why)
@@ -99,9 +99,10 @@ class Answers:
             return
         update = self.applications.message("updated").updated.add()
         update.applicationID = change.application
-        update.state = change.state.value
+        update.state = change.state
         update.stateTransitionTimestamp = int(change.time * 1e9)
-        update.message = change.message
+        if change.message:
+            update.message = change.message
 
     def _released(
         self, partition: str, item: said.Released | said.Evict, why: si.TerminationType.ValueType

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine import gate, lending
 from moorage_core.engine.planning import could_ever_fit
+from moorage_core.engine.reservations import lane_of
 from moorage_core.engine.sleep import Crowded
 from moorage_core.model import Ask, Blocker, Node, WaitReason
 from moorage_core.policy.lanes import UNTRIED, Entry, Job, Lane, PodLane
@@ -131,7 +132,7 @@ class Cycle:
         holder = lane.head() if isinstance(lane, PodLane) else lane
         if reason is not WaitReason.NO_NODE and s.reservations.held:
             s.reservations.refused(holder, reason)
-            lane = holder.lane if isinstance(holder, Ask) else lane
+            lane = lane_of(holder)
         if reason in _OWN_LIMITS:  # gather those behind this one limit, so that one try serves all
             counted = blocker.resource in ("", "applications")
             s.order.regroup(lane, (blocker.source, None if counted else lane.home))

@@ -16,6 +16,7 @@ import numpy as np
 
 from moorage_core.engine import gate
 from moorage_core.engine.planning import could_ever_fit
+from moorage_core.engine.reservations import lane_of
 from moorage_core.model import Amounts, Application, Ask, Queue, Resource, WaitReason
 from moorage_core.model.resource import add
 from moorage_core.policy.lanes import Job, Lane, PodLane, age
@@ -75,7 +76,7 @@ class Forecast:
     def starts(self) -> dict[Application, float]:
         s = self._s
         promised = {
-            (holder.lane if isinstance(holder, Ask) else holder): each.claim.due
+            lane_of(holder): each.claim.due
             for holder, each in s.reservations.held.items()
             if each.behind is None
         }

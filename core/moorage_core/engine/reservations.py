@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import backfill, lending
+from moorage_core.engine import backfill
 from moorage_core.engine.decisions import Nominated
 from moorage_core.engine.planning import could_ever_fit, has_slot_before, plan
 from moorage_core.engine.room import Claim
@@ -31,6 +31,10 @@ RESERVATION_DELAY = 2.0
 MAX_RESERVATIONS = 64
 
 Holder = Ask | Lane  # a lone pod, or a gang's place in the order
+
+
+def lane_of(holder: Holder) -> Lane:
+    return holder.lane if isinstance(holder, Ask) else holder
 
 
 @dataclass(slots=True, eq=False)
@@ -151,7 +155,7 @@ class Reservations:
                 self.drop(holder)
             else:
                 each.epoch = -1
-                s.order.retry(holder.lane if isinstance(holder, Ask) else holder)
+                s.order.retry(lane_of(holder))
 
     def reconsider(self) -> None:
         """The queues' policies may have changed."""
@@ -194,9 +198,6 @@ class Reservations:
                     self._s.order.retry(holder)
                 elif each.app.account.refuses(holder):
                     self._s.order.retry(holder.lane)
-
-    def choose(self, ask: Ask) -> Node | None:
-        return lending.choose(self._s, ask)
 
     def returned(self, ask: Ask) -> None:
         for each in self.by_slot.values():

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 PATIENCE = 1.0
 # A reason that flips back and forth is reported no more often than this.
 RETELL_AFTER = 5.0
+RESERVED_NODES = "node(s) are reserved for another job"
 _ASKS_PER_STEP = 500
 _MESSAGES_PER_STEP = 8
 
@@ -54,7 +55,7 @@ def nodes_by_reason(s: Scheduler, ask: Ask) -> dict[str, int]:
     for node in s.room.claims:
         if covers(node.free, shape.requests) and not covers(node.room, shape.requests):
             promised |= 1 << node.index
-    short = {"node(s) are reserved for another job": promised}
+    short = {RESERVED_NODES: promised}
     for resource, amount in shape.requests:
         lacking = from_indexes((order.room.column(resource) < amount).nonzero()[0], order.room.size)
         short["Too many pods" if resource == "pods" else f"Insufficient {resource}"] = (

@@ -144,9 +144,6 @@ class Order:
             for entry in list(self._parked[source]):
                 self.unpark(entry)
 
-    def is_awaited(self, source: Hashable) -> bool:
-        return source in self._parked
-
     def usage_changed(self, app: Application) -> None:
         for queue in app.queue.lineage:
             if (branch := self._branches.get(queue)) is not None:

@@ -11,12 +11,11 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views import workloads
 from moorage_core.engine.views.lookup import fitted
 from moorage_core.engine.views.waits import Wait
-from moorage_core.engine.waiting import nodes_by_reason
+from moorage_core.engine.waiting import RESERVED_NODES, nodes_by_reason
 from moorage_core.model import Application, Ask, Blocker, WaitReason, split_key
 from moorage_core.model.resource import covers
 from moorage_core.policy.lanes import Job
 
-_RESERVED = "node(s) are reserved for another job"
 _CAUSES = {
     WaitReason.NO_NODE: "for room on nodes",
     WaitReason.QUOTA: "for quota",
@@ -106,8 +105,8 @@ def _refusals(s: Scheduler, app: Application, ask: Ask) -> dict[str, int]:
         if each.app is app and isinstance(each.holder, Job)
         for node in each.claim.amounts
     )
-    if own := min(own, reasons.get(_RESERVED, 0)):
-        reasons[_RESERVED] -= own
+    if own := min(own, reasons.get(RESERVED_NODES, 0)):
+        reasons[RESERVED_NODES] -= own
         reasons["node(s) have room, which is reserved for it"] = own
     return {reason: nodes for reason, nodes in reasons.items() if nodes}
 
@@ -159,7 +158,7 @@ def _for_room(
                 if possible
                 else "Ask for less: no node that it may use is large enough, even when empty."
             )
-    if _RESERVED in reasons:
+    if RESERVED_NODES in reasons:
         yield "Declare a run-time limit short enough to end before the reserved room is due."
     for word, remedy in _RULE_REMEDIES.items():
         if any(word in reason.lower() for reason in reasons):

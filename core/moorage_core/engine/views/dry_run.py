@@ -11,7 +11,7 @@ from math import inf
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1.workloads_pb2 import Workload
-from moorage_core.engine import Engine, waiting
+from moorage_core.engine import Engine, lending, waiting
 from moorage_core.engine.accounts import QueueAccount
 from moorage_core.engine.commands import DEFAULT_PARTITION
 from moorage_core.engine.errors import Refusal
@@ -208,7 +208,7 @@ def _place(
         if ask.pod_set in refused:
             continue
         blocker = _blocker(s, app, ask)
-        if blocker is None and (node := s.reservations.choose(ask)):
+        if blocker is None and (node := lending.choose(s, ask)):
             _take(s, app, ask, node, undo)
             placed.append((ask, node))
             continue

@@ -45,6 +45,8 @@ class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason
     WAIT_REASON_RESERVED: _WaitReason.ValueType  # 8
     """The free room is promised to another job, or a strict queue's head is in the way."""
     WAIT_REASON_BACKOFF: _WaitReason.ValueType  # 9
+    WAIT_REASON_BLOCKED: _WaitReason.ValueType  # 10
+    """Its client said so, in `blocked`. Only `explain` gives this reason."""
 
 class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper): ...
 
@@ -62,6 +64,8 @@ WAIT_REASON_UNSUPPORTED: WaitReason.ValueType  # 7
 WAIT_REASON_RESERVED: WaitReason.ValueType  # 8
 """The free room is promised to another job, or a strict queue's head is in the way."""
 WAIT_REASON_BACKOFF: WaitReason.ValueType  # 9
+WAIT_REASON_BLOCKED: WaitReason.ValueType  # 10
+"""Its client said so, in `blocked`. Only `explain` gives this reason."""
 Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
 
 @_typing.final
@@ -406,6 +410,9 @@ class Application(_message.Message):
     INACTIVE_FIELD_NUMBER: _builtins.int
     GANG_FIELD_NUMBER: _builtins.int
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
+    COUNTS_AS_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     queue: _builtins.str
     """What the submitter asked for. The placement rules have the last word."""
@@ -415,6 +422,13 @@ class Application(_message.Message):
     """Nothing of an inactive application is placed."""
     max_runtime: _builtins.float
     """The limit in seconds for each ask that declares none."""
+    counts_as: _builtins.str
+    """Applications of one queue that give the same ID here are one application to `maxapplications`,
+    to fair sharing and to YuniKorn's REST routes. Empty: it counts by itself.
+    """
+    kind: _builtins.str
+    """What people know it as, such as the kind `Deployment` and the name `team/web`."""
+    name: _builtins.str
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -435,10 +449,13 @@ class Application(_message.Message):
         inactive: _builtins.bool = ...,
         gang: Global___Gang | None = ...,
         max_runtime: _builtins.float = ...,
+        counts_as: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gang", b"gang"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "gang", b"gang", "groups", b"groups", "id", b"id", "inactive", b"inactive", "max_runtime", b"max_runtime", "queue", b"queue", "tags", b"tags", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts_as", b"counts_as", "created", b"created", "gang", b"gang", "groups", b"groups", "id", b"id", "inactive", b"inactive", "kind", b"kind", "max_runtime", b"max_runtime", "name", b"name", "queue", b"queue", "tags", b"tags", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -450,10 +467,31 @@ class Gang(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FinishedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     POD_SETS_FIELD_NUMBER: _builtins.int
     MIN_MEMBERS_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     SOFT_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
     min_members: _builtins.int
     """Nothing is placed until this many asks exist and all have room."""
     timeout: _builtins.float
@@ -464,6 +502,12 @@ class Gang(_message.Message):
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]:
         """Room is held for these, whether or not their pods exist yet."""
 
+    @_builtins.property
+    def finished(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By pod set, or under "" with `min_members`: members that had done their work before the gang
+        was first sent. They count toward its minimum. An update's are ignored.
+        """
+
     def __init__(
         self,
         *,
@@ -471,10 +515,11 @@ class Gang(_message.Message):
         min_members: _builtins.int = ...,
         timeout: _builtins.float = ...,
         soft: _builtins.bool = ...,
+        finished: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_members", b"min_members", "pod_sets", b"pod_sets", "soft", b"soft", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "min_members", b"min_members", "pod_sets", b"pod_sets", "soft", b"soft", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -648,6 +693,7 @@ class Ask(_message.Message):
     NOMINATED_NODE_FIELD_NUMBER: _builtins.int
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the partition: the pod's UID."""
     application: _builtins.str
@@ -676,6 +722,10 @@ class Ask(_message.Message):
     """It ends within this many seconds of its binding."""
     grace: _builtins.float
     """The seconds that it is given to stop when it is evicted."""
+    blocked: _builtins.str
+    """Not empty: why it cannot be scheduled yet, such as a scheduling gate. It then needs no
+    application. With a node: what its bind still waits for, such as a volume.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -699,10 +749,11 @@ class Ask(_message.Message):
         nominated_node: _builtins.str = ...,
         max_runtime: _builtins.float = ...,
         grace: _builtins.float = ...,
+        blocked: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "blocked", b"blocked", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -113,6 +113,12 @@ class _PreemptionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Preem
     PREEMPTION_CAUSE_IN_CLUSTER_QUEUE: _PreemptionCause.ValueType  # 1
     PREEMPTION_CAUSE_IN_COHORT_RECLAMATION: _PreemptionCause.ValueType  # 2
     PREEMPTION_CAUSE_IN_COHORT_RECLAIM_WHILE_BORROWING: _PreemptionCause.ValueType  # 3
+    PREEMPTION_CAUSE_NODE_REQUIRED: _PreemptionCause.ValueType  # 4
+    """A pod that can run on no other node, such as a DaemonSet's, needs one of its nodes."""
+    PREEMPTION_CAUSE_ROOM_DUE: _PreemptionCause.ValueType  # 5
+    """It was backfilled into reserved room that is now due."""
+    PREEMPTION_CAUSE_GUARANTEE: _PreemptionCause.ValueType  # 6
+    """It borrows, and a queue of the queue file takes back its guarantee."""
 
 class PreemptionCause(_PreemptionCause, metaclass=_PreemptionCauseEnumTypeWrapper): ...
 
@@ -120,6 +126,12 @@ PREEMPTION_CAUSE_UNSPECIFIED: PreemptionCause.ValueType  # 0
 PREEMPTION_CAUSE_IN_CLUSTER_QUEUE: PreemptionCause.ValueType  # 1
 PREEMPTION_CAUSE_IN_COHORT_RECLAMATION: PreemptionCause.ValueType  # 2
 PREEMPTION_CAUSE_IN_COHORT_RECLAIM_WHILE_BORROWING: PreemptionCause.ValueType  # 3
+PREEMPTION_CAUSE_NODE_REQUIRED: PreemptionCause.ValueType  # 4
+"""A pod that can run on no other node, such as a DaemonSet's, needs one of its nodes."""
+PREEMPTION_CAUSE_ROOM_DUE: PreemptionCause.ValueType  # 5
+"""It was backfilled into reserved room that is now due."""
+PREEMPTION_CAUSE_GUARANTEE: PreemptionCause.ValueType  # 6
+"""It borrows, and a queue of the queue file takes back its guarantee."""
 Global___PreemptionCause: _TypeAlias = PreemptionCause  # noqa: Y015
 
 @_typing.final
@@ -367,6 +379,7 @@ class ClusterQueue(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     QUOTA_ONLY_FIELD_NUMBER: _builtins.int
     DEFAULT_MAX_RUNTIME_FIELD_NUMBER: _builtins.int
+    BEST_EFFORT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cohort: _builtins.str
     strict_fifo: _builtins.bool
@@ -386,6 +399,8 @@ class ClusterQueue(_message.Message):
     """Admit on quota without looking for room, for clusters that autoscale."""
     default_max_runtime: _builtins.float
     """Seconds, for Workloads that declare no limit. 0: none."""
+    best_effort: _builtins.bool
+    """Workloads that lack room reserve none, so small ones can starve a large one."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
     def __init__(
@@ -405,10 +420,11 @@ class ClusterQueue(_message.Message):
         held: _builtins.bool = ...,
         quota_only: _builtins.bool = ...,
         default_max_runtime: _builtins.float = ...,
+        best_effort: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "borrow_max_priority_threshold", b"borrow_max_priority_threshold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015
@@ -662,6 +678,8 @@ class Workload(_message.Message):
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
+    OWNER_KIND_FIELD_NUMBER: _builtins.int
+    OWNER_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster_queue: _builtins.str
@@ -688,6 +706,9 @@ class Workload(_message.Message):
     """`revision` of the last WorkloadAdmitted whose write is over, whether it was stored or not.
     `admission` must already show the outcome.
     """
+    owner_kind: _builtins.str
+    """The kind and name of the job that owns it, as people know it. Empty if it has none."""
+    owner_name: _builtins.str
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPodSet]: ...
     @_builtins.property
@@ -714,10 +735,12 @@ class Workload(_message.Message):
         max_runtime: _builtins.float = ...,
         revision: _builtins.int = ...,
         answered: _builtins.int = ...,
+        owner_kind: _builtins.str = ...,
+        owner_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "blocked", b"blocked", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "blocked", b"blocked", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

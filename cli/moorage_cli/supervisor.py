@@ -14,6 +14,7 @@ import time
 
 from moorage_api.readiness import READY_FD
 from moorage_cli.watchdog import Watchdog
+from moorage_shim.backoff import Backoff
 
 FIRST_DELAY_SECONDS = 0.1
 LONGEST_DELAY_SECONDS = 10.0
@@ -29,7 +30,7 @@ class Child:
         self.has_been_ready = False
         self.start_at = 0.0
         self._command = [sys.executable, "-P", "-m", "moorage_cli", name, *arguments]
-        self._delay = FIRST_DELAY_SECONDS
+        self._backoff = Backoff(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
         self._watchdog: Watchdog | None = None
 
     def start(self) -> None:
@@ -63,9 +64,8 @@ class Child:
             self._watchdog.dismiss()
         now = time.monotonic()
         if now - self.start_at > LONGEST_DELAY_SECONDS:
-            self._delay = FIRST_DELAY_SECONDS
-        self.start_at = now + self._delay
-        self._delay = min(2 * self._delay, LONGEST_DELAY_SECONDS)
+            self._backoff.reset()
+        self.start_at = now + self._backoff.pause()
         return status
 
     def stop(self) -> None:

@@ -13,9 +13,9 @@ import structlog
 
 from moorage_api.readiness import announce_ready
 from moorage_shim import metrics
-from moorage_shim.binder.backlog import Traffic
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.shadow import Shadow
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.binder.writer import Writer
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient

@@ -11,8 +11,9 @@ import structlog
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.constraints_pb2 import VolumeChoice
 from moorage_shim import metrics
-from moorage_shim.binder.backlog import Traffic
+from moorage_shim.backoff import Backoff
 from moorage_shim.binder.events import EventRecorder
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.binder.volumes import bind_volumes
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
@@ -61,7 +62,7 @@ class Binder:
         self._traffic = traffic
         self._on_failure = on_failure
         self._binds: dict[str, _Bind] = {}
-        self._backoffs: dict[str, float] = {}
+        self._backoffs: dict[str, Backoff] = {}
         # Both hold at most one entry for each decision about a pending pod.
         self._queue: asyncio.Queue[_Bind] = asyncio.Queue()
         self._needing_volumes: asyncio.Queue[tuple[_Bind, list[VolumeChoice]]] = asyncio.Queue()
@@ -182,7 +183,7 @@ class Binder:
         uid, seconds = bind.pod.uid, 0.0
         del self._binds[uid]
         if backoff:
-            seconds = self._backoffs.get(uid, FIRST_BACKOFF_SECONDS)
-            self._backoffs[uid] = min(2 * seconds, MAX_BACKOFF_SECONDS)
+            fresh = Backoff(FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+            seconds = self._backoffs.setdefault(uid, fresh).pause()
         metrics.BIND_FAILURES.inc()
         self._on_failure(uid, cause, seconds)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import structlog
 
-from moorage_shim.binder.backlog import Backlog, Traffic
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import KubeError, NotFoundError
 from moorage_shim.kube.meta import Kind, Meta, format_time
+from moorage_shim.work_queue import WorkQueue
 
 EVENTS = Kind("v1", "events")
 MAX_QUEUED = 20_000
@@ -42,9 +43,8 @@ class EventRecorder:
 
     def __init__(self, client: KubeClient, traffic: Traffic | None = None) -> None:
         self._client = client
-        self._backlog: Backlog[_Subject, tuple[str, bool, float]] = Backlog(
-            self._write, traffic or Traffic(), WRITERS, MAX_QUEUED
-        )
+        self._queue = WorkQueue(self._write, WRITERS, before_each=(traffic or Traffic()).lull)
+        self._waiting: OrderedDict[_Subject, tuple[str, bool, float]] = OrderedDict()
         self._written: OrderedDict[_Subject, _Written] = OrderedDict()
 
     def record(
@@ -59,12 +59,16 @@ class EventRecorder:
     ) -> None:
         if self._client.gate.is_open:
             subject = _Subject(api_version, kind, meta.namespace, meta.name, meta.uid, reason)
-            self._backlog.put(subject, (message[:MAX_MESSAGE], warning, time.time()))
+            self._waiting[subject] = message[:MAX_MESSAGE], warning, time.time()
+            self._queue.add(subject)
+            if len(self._waiting) > MAX_QUEUED:
+                self._queue.discard(self._waiting.popitem(last=False)[0])
 
     async def run(self) -> None:
-        await self._backlog.run()
+        await self._queue.run()
 
-    async def _write(self, subject: _Subject, event: tuple[str, bool, float]) -> None:
+    async def _write(self, subject: _Subject) -> None:
+        event = self._waiting.pop(subject)
         try:
             if not await self._repeat(subject, event[0], event[2]):
                 await self._create(subject, *event)

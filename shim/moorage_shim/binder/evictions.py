@@ -8,10 +8,10 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from moorage_shim.binder.backlog import Traffic
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.pod_status import Cause, patch_status
-from moorage_shim.binder.retry import PodWrites
+from moorage_shim.binder.pod_writes import PodWrites
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ForbiddenError, InvalidError

@@ -6,6 +6,7 @@ from contextlib import suppress
 import anyio
 
 from moorage_api.v1.constraints_pb2 import VolumeChoice
+from moorage_shim.backoff import Backoff
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import (
     ApiError,
@@ -55,7 +56,7 @@ async def bind_volumes(
 
 
 async def _drive(bindings: list["_ClaimBinding"]) -> None:
-    pause = FIRST_POLL_SECONDS
+    backoff = Backoff(FIRST_POLL_SECONDS, LAST_POLL_SECONDS)
     while True:
         for binding in bindings:
             try:
@@ -67,8 +68,7 @@ async def _drive(bindings: list["_ClaimBinding"]) -> None:
                     raise
         if all(binding.done for binding in bindings):
             return
-        await anyio.sleep(pause)
-        pause = min(pause * 1.5, LAST_POLL_SECONDS)
+        await anyio.sleep(backoff.pause())
 
 
 class _ClaimBinding:

@@ -4,12 +4,12 @@ import anyio
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.workloads_pb2 import WorkloadDecision
-from moorage_shim.binder.backlog import Traffic
 from moorage_shim.binder.binds import Binder
 from moorage_shim.binder.events import MAX_MESSAGE, EventRecorder
 from moorage_shim.binder.evictions import Evictor
 from moorage_shim.binder.pod_status import Cause, patch_status
-from moorage_shim.binder.retry import PodWrites
+from moorage_shim.binder.pod_writes import PodWrites
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.objects import Pod

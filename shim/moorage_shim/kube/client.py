@@ -12,6 +12,7 @@ from aiohttp.connector import Connection
 from lightkube.config.kubeconfig import SingleConfig
 from yarl import URL
 
+from moorage_shim.backoff import Backoff
 from moorage_shim.kube.credentials import Credentials
 from moorage_shim.kube.errors import KubeError, UnreachableError, api_error
 from moorage_shim.kube.gate import WriteGate
@@ -27,7 +28,8 @@ JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
 ATTEMPTS = 6
-MAX_RETRY_AFTER_SECONDS = 10.0
+FIRST_RETRY_SECONDS = 0.2
+MAX_RETRY_SECONDS = 10.0
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)
 _encode = msgspec.json.Encoder().encode
 
@@ -142,7 +144,7 @@ class KubeClient:
     ) -> aiohttp.ClientResponse:
         """Retry only what the server certainly did not act on: a 429, and a first 401."""
         url = URL(self.server + path, encoded=True)
-        attempt = 0
+        attempt, backoff = 0, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
             attempt += 1
             headers = {"Content-Type": content_type}
@@ -162,7 +164,9 @@ class KubeClient:
             async with reply:
                 error = api_error(await reply.read(), reply.status)
             if reply.status == 429 and attempt < ATTEMPTS:
-                await anyio.sleep(_retry_after(reply.headers.get("Retry-After", ""), attempt))
+                asked = reply.headers.get("Retry-After", "")
+                seconds = float(asked) if asked.isdecimal() else backoff.pause()
+                await anyio.sleep(min(seconds, MAX_RETRY_SECONDS))
             elif reply.status == 401 and attempt == 1:
                 self._credentials.refused(authorization)
             else:
@@ -173,8 +177,3 @@ class KubeClient:
         inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
         cause = getattr(inner, "strerror", None) or type(inner).__name__
         return UnreachableError(f"cannot reach the API server at {self.server_name}: {cause}")
-
-
-def _retry_after(header: str, attempt: int) -> float:
-    seconds = float(header) if header.isdecimal() else 0.1 * 2.0**attempt
-    return min(seconds, MAX_RETRY_AFTER_SECONDS)

@@ -12,6 +12,7 @@ import msgspec
 import structlog
 from anyio.lowlevel import checkpoint
 
+from moorage_shim.backoff import Backoff
 from moorage_shim.kube.client import KubeClient, Query
 from moorage_shim.kube.errors import (
     ApiError,
@@ -116,7 +117,7 @@ class Watch(Generic[T]):
         self._selectors = {name: value for name, value in selectors.items() if value}
         self._version = ""
         self._reported = False
-        self._delay = FIRST_RETRY_SECONDS
+        self._backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, jitter=True)
 
     async def run(self) -> None:
         """Run until cancelled. Raises only if the first list is forbidden."""
@@ -130,8 +131,7 @@ class Watch(Generic[T]):
             except KubeError as error:
                 await self._recover(error)
             # Also after a clean end, or a server that hangs up at once would be hammered.
-            await anyio.sleep(self._delay * random.uniform(0.5, 1))
-            self._delay = min(2 * self._delay, MAX_RETRY_SECONDS)
+            await anyio.sleep(self._backoff.pause())
 
     async def _recover(self, error: KubeError) -> None:
         if isinstance(error, NotFoundError) and self._optional:
@@ -139,13 +139,14 @@ class Watch(Generic[T]):
             self.served, self._version = False, ""
             self._keep_only(set())
             self.synced.set()
-            self._delay = ABSENT_KIND_SECONDS
+            self._backoff.reset()
+            await anyio.sleep(ABSENT_KIND_SECONDS * random.uniform(0.5, 1))
             return
         if isinstance(error, ForbiddenError | NotFoundError) and not self.synced.is_set():
             raise KubeError(f"cannot list {self.kind.plural}: {error}")
         if isinstance(error, ApiError) and error.code == 504:
             self._version = ""  # "too large resource version": the store was restored
-        if self._delay >= MAX_RETRY_SECONDS and not self._reported:
+        if self._backoff.at_longest and not self._reported:
             self._reported = True
             log.warning("watch is down; trying again", kind=self.kind.plural, cause=str(error))
 
@@ -197,7 +198,7 @@ class Watch(Generic[T]):
             key, self._version = identify(event.object)
             if event.type == "DELETED":
                 self._remove(key)
-        self._delay = FIRST_RETRY_SECONDS
+        self._backoff.reset()
 
     def _put(self, text: bytes | msgspec.Raw) -> tuple[str, str]:
         """Store one object; returns its key and resource version."""

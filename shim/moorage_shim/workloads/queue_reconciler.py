@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from moorage_api.v1.workloads_pb2 import WorkloadCommand
 from moorage_shim.plugin import Host
+from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import queue_messages, queue_status, writes
 from moorage_shim.workloads.api.names import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from moorage_shim.workloads.queue_health import cluster_queue_problem
 from moorage_shim.workloads.queue_status import RESERVING, Item, Share, Tallies
 from moorage_shim.workloads.view import View
-from moorage_shim.workloads.work import WorkQueue, Writer
+from moorage_shim.workloads.work import Writer
 from moorage_shim.workloads.writes import Write
 
 WORKERS = 2

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
 from moorage_shim.plugin import Host
+from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import (
     deadlines,
     facts,
@@ -28,7 +29,7 @@ from moorage_shim.workloads.members import Members, application_id
 from moorage_shim.workloads.queue_status import Share, share_of
 from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import Cause, View
-from moorage_shim.workloads.work import WorkQueue, Writer
+from moorage_shim.workloads.work import Writer
 from moorage_shim.workloads.workload_messages import workload_message
 from moorage_shim.workloads.writes import Note, Write
 

@@ -1,22 +1,17 @@
 """Writes to a pod that are repeated until the pod shows them, or they no longer matter."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
-import structlog
-
-from moorage_shim.binder.backlog import Backlog, Traffic
-from moorage_shim.kube.errors import KubeError, NotFoundError, WritesStoppedError
+from moorage_shim.binder.traffic import Traffic
+from moorage_shim.kube.errors import NotFoundError
 from moorage_shim.kube.objects import Pod
+from moorage_shim.work_queue import WorkQueue
 
 W = TypeVar("W")
 
 WRITERS = 8
-FIRST_RETRY_SECONDS = 0.1
-MAX_RETRY_SECONDS = 30.0
-
-log = structlog.get_logger()
 
 
 class PodWrites(Generic[W]):
@@ -28,40 +23,32 @@ class PodWrites(Generic[W]):
         self.wishes: dict[str, W] = {}
         self._pods = pods
         self._write = write
-        self._backlog: Backlog[str, float] = Backlog(self._attempt, traffic, WRITERS)
+        self._queue = WorkQueue(self._attempt, WRITERS, before_each=traffic.lull)
 
     def want(self, uid: str, wish: W) -> None:
         if self.wishes.get(uid) != wish:
             self.wishes[uid] = wish
-            self._backlog.put(uid, FIRST_RETRY_SECONDS)
+            self._queue.add(uid)
 
     def forget(self, uid: str) -> None:
         if self.wishes.pop(uid, None) is not None:
-            self._backlog.discard(uid)
+            self._queue.discard(uid)
 
     def recheck(self, uid: str) -> None:
         """The pod has changed, and a wish may have looked fulfilled only in its older version."""
         if uid in self.wishes:
-            self._backlog.put(uid, FIRST_RETRY_SECONDS)
+            self._queue.add(uid)
 
     def resume(self) -> None:
         """Try again what was refused while this shim could not write."""
         for uid in self.wishes:
-            self._backlog.put(uid, FIRST_RETRY_SECONDS)
+            self._queue.add(uid)
 
     async def run(self) -> None:
-        await self._backlog.run()
+        await self._queue.run()
 
-    async def _attempt(self, uid: str, pause: float) -> None:
+    async def _attempt(self, uid: str) -> None:
         pod, wish = self._pods.get(uid), self.wishes.get(uid)
-        if pod is None or wish is None:
-            return
-        try:
-            await self._write(pod, wish)
-        except (NotFoundError, WritesStoppedError):
-            return
-        except KubeError as error:
-            if pause == MAX_RETRY_SECONDS:
-                log.warning("cannot write to a pod", pod=pod.metadata.key, cause=str(error))
-            longer = min(2 * pause, MAX_RETRY_SECONDS)
-            asyncio.get_running_loop().call_later(pause, self._backlog.put, uid, longer)
+        if pod is not None and wish is not None:
+            with suppress(NotFoundError):
+                await self._write(pod, wish)

@@ -1,0 +1,38 @@
+"""Lets the writes that can wait stand back while binds need the API server."""
+
+import math
+import time
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+QUIET_SECONDS = 0.02
+PATIENCE_SECONDS = 0.5
+SLOWDOWN = 4
+
+
+class Traffic:
+    """Whether binds are queueing for the API server."""
+
+    def __init__(self) -> None:
+        self._busy_until = 0.0
+        self._quickest = math.inf
+        self._usual = 0.0
+
+    def congested(self) -> None:
+        """Called whenever a bind has to wait its turn."""
+        self._busy_until = time.monotonic() + 10 * QUIET_SECONDS
+
+    def took(self, seconds: float) -> None:
+        """Binds that stay much slower than the recent best show an API server with no time over."""
+        self._quickest = min(seconds, 1.001 * self._quickest)
+        self._usual += (seconds - self._usual) / 16
+        if self._usual > SLOWDOWN * self._quickest:
+            self.congested()
+
+    async def lull(self) -> None:
+        """Wait for the binds, but not for ever: a cluster that never rests still gets a trickle."""
+        await checkpoint()
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (left := min(self._busy_until, deadline) - time.monotonic()) > 0:
+            await anyio.sleep(max(left, QUIET_SECONDS))

@@ -1,0 +1,122 @@
+"""The queue behind every reconciler: one pass at a time for each key, again after a failure."""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import anyio
+import structlog
+from anyio.lowlevel import checkpoint
+
+from moorage_shim.backoff import Backoff
+from moorage_shim.kube.errors import ConflictError, KubeError, NotFoundError, WritesStoppedError
+
+K = TypeVar("K", bound=Hashable)
+
+FIRST_RETRY_SECONDS = 0.1
+MAX_RETRY_SECONDS = 30.0
+# Failures that are over sooner than this are not worth a line each.
+REPORT_AFTER_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class WorkQueue(Generic[K]):
+    """Only keys are queued, so `reconcile` reads the state as it is when its turn comes.
+
+    A key that is added again keeps its place; if its pass is under way, another follows it. A pass
+    that raises is repeated after a back-off, and holds up no other key. Each worker awaits
+    `before_each` before it takes a key, which lets one queue yield to more urgent work.
+    """
+
+    def __init__(
+        self,
+        reconcile: Callable[[K], Awaitable[None]],
+        workers: int,
+        *,
+        before_each: Callable[[], Awaitable[None]] = checkpoint,
+    ) -> None:
+        self._reconcile = reconcile
+        self._workers = workers
+        self._before_each = before_each
+        self._queued: OrderedDict[K, None] = OrderedDict()
+        #: The passes under way, and whether another is due after each.
+        self._running: dict[K, bool] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._backoffs: dict[K, Backoff] = {}
+        self._filled = asyncio.Event()
+
+    def add(self, key: K) -> None:
+        self._cancel_timer(key)
+        if key in self._running:
+            self._running[key] = True
+        else:
+            self._queued[key] = None
+            self._filled.set()
+
+    def add_after(self, key: K, seconds: float) -> None:
+        """Of several timers for one key, the earliest is kept."""
+        loop, timer = asyncio.get_running_loop(), self._timers.get(key)
+        if seconds == math.inf or (timer and timer.when() <= loop.time() + seconds):
+            return
+        self._cancel_timer(key)
+        self._timers[key] = loop.call_later(seconds, self.add, key)
+
+    def discard(self, key: K) -> None:
+        """Drop the key's turn, its timer and its failures. A pass under way runs to its end."""
+        self._cancel_timer(key)
+        self._queued.pop(key, None)
+        self._backoffs.pop(key, None)
+        if key in self._running:
+            self._running[key] = False
+
+    async def run(self) -> None:
+        try:
+            async with anyio.create_task_group() as group:
+                for _ in range(self._workers):
+                    group.start_soon(self._work)
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def _cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    async def _work(self) -> None:
+        while True:
+            await self._filled.wait()
+            await self._before_each()
+            if not self._queued:
+                self._filled.clear()
+                continue
+            key, _ = self._queued.popitem(last=False)
+            self._running[key] = False
+            try:
+                await self._attempt(key)
+            finally:
+                if self._running.pop(key):
+                    self.add(key)
+
+    async def _attempt(self, key: K) -> None:
+        try:
+            await self._reconcile(key)
+        except WritesStoppedError:
+            pass  # Everything is looked at again on becoming the leader.
+        except Exception as error:
+            self._retry(key, error)
+            return
+        self._backoffs.pop(key, None)
+
+    def _retry(self, key: K, error: Exception) -> None:
+        backoff = self._backoffs.setdefault(key, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS))
+        self.add_after(key, seconds := backoff.pause())
+        if not isinstance(error, KubeError):
+            log.error("cannot reconcile", object=key, exc_info=error)
+        # After a conflict or a 404, the watch is about to bring what has changed.
+        elif seconds > REPORT_AFTER_SECONDS and not isinstance(
+            error, ConflictError | NotFoundError
+        ):
+            log.warning("write failed", object=key, cause=str(error))

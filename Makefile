@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo test lint format stubs manifest lock clean
+.PHONY: help install demo test lint format hooks stubs manifest lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -28,6 +28,9 @@ lint: $(INSTALLED) ## Check style, types and the layering of imports
 format: $(INSTALLED) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+hooks: $(INSTALLED) ## Have git run the checks of `make lint` before each commit
+	$(BIN)/pre-commit install
 
 stubs: $(INSTALLED) ## Generate the gRPC stubs from the protos
 	$(BIN)/python scripts/generate_stubs.py

@@ -4,7 +4,6 @@ The tree is built from the parser's events, not by PyYAML's composer, so that a 
 refused before it is expanded, and so that a scalar stays text: a queue may be named `no` or `2024`.
 """
 
-import codecs
 import difflib
 import re
 from collections.abc import Collection, Iterator
@@ -12,9 +11,9 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from moorage_api.errors import MoorageError
+from moorage_api.errors import ConfigError
+from moorage_api.files import check_size, to_text
 
-MAX_BYTES = 4 * 1024 * 1024
 MAX_NESTING = 200
 MAX_VALUES = 500_000
 """Keys and values in a document, counting an alias as all that it stands for."""
@@ -23,42 +22,13 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TRUE = frozenset({"true", "yes", "y", "on"})
 _FALSE = frozenset({"false", "no", "n", "off"})
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-class ConfigError(MoorageError):
-    """Reads as `source:line: cause`. `line` is 0 when the fault is in no one line."""
-
-    def __init__(self, cause: str, line: int = 0, source: str = "") -> None:
-        where = f"{source}:{line}" if line else source
-        super().__init__(f"{where}: {cause}" if source else cause)
-        self.cause = cause
-        self.line = line
-        self.source = source
 
 
 def decode(content: str | bytes) -> str:
     """The text, with no byte order mark and with plain line ends."""
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"the file is larger than {MAX_BYTES >> 20} MiB")
-    text = _from_bytes(content) if isinstance(content, bytes) else content
+    check_size(len(content))
+    text = to_text(content) if isinstance(content, bytes) else content
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _from_bytes(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-    try:
-        return content.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise ConfigError(f"the file is not valid {encoding}: {error.reason}") from None
-        # Names are ASCII, so the guess can only touch comments and descriptions.
-        return content.decode("cp1252", errors="replace")
 
 
 def shown(text: str) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage_api.errors import MoorageError
-
-MAX_PEM_BYTES = 4 << 20
+from moorage_api.files import read_text
 
 
 class Pems(NamedTuple):
@@ -59,13 +57,4 @@ class TlsFiles:
 
 
 def _read(path: Path | None) -> bytes | None:
-    if path is None:
-        return None
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_PEM_BYTES + 1)
-    except OSError as error:
-        raise MoorageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_PEM_BYTES:
-        raise MoorageError(f"{path} is larger than {MAX_PEM_BYTES >> 20} MiB")
-    return data.removeprefix(codecs.BOM_UTF8)
+    return read_text(path).encode() if path else None

@@ -1,5 +1,9 @@
 """`moorage config check`, run as a user runs it."""
 
+from pathlib import Path
+
+import pytest
+
 from tests.support import run_moorage
 
 GOOD = "partitions:\n- queues:\n  - name: lab\n    properties: {preemption.delay: soon}\n"
@@ -29,6 +33,20 @@ def test_the_data_of_a_config_map_is_read_without_the_rest_of_it():
     done = check("-", stdin="queues.yaml: |\n" + "".join(f"  {x}\n" for x in GOOD.splitlines()))
     assert (done.returncode, "queues 2" in done.stdout) == (0, True)
     assert ":5: preemption.delay is 'soon'" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["core", "simulate", "snapshot"])
+def test_no_command_takes_an_empty_file_to_mean_no_limits(tmp_path, command):
+    empty, trace = tmp_path / "queues.yaml", Path(__file__).parents[2] / "examples/trace"
+    empty.write_text("# the generator failed\n")
+    arguments = {
+        "core": ["--listen=127.0.0.1:0", "--http=127.0.0.1:0"],
+        "simulate": ["--nodes", trace / "nodes.csv", "--pods", trace / "pods.csv"],
+        "snapshot": ["--out", tmp_path / "out.json", "--kubeconfig", tmp_path / "none"],
+    }
+    done = run_moorage(command, "--config", empty, *arguments[command])
+    assert done.returncode == 1
+    assert done.stderr == f"moorage: {empty}: the file is empty, or has no partitions\n"
 
 
 def test_a_misspelt_resource_gets_a_warning():

@@ -20,9 +20,11 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning too.")] = False,
 ) -> None:
     """Exit 0 if the scheduler would load FILE, or 1 with the line and the cause."""
-    from moorage_core.config import load_config
+    from moorage_api.files import read_bytes
+    from moorage_core.config import parse_config
 
-    loaded = load_config("/dev/stdin" if file == "-" else file)
+    path = "/dev/stdin" if file == "-" else file
+    loaded = parse_config(read_bytes(path), source=path)
     for warning in loaded.warnings:
         typer.echo(f"warning: {warning}", err=True)
     if strict and loaded.warnings:

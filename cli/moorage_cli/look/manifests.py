@@ -3,7 +3,6 @@
 The shim's own pure functions translate them, so a dry run sees what the core would be sent.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Any
 import msgspec
 import yaml
 
-from moorage_api.document import MAX_BYTES, ConfigError, decode, documents, shown
-from moorage_api.errors import MoorageError
+from moorage_api.document import decode, documents, shown
+from moorage_api.errors import ConfigError, MoorageError
+from moorage_api.files import read_bytes
 from moorage_api.v1 import query_pb2 as pb
 from moorage_shim.kube.meta import Meta
 from moorage_shim.translate.gangs import task_group_gang
@@ -43,7 +43,7 @@ class Question:
 def read_questions(path: Path, namespace: str) -> list[Question]:
     """Other kinds in the file, such as a job's ConfigMap, are passed over."""
     try:
-        objects = list(_objects(_read(path)))
+        objects = list(_objects(decode(read_bytes("/dev/stdin" if str(path) == "-" else path))))
         jobs = [each for each in objects if each.get("kind") in KINDS]
         if not jobs:
             found = f"; its kind is {shown(str(objects[0].get('kind') or ''))}" if objects else ""
@@ -55,14 +55,6 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
         raise ConfigError(error.cause, error.line, str(path)) from None
     except (MoorageError, msgspec.ValidationError, yaml.YAMLError, TypeError, ValueError) as error:
         raise ConfigError(" ".join(str(error).split()), source=str(path)) from None
-
-
-def _read(path: Path) -> str:
-    try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            return decode(file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise ConfigError(f"cannot read it: {error.strerror}") from None
 
 
 def _objects(text: str) -> Iterator[Json]:

@@ -1,6 +1,5 @@
 """Reads a CSV file as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from moorage_api.errors import MoorageError
+from moorage_api.files import read_bytes, to_text
 
 MAX_BYTES = 256 * 2**20
 MAX_NUMBER = 10**15
@@ -105,21 +105,10 @@ def as_cell(text: str) -> str:
 
 
 def _text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise MoorageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise MoorageError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
+    data = read_bytes(path, MAX_BYTES)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise MoorageError(f"{path} is a workbook or an archive: save it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig").rstrip("\x1a")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return to_text(data).rstrip("\x1a")
 
 
 def _find_header(path: Path, text: str, required: Collection[str]) -> tuple[str, int, list[str]]:

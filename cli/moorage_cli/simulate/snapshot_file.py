@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from moorage_api.errors import MoorageError
+from moorage_api.files import read_text
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_cli.report import write_report
 
@@ -36,11 +37,7 @@ def save(path: Path, snapshot: Snapshot) -> None:
 
 def load(path: Path) -> Snapshot:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise MoorageError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise MoorageError(f"cannot read {path}: {error.strerror}") from None
+        document = json.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:
         raise MoorageError(f"{path} is not JSON: {error}") from None
     match document:

@@ -1,6 +1,6 @@
 """The queue file, parsed once into frozen values."""
 
-from moorage_api.document import ConfigError
+from moorage_api.errors import ConfigError
 from moorage_core.config.parse import default_config, load_config, parse_config
 from moorage_core.config.settings import QueueSettings, inherit, inherit_dynamic, settings_of
 from moorage_core.config.values import (

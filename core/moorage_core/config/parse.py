@@ -6,8 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import cast, get_args
 
-from moorage_api.document import MAX_BYTES, ConfigError, Node, decode, nearest, shown
+from moorage_api.document import Node, decode, nearest, shown
 from moorage_api.duration import duration_or_seconds
+from moorage_api.errors import ConfigError
+from moorage_api.files import read_bytes
 from moorage_core.config.amounts import by_resource
 from moorage_core.config.queues import Warn, read_tree, root_node
 from moorage_core.config.rules import read_rules
@@ -33,16 +35,18 @@ def default_config() -> Config:
 
 
 def load_config(path: str | Path) -> Config:
-    return parse_config(read_file(path), source=str(path))
+    return parse_file(read_bytes(path), str(path))
 
 
-def read_file(path: str | Path) -> bytes:
-    """The file's bytes, or just enough of them to show that it is too large."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {error.strerror}", source=str(path)) from None
+def parse_file(content: str | bytes, source: str) -> Config:
+    """A file that was named to be run under, and so must have partitions.
+
+    A failed `generate > queues.yaml` leaves an empty file. That must not lift every limit.
+    """
+    config = parse_config(content, source)
+    if config.partitions is default_config().partitions:
+        raise ConfigError("the file is empty, or has no partitions", source=source)
+    return config
 
 
 def parse_config(text: str | bytes, source: str = "queues.yaml") -> Config:
@@ -59,10 +63,7 @@ def parse_config(text: str | bytes, source: str = "queues.yaml") -> Config:
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, source) from None
     if not partitions:
-        warn(
-            document,
-            "there are no partitions, so each namespace gets a queue; not so on a reload",
-        )
+        warn(document, "with no partitions each namespace gets a queue; --config refuses it")
         return replace(default_config(), warnings=tuple(warnings))
     checksum = hashlib.sha256(own_text.encode()).hexdigest().upper()
     return Config(partitions, own_text, checksum, tuple(warnings))

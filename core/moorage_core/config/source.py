@@ -1,10 +1,11 @@
 """Finds the queue document in a file, which may be the ConfigMap around it."""
 
 import base64
-import zlib
 from itertools import chain
 
-from moorage_api.document import MAX_BYTES, Node, decode, documents
+from moorage_api.document import Node, decode, documents
+from moorage_api.errors import ConfigError
+from moorage_api.files import gunzip
 
 CONFIG_MAP = "yunikorn-configs"
 
@@ -45,11 +46,7 @@ def _holder(manifest: Node) -> tuple[str, Node] | None:
 
 
 def _unzip(node: Node) -> str:
-    unzipper = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
     try:
-        content = unzipper.decompress(base64.b64decode(node.text()), MAX_BYTES + 1)
-    except (ValueError, zlib.error) as error:
-        raise node.error(f"{node.key} is not gzip in base64: {error}") from None
-    if not unzipper.eof and len(content) <= MAX_BYTES:
-        raise node.error(f"{node.key} is cut short")
-    return decode(content)
+        return decode(gunzip(base64.b64decode(node.text())))
+    except (ValueError, ConfigError) as error:
+        raise node.error(f"{node.key} must be gzip in base64: {error}") from None

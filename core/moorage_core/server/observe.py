@@ -9,8 +9,8 @@ import anyio
 import grpc
 from aiohttp import web
 
-from moorage_api.document import MAX_BYTES
 from moorage_api.errors import MoorageError
+from moorage_api.files import MAX_BYTES
 from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
 from moorage_core.engine import Engine
 from moorage_core.engine.decisions import Decision

@@ -6,8 +6,9 @@ from pathlib import Path
 import anyio
 import structlog
 
-from moorage_core.config import Config, ConfigError, default_config, parse_config
-from moorage_core.config.parse import read_file
+from moorage_api.files import read_bytes
+from moorage_core.config import Config, ConfigError
+from moorage_core.config.parse import parse_file
 
 log = structlog.get_logger(__name__)
 
@@ -28,8 +29,6 @@ async def watch_file(
     in_force = loaded.checksum if loaded else None
     previous: bytes | str | None = None
     handled: bytes | str | None = None
-    if loaded and loaded.partitions is default_config().partitions:
-        handled = _content(path)  # It was empty from the start, which is no fault.
     while True:
         content = await anyio.to_thread.run_sync(_content, path)
         # Half a file is often valid YAML, so act only on what two reads in a row agree on.
@@ -55,7 +54,7 @@ async def watch_file(
 def _content(path: Path) -> bytes | str:
     """The file's bytes, or why it cannot be read."""
     try:
-        return read_file(path)
+        return read_bytes(path)
     except ConfigError as error:
         return error.cause
 
@@ -63,8 +62,4 @@ def _content(path: Path) -> bytes | str:
 def _parse(content: bytes | str, path: Path) -> Config:
     if isinstance(content, str):
         raise ConfigError(content, source=str(path))
-    config = parse_config(content, source=str(path))
-    if config.partitions is default_config().partitions:
-        # A failed `generate > queues.yaml` leaves an empty file. That must not drain every queue.
-        raise ConfigError("the file no longer has any partitions", source=str(path))
-    return config
+    return parse_file(content, str(path))

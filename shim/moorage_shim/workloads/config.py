@@ -4,9 +4,10 @@ from pathlib import Path
 
 import structlog
 
-from moorage_api.document import MAX_BYTES, ConfigError, Node, decode, documents, nearest, shown
+from moorage_api.document import Node, decode, documents, nearest, shown
 from moorage_api.duration import duration_or_seconds
-from moorage_api.errors import MoorageError
+from moorage_api.errors import ConfigError
+from moorage_api.files import read_bytes
 from moorage_shim.workloads.api.selector import Requirement, Selector
 from moorage_shim.workloads.kinds import JOB_KINDS
 from moorage_shim.workloads.settings import Readiness, Settings, all_but_system
@@ -38,10 +39,7 @@ def load(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        with path.open("rb") as file:
-            settings = parse(file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise MoorageError(f"cannot read {path}: {error.strerror}") from None
+        settings = parse(read_bytes(path))
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, str(path)) from None
     for name in settings.unsupported:

@@ -73,10 +73,10 @@ def test_a_bad_row_is_named_with_its_line_and_column(tmp_path, bad, message):
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sheet, "MAX_BYTES", 50)
-    with pytest.raises(MoorageError, match="over the limit"):
+    with pytest.raises(MoorageError, match="larger than 50 bytes"):
         pods(tmp_path, CLEAN)
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(MoorageError, match=r"cannot read .*nodes\.csv"):
+    with pytest.raises(MoorageError, match=r"nodes\.csv: cannot be read"):
         read_nodes(tmp_path / "nodes.csv")

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage_api.document import MAX_BYTES
+from moorage_api.files import MAX_BYTES
 from moorage_core.config import ConfigError, default_config, load_config, parse_config
 
 CLEAN = """\

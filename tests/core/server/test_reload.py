@@ -55,12 +55,12 @@ async def test_a_bad_version_is_reported_once_and_the_next_good_one_applies(watc
 
 async def test_an_emptied_or_deleted_file_leaves_the_old_one_in_force(watched):
     watched.save("")
-    assert "no longer has any partitions" in str(await watched.next())
+    assert "has no partitions" in str(await watched.next())
     watched.path.unlink()
     assert "cannot be read" in str(await watched.next())
 
 
 async def test_a_half_written_file_is_never_applied(watched, monkeypatch):
     reads = iter([text("half").encode()])
-    monkeypatch.setattr(reload, "read_file", lambda path: next(reads, text("whole").encode()))
+    monkeypatch.setattr(reload, "read_bytes", lambda path: next(reads, text("whole").encode()))
     assert await watched.next() == "whole"

@@ -126,7 +126,7 @@ def test_bad_files_are_named_and_their_content_is_not(files):
     good = files("core", new_authority("ours"))
     other = files("other", new_authority("theirs"))
     for bad, cause in [
-        (TlsFiles(good.ca.with_name("missing")), "cannot read .*missing"),
+        (TlsFiles(good.ca.with_name("missing")), "missing: cannot be read"),
         (TlsFiles(good.key), "core.key holds no PEM certificate"),
         (TlsFiles(None, good.cert, other.key), "not a PEM certificate and its unencrypted key"),
     ]:

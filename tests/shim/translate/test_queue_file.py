@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from moorage_api.errors import MoorageError
-from moorage_shim.translate.queue_file import MAX_UNPACKED_BYTES, ConfigMap, queue_file
+from moorage_api.files import MAX_BYTES
+from moorage_shim.translate.queue_file import ConfigMap, queue_file
 
 TEXT = "partitions: []  # naïve\n"
 
@@ -17,6 +18,7 @@ TEXT = "partitions: []  # naïve\n"
             data={"queues.yaml": ""}, binary_data={"queues.yaml.gz": gzip.compress(TEXT.encode())}
         ),
         ConfigMap(binary_data={"queues.yaml": TEXT.encode("utf-16")}),
+        ConfigMap(binary_data={"queues.yaml": TEXT.encode("cp1252")}),
     ],
 )
 def test_the_file_may_be_plain_compressed_or_binary(saved):
@@ -28,10 +30,9 @@ def test_the_file_may_be_plain_compressed_or_binary(saved):
     [
         (b"plain", "not gzip"),
         (gzip.compress(TEXT.encode())[:-12], "cut short"),
-        (gzip.compress(bytes(MAX_UNPACKED_BYTES + 9), 1), "more than 16 MiB"),
-        (gzip.compress(TEXT.encode("latin-1")), "neither UTF-8"),
+        (gzip.compress(bytes(MAX_BYTES + 9), 1), "larger than 4 MiB"),
     ],
-    ids=["plain", "short", "large", "latin"],
+    ids=["plain", "short", "large"],
 )
 def test_a_file_that_cannot_be_unpacked_is_refused_with_the_cause(packed, cause):
     with pytest.raises(MoorageError, match=cause):

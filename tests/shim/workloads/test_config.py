@@ -86,5 +86,5 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
 
 
 def test_a_missing_file_is_one_clear_error(tmp_path):
-    with pytest.raises(MoorageError, match=r"cannot read .*: No such file"):
+    with pytest.raises(MoorageError, match=r"cannot be read: No such file"):
         load(tmp_path / "absent.yaml")

@@ -7,6 +7,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from moorage_api.errors import MoorageError
+from moorage_api.files import read_text
 from moorage_core.engine.views.errors import BadQuery, NotFound
 from moorage_core.server.http.replies import error_reply
 
@@ -29,15 +30,7 @@ _HEADERS = {
 
 def read_token(path: Path) -> str:
     """The token in a file, without the byte order mark or line end that an editor adds."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TOKEN_BYTES + 1)
-    except OSError as error:
-        raise MoorageError(f"cannot read the token file {path}: {error.strerror}") from None
-    if len(data) > MAX_TOKEN_BYTES:
-        raise MoorageError(f"the token file {path} is longer than {MAX_TOKEN_BYTES} bytes")
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    token = data.decode(encoding, errors="replace").strip()
+    token = read_text(path, MAX_TOKEN_BYTES).strip()
     if not token:
         raise MoorageError(f"the token file {path} is empty")
     if not (token.isascii() and token.isprintable()):

@@ -71,7 +71,7 @@ def test_a_token_file_reads_the_same_however_it_was_saved(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(b" \n", "empty"), (b"abc\ndef", "one line"), (b"abc" * 2000, "longer")]
+    ("content", "cause"), [(b" \n", "empty"), (b"abc\ndef", "one line"), (b"abc" * 2000, "larger")]
 )
 def test_a_bad_token_file_is_refused_without_showing_it(tmp_path, content, cause):
     (tmp_path / "t").write_bytes(content)

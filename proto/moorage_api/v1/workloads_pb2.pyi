@@ -439,6 +439,7 @@ class AdmissionSettings(_message.Message):
     BLOCK_ADMISSION_FIELD_NUMBER: _builtins.int
     HOLD_TIMEOUT_FIELD_NUMBER: _builtins.int
     EVICTION_DEADLINE_FIELD_NUMBER: _builtins.int
+    EXCLUDED_RESOURCE_PREFIXES_FIELD_NUMBER: _builtins.int
     block_admission: _builtins.bool
     """Admit nothing while an admitted Workload's pods are not ready."""
     hold_timeout: _builtins.float
@@ -447,16 +448,23 @@ class AdmissionSettings(_message.Message):
     """Seconds for which a preemptor waits for a victim before it looks for others. 0: the queue
     file's `victimdeadline`.
     """
+    @_builtins.property
+    def excluded_resource_prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A pod may ask for a resource with one of these prefixes although its Workload's ClusterQueue
+        does not cover it. One that the queue does cover is charged like any other.
+        """
+
     def __init__(
         self,
         *,
         block_admission: _builtins.bool = ...,
         hold_timeout: _builtins.float = ...,
         eviction_deadline: _builtins.float = ...,
+        excluded_resource_prefixes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_admission", b"block_admission", "eviction_deadline", b"eviction_deadline", "hold_timeout", b"hold_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_admission", b"block_admission", "eviction_deadline", b"eviction_deadline", "excluded_resource_prefixes", b"excluded_resource_prefixes", "hold_timeout", b"hold_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -506,6 +514,26 @@ class WorkloadPodSet(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ExcludedRequestsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     MIN_COUNT_FIELD_NUMBER: _builtins.int
@@ -513,6 +541,7 @@ class WorkloadPodSet(_message.Message):
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     RECLAIMABLE_FIELD_NUMBER: _builtins.int
+    EXCLUDED_REQUESTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     min_count: _builtins.int
@@ -529,6 +558,10 @@ class WorkloadPodSet(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def excluded_requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Of one pod, beside `requests`: what needs room on a node and takes no quota."""
+
     def __init__(
         self,
         *,
@@ -539,10 +572,11 @@ class WorkloadPodSet(_message.Message):
         constraints: _constraints_pb2.Constraints | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         reclaimable: _builtins.int = ...,
+        excluded_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "labels", b"labels", "min_count", b"min_count", "name", b"name", "reclaimable", b"reclaimable", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "excluded_requests", b"excluded_requests", "labels", b"labels", "min_count", b"min_count", "name", b"name", "reclaimable", b"reclaimable", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -688,6 +722,9 @@ class Workload(_message.Message):
     queue_time: _builtins.float
     """Orders equal priorities: the creation time, or that of an eviction that loses its place."""
     active: _builtins.bool
+    """While it has an admission: whether that is charged. So send a deactivation only once its
+    eviction is stored, or switching it on again would charge quota that others have been given.
+    """
     blocked: _builtins.str
     """Not empty: why it may not queue now (backoff, a stopped LocalQueue, the namespace selector,
     a user's suspension). Unlike deactivation, it frees no quota.

@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-import anyio
 import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from moorage_api.address import Address
-from moorage_api.errors import MoorageError
+from moorage_api.http_server import serve_http
 from moorage_shim import metrics
 
 log = structlog.get_logger()
@@ -34,16 +33,6 @@ async def serve_health(address: Address, not_ready: Callable[[], str]) -> AsyncI
     app.add_routes(
         [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
     )
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host, address.port).start()
-        except OSError as error:
-            raise MoorageError(f"cannot listen on {address}: {error.strerror}") from None
-        bound = address._replace(port=runner.addresses[0][1])
+    async with serve_http(app, address) as bound:
         log.info("listening", protocol="shim-http", address=str(bound))
         yield
-    finally:
-        with anyio.CancelScope(shield=True):
-            await runner.cleanup()

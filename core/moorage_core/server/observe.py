@@ -1,16 +1,15 @@
 """Everything by which people look at the core, behind one object for the server to mount."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-import anyio
 import grpc
 from aiohttp import web
 
-from moorage_api.errors import MoorageError
+from moorage_api.address import Address
 from moorage_api.files import MAX_BYTES
+from moorage_api.http_server import serve_http
 from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
 from moorage_core.engine import Engine
 from moorage_core.engine.decisions import Decision
@@ -60,22 +59,13 @@ class Observer:
         sources = Sources(
             engine, history, self._recorded, ready, Gauges(engine), Health(engine), trend
         )
-        # An event stream never ends by itself, and no reply is worth delaying a shutdown for.
-        runner = web.AppRunner(
-            _application(sources, token),
-            access_log=None,
-            handler_cancellation=True,
-            shutdown_timeout=0.1,
-        )
-        await runner.setup()
         # Not in a task group, which would wrap the errors of the caller's block.
         sampling = asyncio.create_task(trend.run())
         try:
-            yield await _listen(runner, host, port)
+            async with serve_http(_application(sources, token), Address(host, port)) as bound:
+                yield bound.port
         finally:
             sampling.cancel()
-            with anyio.CancelScope(shield=True):
-                await runner.cleanup()
 
 
 def _application(sources: Sources, token: str | None) -> web.Application:
@@ -88,12 +78,3 @@ def _application(sources: Sources, token: str | None) -> web.Application:
     for table in (probes.routes, page_routes.routes, rest.routes, events.routes):
         app.add_routes(table)
     return app
-
-
-async def _listen(runner: web.AppRunner, host: str, port: int) -> int:
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise MoorageError(f"cannot serve HTTP on {host}:{port}: {cause}") from None
-    return int(runner.addresses[0][1])

@@ -22,7 +22,7 @@ async def check_queue_file(
     """Raise `RefusalError` for an invalid file. Returns warnings for the submitter."""
     try:
         text = queue_file(msgspec.convert(config_map, ConfigMap))
-    except MoorageError as error:
+    except (MoorageError, msgspec.ValidationError) as error:
         raise RefusalError(str(error)) from None
     if not text:
         return []

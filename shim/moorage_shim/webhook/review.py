@@ -11,6 +11,9 @@ from moorage_shim.kube.meta import Fields
 Json = dict[str, Any]
 Path = tuple[str | int, ...]
 
+MAX_VALUES = 500_000
+"""Decoded, each value takes up to 200 bytes, however short it is in JSON."""
+
 
 class RefusalError(Exception):
     """The request is refused. The submitter reads the message."""
@@ -38,8 +41,18 @@ class Request(Fields):
         return self.old_object is None
 
 
-class Review(Fields):
+class _Review(Fields):
     request: Request
+
+
+def read_request(body: bytes) -> Request:
+    """Raises ValueError if the body is no AdmissionReview."""
+    if sum(map(body.count, b"{[,")) > MAX_VALUES:
+        raise ValueError(f"it has more than {MAX_VALUES:,} values")
+    try:
+        return msgspec.json.decode(body, type=_Review).request
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
 
 
 def lookup(document: Any, path: Path) -> Any:
@@ -50,6 +63,18 @@ def lookup(document: Any, path: Path) -> Any:
         except (LookupError, TypeError):
             return None
     return document
+
+
+def entries(document: Any, path: Path) -> list[Any]:
+    """The list at `path`; empty if something else is there."""
+    found = lookup(document, path)
+    return found if isinstance(found, list) else []
+
+
+def controller_kind(document: Json) -> object:
+    """The kind of the object's controller, by the object's own word; None if it names none."""
+    owners = entries(document, ("metadata", "ownerReferences"))
+    return next((lookup(one, ("kind",)) for one in owners if lookup(one, ("controller",))), None)
 
 
 def assign(document: Json, path: Path, value: object) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage_shim.webhook.review import Json, Request, assign, lookup
+from moorage_shim.webhook.review import Json, Request, assign, controller_kind, lookup
 from moorage_shim.workloads.api.names import QUEUE_LABEL
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -26,6 +26,5 @@ def _wants_any_scheduler(pod: Json) -> bool:
 
 def _is_queued(job: Json) -> bool:
     """A JobSet's own Jobs may carry its label, but they were admitted with it."""
-    owners = lookup(job, ("metadata", "ownerReferences")) or ()
-    in_job_set = any(owner.get("controller") and owner.get("kind") == "JobSet" for owner in owners)
+    in_job_set = controller_kind(job) == "JobSet"
     return bool(lookup(job, ("metadata", "labels", QUEUE_LABEL))) and not in_job_set

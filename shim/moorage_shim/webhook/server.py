@@ -1,5 +1,6 @@
 """The webhook's HTTPS server."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,16 +12,18 @@ from aiohttp import web
 
 from moorage_api.address import Address
 from moorage_api.errors import MoorageError
+from moorage_api.http_server import serve_http
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import KubeError
 from moorage_shim.webhook.certificate import ManagedCertificate
 from moorage_shim.webhook.identity import BUILT_IN_CONTROLLERS, record_submitter
 from moorage_shim.webhook.queue_file import check_queue_file
-from moorage_shim.webhook.review import Json, RefusalError, Request, Review, allow, refuse
+from moorage_shim.webhook.review import Json, RefusalError, Request, allow, read_request, refuse
 from moorage_shim.webhook.routing import route
 
 MAX_REVIEW_BYTES = 8 << 20  # An update holds the object twice, and each may be 3 MiB.
 REFRESH_SECONDS = 5.0
+SHUTDOWN_SECONDS = 10.0  # The API server waits no longer for a review.
 
 log = structlog.get_logger()
 
@@ -75,24 +78,11 @@ async def serve(client: KubeClient, settings: Settings) -> None:
     except KubeError as error:
         raise MoorageError(f"cannot set up the webhook's certificate: {error}") from None
     async with aiohttp.ClientSession() as session:
-        runner = web.AppRunner(_application(Reviewer(settings, session)), access_log=None)
-        await runner.setup()
-        try:
-            await _listen(runner, settings.listen, certificate)
+        app = _application(Reviewer(settings, session))
+        async with serve_http(app, settings.listen, certificate.context, SHUTDOWN_SECONDS) as bound:
+            log.info("listening", protocol="webhook", address=str(bound))
+            log.info("ready")
             await _keep_fresh(certificate)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await runner.cleanup()
-
-
-async def _listen(runner: web.AppRunner, address: Address, certificate: ManagedCertificate) -> None:
-    try:
-        await web.TCPSite(runner, *address, ssl_context=certificate.context).start()
-    except OSError as error:
-        raise MoorageError(f"cannot listen on {address}: {error.strerror}") from None
-    chosen = address._replace(port=runner.addresses[0][1])
-    log.info("listening", protocol="webhook", address=str(chosen))
-    log.info("ready")
 
 
 async def _keep_fresh(certificate: ManagedCertificate) -> None:
@@ -119,15 +109,21 @@ def _application(reviewer: Reviewer) -> web.Application:
 def _handler(
     review: Callable[[Request], Awaitable[Json]],
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
+    # Decoded and unzipped, a review is many times its size, so only one at a time is kept so.
+    # Only the check of a queue file ever waits for anything with the lock held.
+    turn = asyncio.Lock()
+
     async def handle(http: web.Request) -> web.Response:
-        try:
-            request = msgspec.json.decode(await http.read(), type=Review).request
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
-        try:
-            answer = await review(request)
-        except RefusalError as refusal:
-            answer = refuse(request, str(refusal))
+        body = await http.read()
+        async with turn:
+            try:
+                request = read_request(body)
+            except ValueError as error:
+                raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
+            try:
+                answer = await review(request)
+            except RefusalError as refusal:
+                answer = refuse(request, str(refusal))
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
     return handle

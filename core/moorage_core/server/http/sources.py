@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import anyio
 from aiohttp import web
 
 from moorage_core.engine import Engine
 from moorage_core.engine.views.history import History
 from moorage_core.server.health import Health
+from moorage_core.server.http.validation import Validator
 from moorage_core.server.metrics.gauges import Gauges
 from moorage_core.server.metrics.recorded import Recorded
 from moorage_core.server.trend import Trend
@@ -30,8 +30,7 @@ class Sources:
     """Tells a reader of events that the numbers have started again."""
     streams: set[int] = field(default_factory=set)
     """The event streams that are open."""
-    parsing: anyio.Lock = field(default_factory=anyio.Lock)
-    """Queue files are checked one at a time: each check competes with the engine for the GIL."""
+    validator: Validator = field(default_factory=Validator)
 
 
 SOURCES = web.AppKey("sources", Sources)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import anyio
 from aiohttp import hdrs, web
 
-from moorage_core.config import ConfigError, parse_config
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.views.applications import rejected_in
 from moorage_core.engine.views.census import take_census
@@ -51,15 +50,10 @@ async def config_in_force(request: web.Request) -> web.Response:
 @routes.post("/ws/v1/validate-conf")
 async def validate_conf(request: web.Request) -> web.Response:
     try:
-        body = await request.read()
-        async with request.app[SOURCES].parsing:
-            await anyio.to_thread.run_sync(parse_config, body)
+        reason = await request.app[SOURCES].validator.fault_in(await request.read())
     except web.HTTPRequestEntityTooLarge:
         reason = f"the file is larger than the limit of {request.client_max_size} bytes"
-        return json_reply({"allowed": False, "reason": reason})
-    except ConfigError as error:
-        return json_reply({"allowed": False, "reason": str(error)})
-    return json_reply({"allowed": True})
+    return json_reply({"allowed": False, "reason": reason} if reason else {"allowed": True})
 
 
 @routes.get("/ws/v1/scheduler/healthcheck")

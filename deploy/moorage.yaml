@@ -4,6 +4,25 @@ kind: Namespace
 metadata:
   name: moorage
 ---
+# Source: moorage/templates/resourcequota.yaml
+# GKE admits a pod of this class only into a namespace with a quota for it. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: moorage
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+
+---
 # Source: moorage/templates/scheduler.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -67,6 +86,20 @@ metadata:
     app.kubernetes.io/instance: moorage
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
+---
+# Source: moorage/templates/http-token.yaml
+# The first replica fills this in. Made here, so that it needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: moorage-http
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+
 ---
 # Source: moorage/templates/webhook.yaml
 # The webhook fills this in. Made here, so that it needs no right to create Secrets.
@@ -229,9 +262,27 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create] # RBAC cannot limit this by name
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+# What a replica needs in the namespace where it runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: moorage-replicas
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch] # the leader labels its pod
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [moorage-http]
+    verbs: [get, update]
 
 ---
 # Source: moorage/templates/webhook.yaml
@@ -263,6 +314,21 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage}
+subjects:
+  - {kind: ServiceAccount, name: moorage, namespace: moorage}
+---
+# Source: moorage/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: moorage-replicas
+  namespace: moorage
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-replicas}
 subjects:
   - {kind: ServiceAccount, name: moorage, namespace: moorage}
 ---
@@ -376,9 +442,7 @@ spec:
       serviceAccountName: moorage
       priorityClassName: system-cluster-critical
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsNonRoot: true # as the image's user, or as the one that OpenShift assigns
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -389,6 +453,30 @@ spec:
               app.kubernetes.io/name: moorage
               app.kubernetes.io/instance: moorage
               app.kubernetes.io/component: scheduler
+      initContainers:
+        - name: token
+          image: "moorage:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          env:
+            - {name: MOORAGE_LOG_LEVEL, value: info}
+          args:
+            - token
+            - --namespace=moorage
+            - --secret=moorage-http
+            - --out=/etc/moorage/http/token
+          volumeMounts:
+            - {name: http-token, mountPath: /etc/moorage/http}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: core
           image: "moorage:0.1.0"
@@ -408,8 +496,9 @@ spec:
           args:
             - core
             - --listen=127.0.0.1:9090
-            - --http=0.0.0.0:9080
+            - --http=[::]:9080
             - --insecure-http
+            - --http-token-file=/etc/moorage/http/token
           ports:
             - {name: http, containerPort: 9080}
           # Not /readyz: a standby must count as ready, or no rollout could finish.
@@ -420,6 +509,8 @@ spec:
             httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
+          volumeMounts:
+            - {name: http-token, mountPath: /etc/moorage/http, readOnly: true}
         - name: shim
           image: "moorage:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -440,12 +531,13 @@ spec:
           args:
             - shim
             - --core=127.0.0.1:9090
-            - --shim-http=0.0.0.0:9081
+            - --shim-http=[::]:9081
             - --own-namespace=moorage
             - --config-map=yunikorn-configs
             - --leader-elect
             - --lease-name=moorage
             - --pod-name=$(POD_NAME)
+            - --pod-namespace=moorage
             - --scheduler-name=moorage
           ports:
             - {name: shim-http, containerPort: 9081}
@@ -461,6 +553,8 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
+        - name: http-token
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
 ---
 # Source: moorage/templates/webhook.yaml
 apiVersion: apps/v1
@@ -491,9 +585,7 @@ spec:
       serviceAccountName: moorage-webhook
       priorityClassName: system-cluster-critical
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsNonRoot: true # as the image's user, or as the one that OpenShift assigns
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -522,12 +614,13 @@ spec:
             - {name: MOORAGE_LOG_LEVEL, value: info}
           args:
             - webhook
-            - --listen=0.0.0.0:9443
+            - --listen=[::]:9443
             - --name=moorage-webhook
             - --own-namespace=moorage
             - --core-http=moorage-replicas.moorage.svc:9080
             - --scheduler-name=moorage
             - "--trusted-user=system:serviceaccount:jobset-system:jobset-controller-manager"
+            - "--trusted-user=system:serviceaccount:jobset-system:jobset-controller"
           ports:
             - {name: https, containerPort: 9443}
           readinessProbe:
@@ -589,19 +682,19 @@ webhooks:
           values: [kube-system, moorage]
         - {key: moorage.io/managed, operator: In, values: ["true"]}
     matchConditions:
-      - name: new-or-user-changed
+      - name: new-or-user-or-scheduler-changed
         expression: >-
           request.operation == 'CREATE' ||
           (request.kind.kind == 'Pod' ? [object]
           : request.kind.kind == 'CronJob' ? [object.spec.jobTemplate.spec.template]
           : request.kind.kind == 'JobSet'
           ? object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
-          : [object.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info']) !=
+          : [object.?spec.?template.orValue({})]).map(t, [t.?metadata.?annotations[?'yunikorn.apache.org/user.info'], optional.of(dyn(t.?spec.?schedulerName.orValue('') in ["moorage"]))]) !=
           (request.kind.kind == 'Pod' ? [oldObject]
           : request.kind.kind == 'CronJob' ? [oldObject.spec.jobTemplate.spec.template]
           : request.kind.kind == 'JobSet'
           ? oldObject.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
-          : [oldObject.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info'])
+          : [oldObject.?spec.?template.orValue({})]).map(t, [t.?metadata.?annotations[?'yunikorn.apache.org/user.info'], optional.of(dyn(t.?spec.?schedulerName.orValue('') in ["moorage"]))])
   # Moorage also serves pods elsewhere that ask for it, so their users are checked too.
   - name: identify.moorage.io
     admissionReviewVersions: [v1]
@@ -636,19 +729,19 @@ webhooks:
           values: [kube-system, moorage]
         - {key: moorage.io/managed, operator: NotIn, values: ["true"]}
     matchConditions:
-      - name: new-or-user-changed
+      - name: new-or-user-or-scheduler-changed
         expression: >-
           request.operation == 'CREATE' ||
           (request.kind.kind == 'Pod' ? [object]
           : request.kind.kind == 'CronJob' ? [object.spec.jobTemplate.spec.template]
           : request.kind.kind == 'JobSet'
           ? object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
-          : [object.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info']) !=
+          : [object.?spec.?template.orValue({})]).map(t, [t.?metadata.?annotations[?'yunikorn.apache.org/user.info'], optional.of(dyn(t.?spec.?schedulerName.orValue('') in ["moorage"]))]) !=
           (request.kind.kind == 'Pod' ? [oldObject]
           : request.kind.kind == 'CronJob' ? [oldObject.spec.jobTemplate.spec.template]
           : request.kind.kind == 'JobSet'
           ? oldObject.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.orValue({}))
-          : [oldObject.?spec.?template.orValue({})]).map(t, t.?metadata.?annotations[?'yunikorn.apache.org/user.info'])
+          : [oldObject.?spec.?template.orValue({})]).map(t, [t.?metadata.?annotations[?'yunikorn.apache.org/user.info'], optional.of(dyn(t.?spec.?schedulerName.orValue('') in ["moorage"]))])
       - name: names-moorage-or-a-user
         expression: >-
           (request.kind.kind == 'Pod' ? [object]

@@ -16,7 +16,8 @@ schedulerNames: [moorage]
 # every namespace is served, and the webhook hands over those labelled moorage.io/managed=true.
 namespaces: []
 
-# Watch and report what would be done, but write nothing. Installs no webhook and no right to write.
+# Watch and report what would be done, but write nothing. Installs no webhook, and no right to write
+# anything but its own HTTP token.
 shadow: false
 
 # The text of a queue file (helm install --set-file queues=queues.yaml). When it is empty the chart
@@ -24,10 +25,13 @@ shadow: false
 queues: ""
 queueConfigMap: yunikorn-configs
 
+# Where that ConfigMap and the Lease are, such as yunikorn. When it is empty: the release's namespace.
+ownNamespace: ""
+
 # The text of a Kueue Configuration, for waitForPodsReady and fair sharing.
 admissionConfig: ""
 
-# For API servers that run the OwnerReferencesPermissionEnforcement plugin, as OpenShift's do.
+# For API servers that run the OwnerReferencesPermissionEnforcement plugin. helm finds OpenShift's.
 ownerReferencesEnforced: false
 
 core:
@@ -44,8 +48,11 @@ shim:
     limits: {memory: 2Gi}
 
 http:
-  # A Secret whose key "token" the web page, REST and metrics then require.
+  # The web page, REST and metrics require the key "token" of this Secret. When it is empty, the
+  # first replica makes a token and keeps it in the Secret RELEASE-http.
   tokenSecret: ""
+  # Make no token, so that any pod can read the names of all queues, users and pods.
+  anonymous: false
 
 webhook:
   enabled: true
@@ -54,7 +61,8 @@ webhook:
   failurePolicy: Fail
   # Controllers that create pods for other users, beside those of kube-system. * matches any text.
   trustedUsers:
-    - system:serviceaccount:jobset-system:jobset-controller-manager
+    - system:serviceaccount:jobset-system:jobset-controller-manager # from its manifest
+    - system:serviceaccount:jobset-system:jobset-controller # from its chart
   resources:
     requests: {cpu: 50m, memory: 96Mi}
     limits: {memory: 256Mi}

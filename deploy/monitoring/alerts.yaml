@@ -17,7 +17,7 @@ groups:
           severity: critical
         annotations:
           summary: The core's totals disagree with its bindings.
-          description: The last check through /healthz on {{ $labels.instance }} failed.
+          description: The last check of the invariants on {{ $labels.instance }} failed.
       - alert: MoorageStreamLagging
         expr: >-
           histogram_quantile(0.99,

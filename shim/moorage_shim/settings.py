@@ -27,6 +27,8 @@ class Settings:
     lease_name: str = "moorage"
     lease_seconds: int = 15
     pod_name: str = ""
+    #: Empty means `own_namespace`.
+    pod_namespace: str = ""
     http: Address | None = None
 
     def serves(self, namespace: str) -> bool:

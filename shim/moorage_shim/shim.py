@@ -129,7 +129,8 @@ class Shim:
         self._plugin.on_leading()
         self._link.resume()
         if name := self._settings.pod_name:
-            own = Meta(name=name, namespace=self._settings.own_namespace)
+            namespace = self._settings.pod_namespace or self._settings.own_namespace
+            own = Meta(name=name, namespace=namespace)
             await label_leader(self._client, own)
         await anyio.sleep_forever()
 

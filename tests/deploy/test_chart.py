@@ -10,6 +10,7 @@ EVERYTHING_ON = {
     "queues": "  # an indented first line\npartitions: []\n",
     "admissionConfig": "waitForPodsReady: {}",
     "namespaces": ["a", "b"],
+    "ownNamespace": "yunikorn",
     "schedulerNames": ["yunikorn", "moorage"],
     "http": {"tokenSecret": "token"},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
@@ -36,21 +37,62 @@ def test_every_container_is_locked_down_probed_and_given_arguments_that_exist(va
     for deployment in of_kind(chart.render(**values), "Deployment"):
         pod = deployment["spec"]["template"]["spec"]
         assert pod["securityContext"]["runAsNonRoot"]
+        assert not {"runAsUser", "runAsGroup"} & pod["securityContext"].keys()  # OpenShift's to set
         assert "schedulerName" not in pod  # It cannot schedule itself.
-        for container in pod["containers"]:
+        for name, container in chart.containers(deployment).items():
             assert container["securityContext"]["readOnlyRootFilesystem"]
             assert container["resources"]["requests"]
-            assert {"readinessProbe", "livenessProbe"} <= container.keys()
+            assert name == "token" or {"readinessProbe", "livenessProbe"} <= container.keys()
+            assert "0.0.0.0" not in str(container["args"])  # An IPv6 cluster could not reach it.
             command, *arguments = container["args"]
             known = {name for option in load_command(command).params for name in option.opts}
             assert {argument.partition("=")[0] for argument in arguments} <= known
 
 
-def test_a_shadow_has_no_right_to_write_and_no_webhook():
+def test_a_shadow_has_no_right_to_write_but_its_own_token_and_no_webhook():
     objects = chart.render(shadow=True)
     rules = [rule for role in of_kind(objects, "Role", "ClusterRole") for rule in role["rules"]]
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
+    [writes] = [rule for rule in rules if set(rule["verbs"]) - {"list", "watch"}]
+    assert (writes["resources"], writes["resourceNames"]) == (["secrets"], ["moorage-http"])
     assert not of_kind(objects, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+
+
+@pytest.mark.parametrize(
+    ("http", "secret"),
+    [({}, "moorage-http"), ({"tokenSecret": "ours"}, "ours"), ({"anonymous": True}, None)],
+)
+def test_the_core_and_prometheus_agree_on_the_token(http, secret):
+    objects = chart.render(http=http, serviceMonitor={"enabled": True})
+    containers = chart.containers(objects["Deployment", "moorage"])
+    demanded = "--http-token-file=/etc/moorage/http/token" in containers["core"]["args"]
+    assert demanded == bool(secret)
+    scrape = objects["ServiceMonitor", "moorage"]["spec"]["endpoints"][0]
+    assert scrape.get("authorization", {}).get("credentials", {}).get("name") == secret
+    assert ("token" in containers) == (("Secret", "moorage-http") in objects) == (not http)
+
+
+def test_no_rendered_secret_holds_anything():
+    secrets = of_kind(chart.render(), "Secret")
+    assert {key for secret in secrets for key in secret} == {"apiVersion", "kind", "metadata"}
+
+
+@variants
+def test_grpc_which_has_no_token_never_leaves_the_pod(values):
+    deployment = chart.render(**values)["Deployment", "moorage"]
+    assert "--listen=127.0.0.1:9090" in chart.containers(deployment)["core"]["args"]
+    assert "hostNetwork" not in deployment["spec"]["template"]["spec"]
+
+
+def test_on_openshift_it_may_own_workloads_with_no_value_set():
+    role = chart.render("--api-versions=security.openshift.io/v1")["ClusterRole", "moorage"]
+    assert any("jobs/finalizers" in rule["resources"] for rule in role["rules"])
+
+
+def test_the_queue_file_is_stored_and_checked_in_its_own_namespace():
+    objects = chart.render(**EVERYTHING_ON)
+    assert objects["ConfigMap", "yunikorn-configs"]["metadata"]["namespace"] == "yunikorn"
+    [hook] = objects["ValidatingWebhookConfiguration", "moorage-webhook"]["webhooks"]
+    assert list(hook["namespaceSelector"]["matchLabels"].values()) == ["yunikorn"]
 
 
 def test_files_reach_their_config_maps_unchanged():

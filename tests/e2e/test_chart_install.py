@@ -5,14 +5,32 @@ RBAC is shown to be both enough and no more than enough.
 """
 
 import asyncio
+import base64
+import contextlib
 import itertools
+import json
+
+import aiohttp
+import pytest
 
 from moorage_cli.cluster import objects
+from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
-from tests.support import ApiError, audit, bound, chart, eventually, job, namespace, node, pod
+from tests.support import (
+    ApiError,
+    audit,
+    bound,
+    chart,
+    eventually,
+    job,
+    namespace,
+    node,
+    pod,
+    run_moorage,
+)
 from tests.support.crds import install_crds
 
-HOME = audit.NAMESPACE
+HOME, OWN = audit.NAMESPACE, "yunikorn"
 MANAGED = {"moorage.io/managed": "true"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "jobs"}
 QUEUES = """
@@ -32,23 +50,49 @@ def manifest(api_version, kind, name, **fields):
 
 async def install(plane, api):
     await api.create(namespace(HOME, labels={"pod-security.kubernetes.io/enforce": "restricted"}))
+    await api.create(namespace(OWN))
     where = ("--namespace", HOME, "--kubeconfig", plane.kubeconfig)
-    values = {"queues": QUEUES}
+    values = {"queues": QUEUES, "ownNamespace": OWN}
     await asyncio.to_thread(chart.helm, "install", "moorage", chart.CHART, *where, values=values)
+    await count_quota(api, HOME)
 
 
-async def start_scheduler(plane, api, moorage):
-    deployment = await api.get("Deployment", "moorage", HOME)
+async def count_quota(api, home):
+    """As the quota controller would. Until then the API server admits no pod under the quota."""
+    spec = (await api.get("ResourceQuota", "moorage", home))["spec"]
+    status = {"hard": spec["hard"], "used": {"pods": "0"}}
+    await api.patch("ResourceQuota", "moorage", {"status": status}, home, "status")
+
+
+async def create_replica(api, deployment):
     template = deployment["spec"]["template"]
     replica = manifest("v1", "Pod", "replica", spec=template["spec"])
     replica["metadata"] |= {**template["metadata"], "namespace": HOME}
-    await api.create(replica)
 
-    arguments = {name: chart.on_loopback(c) for name, c in chart.containers(deployment).items()}
+    async def admitted():
+        with contextlib.suppress(ApiError):  # until the API server has seen the quota's status
+            return await api.create(replica)
+
+    await eventually(admitted)
+
+
+async def start_scheduler(plane, api, moorage, folder):
+    deployment = await api.get("Deployment", "moorage", HOME)
+    await create_replica(api, deployment)
+    arguments = {
+        name: [each.replace("/etc/moorage/http", str(folder)) for each in chart.on_loopback(c)]
+        for name, c in chart.containers(deployment).items()
+    }
+    account = f"--kubeconfig={await chart.account_kubeconfig(plane, api, HOME, 'moorage')}"
+    # Two replicas start at once, and must come to the same token.
+    outs = [folder / "token", folder / "rival"]
+    runs = (asyncio.to_thread(run_moorage, *arguments["token"], account, "--out", o) for o in outs)
+    assert [done.stderr for done in await asyncio.gather(*runs)] == ["", ""]
+    assert outs[0].read_text() == outs[1].read_text()
     core = await moorage.start(*arguments["core"], "--listen=127.0.0.1:0", "--http=127.0.0.1:0")
     await moorage.start(
         *(argument.replace("$(POD_NAME)", "replica") for argument in arguments["shim"]),
-        f"--kubeconfig={await chart.account_kubeconfig(plane, api, HOME, 'moorage')}",
+        account,
         f"--core={core.grpc_address}",
         "--shim-http=127.0.0.1:0",
     )
@@ -70,6 +114,16 @@ async def start_webhook(plane, api, moorage, core):
     )
     await api.patch("Namespace", "default", {"metadata": {"labels": MANAGED}})
     await eventually(lambda: chart.hands_over_pods(api, "default"))
+
+
+async def read_queues_only_with_the_token(api, core):
+    token = base64.b64decode((await api.get("Secret", "moorage-http", HOME))["data"]["token"])
+    async with aiohttp.ClientSession(f"http://{core.http_address}") as http:
+        assert (await http.get("/ws/v1/config")).status == 401
+        reply = await http.get(
+            "/ws/v1/config", headers={"Authorization": f"Bearer {token.decode()}"}
+        )
+        assert "from-the-chart" in await reply.text()
 
 
 async def bind_and_preempt(api):
@@ -179,10 +233,12 @@ async def delete_what_kueue_left(api):
 async def granted(api):
     """Each (account, API group, resource, verb) in the installed roles."""
     return {
-        (account, group, resource, verb)
-        for account in ("moorage", "moorage-webhook")
+        (binding["subjects"][0]["name"], group, resource, verb)
         for kind in ("Role", "ClusterRole")
-        for rule in (await api.get(kind, account, HOME))["rules"]
+        for binding in await api.list_all(f"{kind}Binding")
+        if (binding.get("subjects") or [{}])[0].get("namespace") == HOME
+        for where in [binding["metadata"].get("namespace", "")]
+        for rule in (await api.get(kind, binding["roleRef"]["name"], where))["rules"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
         for verb in rule["verbs"]
@@ -190,14 +246,16 @@ async def granted(api):
 
 
 async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
-    control_plane, api, kubelet, moorage, tmp_path_factory
+    control_plane, api, kubelet, moorage, tmp_path, tmp_path_factory
 ):
     await install_crds(api)
     await install(control_plane, api)
-    core = await start_scheduler(control_plane, api, moorage)
+    core = await start_scheduler(control_plane, api, moorage, tmp_path)
     await start_webhook(control_plane, api, moorage, core)
 
     await bind_and_preempt(api)
+    await read_queues_only_with_the_token(api, core)
+    assert await api.get("Lease", "moorage", OWN)
     await api.create(node("large", cpu=32))
     await fail_a_bind(api)
     await repeat_a_warning(api)
@@ -217,3 +275,23 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
 
     await eventually(all_are_used, interval=0.2)
     assert audit.requests(logs, "forbid") == set()
+
+
+async def test_its_pods_are_admitted_where_critical_pods_need_a_quota_as_on_gke(tmp_path):
+    critical = ["system-node-critical", "system-cluster-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": critical}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = [{"resource": "pods", "matchScopes": [scope]}]
+    quota = {**version, "kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    file = tmp_path / "admission.json"
+    file.write_text(json.dumps({**version, "kind": "AdmissionConfiguration", "plugins": plugins}))
+    rendered = chart.render(namespace=HOME)
+    with ControlPlane([f"--admission-control-config-file={file}"]) as plane:
+        async with plane.api() as api:
+            await api.create(namespace(HOME))
+            with pytest.raises(ApiError, match="insufficient quota to match these scopes"):
+                await api.create(pod("p", namespace=HOME, priorityClassName=critical[1]))
+            await api.create(rendered["ResourceQuota", "moorage"])
+            await count_quota(api, HOME)
+            await create_replica(api, rendered["Deployment", "moorage"])

@@ -1,14 +1,17 @@
 """The webhook under a real API server, with the chart's configurations, account and arguments."""
 
+import asyncio
 import base64
 import datetime
 import gzip
 import json
 import signal
+import subprocess
 
 import pytest
 
 from moorage_api.certificates import new_authority
+from moorage_cli.cluster.binaries import binary
 from moorage_cli.cluster.process import free_ports
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.translate.yunikorn import USER_INFO
@@ -26,7 +29,10 @@ ALICE_MAY_DO_ANYTHING = {
     "kind": "ClusterRoleBinding",
     "metadata": {"name": "alice"},
     "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-    "subjects": [{"kind": "User", "name": "alice"}],
+    "subjects": [
+        {"kind": "User", "name": "alice"},
+        {"kind": "Group", "name": "system:serviceaccounts"},
+    ],
 }
 
 
@@ -171,6 +177,32 @@ async def test_controllers_pass_on_the_user_and_edits_keep_it(control_plane, api
 
     erase = {"metadata": {"annotations": None}}
     assert user_of(await api.patch("Pod", pods[0]["metadata"]["name"], erase, "team")) == "alice"
+
+
+async def test_copied_templates_are_accepted_and_forge_nothing(control_plane, api, webhook):
+    await webhook()
+    alice = json.dumps({"user": "alice"})
+    owner = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "name": "s", "uid": "1"}
+    child = workload("Job", template({USER_INFO: alice}))
+    child["metadata"] |= {"ownerReferences": [{**owner, "controller": True}]}
+    for name in ("jobset-controller", "jobset-controller-manager"):
+        child["metadata"]["name"] = name
+        lookalike = api.create(child, user=f"system:serviceaccount:team:{name}")
+        assert "webhook.trustedUsers" in await refusal(lookalike)
+        created = await api.create(child, user=f"system:serviceaccount:jobset-system:{name}")
+        assert user_of(created["spec"]["template"]) == "alice"
+
+    await api.create(workload("CronJob", template()), user="alice")
+    kubectl = [binary("kubectl"), "--kubeconfig", control_plane.kubeconfig, "-n", "team"]
+    kubectl += ["--cache-dir", control_plane.directory / "cache"]
+    create = ["create", "job", "now", "--from=cronjob/cronjob"]
+    await asyncio.to_thread(subprocess.run, [*kubectl, *create], check=True)
+    assert user_of((await api.get("Job", "now", "team"))["spec"]["template"]) == "admin"
+
+    await api.create(workload("Deployment", template(**ANY), "default"))
+    moved = workload("Deployment", template(schedulerName="moorage"), "default")
+    path = "/apis/apps/v1/namespaces/default/deployments/deployment"
+    assert user_of((await api.request("PUT", path, moved))["spec"]["template"]) == "admin"
 
 
 async def test_a_dead_webhook_blocks_neither_the_system_nor_moorage_nor_others(api, webhook):

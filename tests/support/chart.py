@@ -20,20 +20,21 @@ def helm(*args, values=None):
     return result.stdout
 
 
-def render(namespace="moorage", **values):
+def render(*flags, namespace="moorage", **values):
     """The chart's objects by (kind, name)."""
-    text = helm("template", "moorage", CHART, "--namespace", namespace, values=values)
+    text = helm("template", "moorage", CHART, "--namespace", namespace, *flags, values=values)
     objects = filter(None, yaml.safe_load_all(text))
     return {(item["kind"], item["metadata"]["name"]): item for item in objects}
 
 
 def containers(deployment):
-    return {item["name"]: item for item in deployment["spec"]["template"]["spec"]["containers"]}
+    spec = deployment["spec"]["template"]["spec"]
+    return {item["name"]: item for item in [*spec.get("initContainers", ()), *spec["containers"]]}
 
 
 def on_loopback(container):
     """The container's arguments, with no listener open to other machines."""
-    return [argument.replace("=0.0.0.0:", "=127.0.0.1:") for argument in container["args"]]
+    return [argument.replace("=[::]:", "=127.0.0.1:") for argument in container["args"]]
 
 
 def point_at_loopback(configuration, port):
@@ -74,7 +75,8 @@ async def install_account(plane):
     objects["ClusterRoleBinding", "moorage"]["metadata"]["name"] = "moorage-tests"
     objects["ClusterRoleBinding", "moorage"]["roleRef"]["name"] = "moorage-tests"
     async with plane.api() as api:
-        for kind in kinds:
-            objects[kind, "moorage"]["metadata"]["labels"][KEPT_LABEL] = "true"
-            await api.create(objects[kind, "moorage"])
+        for (kind, name), item in objects.items():
+            if kind in kinds and name != "moorage-webhook":
+                item["metadata"]["labels"][KEPT_LABEL] = "true"
+                await api.create(item)
         return await account_kubeconfig(plane, api, "default", "moorage")

@@ -66,6 +66,9 @@ def shim(
     pod_name: Annotated[
         str, typer.Option(help="This replica's pod, labelled moorage.io/leader while it leads.")
     ] = "",
+    pod_namespace: Annotated[
+        str, typer.Option(help="That pod's namespace.", show_default="--own-namespace")
+    ] = "",
     shim_http: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="Serve the shim's /healthz, /readyz and /metrics."),
@@ -104,6 +107,7 @@ def shim(
         lease_name=_name("--lease-name", lease_name),
         lease_seconds=lease_seconds,
         pod_name=pod_name and _name("--pod-name", pod_name),
+        pod_namespace=pod_namespace and _name("--pod-namespace", pod_namespace),
         http=Address.parse(shim_http) if shim_http else None,
     )
     # A burst makes many objects and almost no cycles; the default would collect all through it.

@@ -1,3 +1,18 @@
+{{/* These take the root context. */}}
+
+{{- define "moorage.ownNamespace" -}}
+{{ .Values.ownNamespace | default .Release.Namespace }}
+{{- end }}
+
+{{/* The Secret that holds the HTTP token. Empty if none is demanded. */}}
+{{- define "moorage.tokenSecret" -}}
+{{ .Values.http.tokenSecret | default (.Values.http.anonymous | default false | ternary "" (print .Release.Name "-http")) }}
+{{- end }}
+
+{{- define "moorage.makesToken" -}}
+{{ if not (or .Values.http.tokenSecret .Values.http.anonymous) }}true{{ end }}
+{{- end }}
+
 {{/* Each of these takes a list: the root context, then the component's name. */}}
 
 {{- define "moorage.selector" -}}
@@ -17,9 +32,7 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 priorityClassName: {{ . }}
 {{ end -}}
 securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
+  runAsNonRoot: true # as the image's user, or as the one that OpenShift assigns
   seccompProfile: {type: RuntimeDefault}
 topologySpreadConstraints:
   - topologyKey: kubernetes.io/hostname
@@ -40,7 +53,6 @@ tolerations: {{- toYaml . | nindent 2 }}
 
 {{- define "moorage.container" -}}
 {{- $values := (first .).Values -}}
-name: {{ last . }}
 image: "{{ $values.image.repository }}:{{ $values.image.tag | default (first .).Chart.AppVersion }}"
 imagePullPolicy: {{ $values.image.pullPolicy }}
 resources: {{- toYaml (get $values (last .)).resources | nindent 2 }}
@@ -60,6 +72,13 @@ namespace: {{ (first .).Release.Namespace }}
 labels: {{- include "moorage.labels" (initial .) | nindent 2 }}
 {{- end }}
 
+{{/* For what lies beside the Lease and the queue ConfigMap. */}}
+{{- define "moorage.ownMetadata" -}}
+name: {{ last . }}
+namespace: {{ include "moorage.ownNamespace" (first .) }}
+labels: {{- include "moorage.labels" (initial .) | nindent 2 }}
+{{- end }}
+
 {{- define "moorage.disruptionBudget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -71,18 +90,11 @@ spec:
     matchLabels: {{- include "moorage.selector" (initial .) | nindent 6 }}
 {{- end }}
 
-{{/* A ServiceAccount, bound to the Role and the ClusterRole of the same name. */}}
+{{/* A ServiceAccount, bound to the ClusterRole of the same name. */}}
 {{- define "moorage.account" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "moorage.metadata" . | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {{- include "moorage.metadata" . | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ last . }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ last . }}, namespace: {{ (first .).Release.Namespace }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -90,6 +102,17 @@ metadata:
   name: {{ last . }}
   labels: {{- include "moorage.labels" (initial .) | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ last . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ last . }}, namespace: {{ (first .).Release.Namespace }}}
+{{- end }}
+
+{{/* Takes the root context, a Role's metadata as text, and the account that gets the Role. */}}
+{{- define "moorage.roleBinding" -}}
+{{- $metadata := index . 1 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ (fromYaml $metadata).name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ last . }}, namespace: {{ (first .).Release.Namespace }}}
 {{- end }}

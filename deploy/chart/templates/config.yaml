@@ -2,7 +2,7 @@
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "moorage.metadata" (list $ "scheduler" $.Values.queueConfigMap) | nindent 2 }}
+metadata: {{- include "moorage.ownMetadata" (list $ "scheduler" $.Values.queueConfigMap) | nindent 2 }}
 data: {{- dict "queues.yaml" . | toYaml | nindent 2 }}
 {{- end }}
 {{- with .Values.admissionConfig }}

@@ -77,16 +77,18 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, resourceflavors]
     verbs: [patch] # to drop the finalizers that Kueue left
-  {{- if .Values.ownerReferencesEnforced }}
+  {{- if or .Values.ownerReferencesEnforced (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
   - apiGroups: [batch, jobset.x-k8s.io]
     resources: [jobs/finalizers, jobsets/finalizers]
     verbs: [update]
   {{- end }}
   {{- end }}
 ---
+{{ include "moorage.roleBinding" (list . (include "moorage.ownMetadata" $named) .Release.Name) }}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {{- include "moorage.metadata" $named | nindent 2 }}
+metadata: {{- include "moorage.ownMetadata" $named | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -100,7 +102,26 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create] # RBAC cannot limit this by name
+  {{- end }}
+{{- if or (not .Values.shadow) (include "moorage.makesToken" .) }}
+{{- $replicas := include "moorage.metadata" (append $component (print .Release.Name "-replicas")) }}
+---
+{{ include "moorage.roleBinding" (list . $replicas .Release.Name) }}
+---
+# What a replica needs in the namespace where it runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $replicas | nindent 2 }}
+rules:
+  {{- if not .Values.shadow }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch] # the leader labels its pod
   {{- end }}
+  {{- if include "moorage.makesToken" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "moorage.tokenSecret" . }}]
+    verbs: [get, update]
+  {{- end }}
+{{- end }}

@@ -1,5 +1,6 @@
 {{- $component := list . "scheduler" -}}
 {{- $named := append $component .Release.Name -}}
+{{- $token := include "moorage.tokenSecret" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "moorage.metadata" $named | nindent 2 }}
@@ -21,14 +22,28 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}
       {{- include "moorage.podSettings" $component | nindent 6 }}
+      {{- if include "moorage.makesToken" . }}
+      initContainers:
+        - name: token
+          {{- include "moorage.container" (list . "shim") | nindent 10 }}
+          args:
+            - token
+            - --namespace={{ .Release.Namespace }}
+            - --secret={{ $token }}
+            - --out=/etc/moorage/http/token
+          volumeMounts:
+            - {name: http-token, mountPath: /etc/moorage/http}
+            - {name: tmp, mountPath: /tmp}
+      {{- end }}
       containers:
-        - {{ include "moorage.container" (list . "core") | indent 10 | trim }}
+        - name: core
+          {{- include "moorage.container" (list . "core") | nindent 10 }}
           args:
             - core
             - --listen=127.0.0.1:9090
-            - --http=0.0.0.0:9080
+            - --http=[::]:9080
             - --insecure-http
-            {{- if .Values.http.tokenSecret }}
+            {{- if $token }}
             - --http-token-file=/etc/moorage/http/token
             {{- end }}
             {{- range .Values.core.extraArgs }}
@@ -44,18 +59,19 @@ spec:
             httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          {{- if .Values.http.tokenSecret }}
+          {{- if $token }}
           volumeMounts:
             - {name: http-token, mountPath: /etc/moorage/http, readOnly: true}
           {{- end }}
-        - {{ include "moorage.container" (list . "shim") | indent 10 | trim }}
+        - name: shim
+          {{- include "moorage.container" (list . "shim") | nindent 10 }}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           args:
             - shim
             - --core=127.0.0.1:9090
-            - --shim-http=0.0.0.0:9081
-            - --own-namespace={{ .Release.Namespace }}
+            - --shim-http=[::]:9081
+            - --own-namespace={{ include "moorage.ownNamespace" . }}
             - --config-map={{ .Values.queueConfigMap }}
             {{- if .Values.shadow }}
             - --shadow
@@ -63,6 +79,7 @@ spec:
             - --leader-elect
             - --lease-name={{ .Release.Name }}
             - --pod-name=$(POD_NAME)
+            - --pod-namespace={{ .Release.Namespace }}
             {{- end }}
             {{- range .Values.schedulerNames }}
             - --scheduler-name={{ . }}
@@ -93,9 +110,12 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
-        {{- with .Values.http.tokenSecret }}
+        {{- if include "moorage.makesToken" . }}
         - name: http-token
-          secret: {secretName: {{ . }}}
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- else if $token }}
+        - name: http-token
+          secret: {secretName: {{ $token }}}
         {{- end }}
         {{- if .Values.admissionConfig }}
         - name: admission

@@ -9,7 +9,7 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.serviceMonitor.interval }}
-      {{- with .Values.http.tokenSecret }}
+      {{- with include "moorage.tokenSecret" . }}
       authorization:
         credentials: {name: {{ . }}, key: token}
       {{- end }}

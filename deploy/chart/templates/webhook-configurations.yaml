@@ -50,10 +50,15 @@ namespaceSelector:
 t.?metadata.?annotations[?'yunikorn.apache.org/user.info']
 {{- end }}
 
+{{- define "moorage.namesMoorage" -}}
+t.?spec.?schedulerName.orValue('') in {{ toJson .Values.schedulerNames }}
+{{- end }}
+
 {{/* Other updates never wait for the webhook, so running pods do not depend on it. */}}
 {{- define "moorage.newOrUserChanged" -}}
-{{- $users := print ".map(t, " (include "moorage.userOfTemplate" .) ")" -}}
-- name: new-or-user-changed
+{{- $ours := include "moorage.namesMoorage" . -}}
+{{- $users := print ".map(t, [" (include "moorage.userOfTemplate" .) ", optional.of(dyn(" $ours "))])" -}}
+- name: new-or-user-or-scheduler-changed
   expression: >-
     request.operation == 'CREATE' ||
     {{- print (include "moorage.templatesOf" "object") $users " !=" | nindent 4 }}
@@ -84,7 +89,7 @@ webhooks:
       - name: names-moorage-or-a-user
         expression: >-
           {{- include "moorage.templatesOf" "object" | nindent 10 }}
-          .exists(t, t.?spec.?schedulerName.orValue('') in {{ toJson .Values.schedulerNames }}
+          .exists(t, {{ include "moorage.namesMoorage" . }}
           || {{ include "moorage.userOfTemplate" . }}.hasValue())
   {{- end }}
 ---
@@ -104,7 +109,7 @@ webhooks:
         resources: [configmaps]
         operations: [CREATE, UPDATE]
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace }}}
+      matchLabels: {kubernetes.io/metadata.name: {{ include "moorage.ownNamespace" . }}}
     matchConditions:
       - name: the-queue-file
         expression: object.metadata.name == '{{ .Values.queueConfigMap }}'

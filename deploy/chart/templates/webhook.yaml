@@ -16,10 +16,11 @@ spec:
       serviceAccountName: {{ $name }}
       {{- include "moorage.podSettings" $component | nindent 6 }}
       containers:
-        - {{ include "moorage.container" $component | indent 10 | trim }}
+        - name: webhook
+          {{- include "moorage.container" $component | nindent 10 }}
           args:
             - webhook
-            - --listen=0.0.0.0:9443
+            - --listen=[::]:9443
             - --name={{ $name }}
             - --own-namespace={{ .Release.Namespace }}
             - --core-http={{ .Release.Name }}-replicas.{{ .Release.Namespace }}.svc:9080
@@ -60,6 +61,8 @@ kind: Secret
 metadata: {{- include "moorage.metadata" $named | nindent 2 }}
 ---
 {{ include "moorage.account" $named }}
+---
+{{ include "moorage.roleBinding" (list . (include "moorage.metadata" $named) $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

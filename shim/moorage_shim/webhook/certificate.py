@@ -14,6 +14,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from moorage_api.certificates import YEAR, KeyPair, issue, new_authority
+from moorage_shim.http_token import SECRETS
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ConflictError
 from moorage_shim.kube.meta import Kind
@@ -22,7 +23,6 @@ from moorage_shim.webhook.review import Json
 LIFETIME = 3 * YEAR
 RENEW_BEFORE = YEAR
 
-_SECRETS = Kind("v1", "secrets")
 _CONFIGURATIONS = [
     Kind("admissionregistration.k8s.io/v1", f"{phase}webhookconfigurations")
     for phase in ("mutating", "validating")
@@ -35,7 +35,7 @@ class ManagedCertificate:
     def __init__(self, client: KubeClient, namespace: str, name: str, hosts: Sequence[str]) -> None:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._client = client
-        self._secret_path = _SECRETS.path(namespace, name)
+        self._secret_path = SECRETS.path(namespace, name)
         self._name = name
         self._hosts = hosts
         self._published: KeyPair | None = None

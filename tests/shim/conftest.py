@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from tests.shim.proxy import proxy
+from tests.shim.relay import relay
 
-__all__ = ["proxy"]
+__all__ = ["proxy", "relay"]
 
 
 @pytest.fixture

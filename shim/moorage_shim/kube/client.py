@@ -3,20 +3,21 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 import anyio
 import msgspec
 from aiohttp.connector import Connection
-from lightkube.config.kubeconfig import SingleConfig
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
 from moorage_shim.backoff import Backoff
 from moorage_shim.kube.credentials import Credentials
+from moorage_shim.kube.decoding import decoder
 from moorage_shim.kube.errors import KubeError, UnreachableError, api_error
 from moorage_shim.kube.gate import WriteGate
-from moorage_shim.kube.kubeconfig import load_config
+from moorage_shim.kube.kubeconfig import Config, load_config
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -30,7 +31,13 @@ APPLY_PATCH = "application/apply-patch+yaml"
 ATTEMPTS = 6
 FIRST_RETRY_SECONDS = 0.2
 MAX_RETRY_SECONDS = 10.0
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)
+CONNECT_SECONDS = 10.0
+# The API server itself gives a request up after 60 s, and says so.
+REQUEST_SECONDS = 65.0
+# Shorter than any wait for an answer. So by the time that one connection is found to have died
+# silently, no idle one that died with it is left to be tried next.
+IDLE_SECONDS = 15.0
+_NO_ANSWER = (aiohttp.ClientError, OSError, ProxyError, ProxyConnectionError, ProxyTimeoutError)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -40,13 +47,14 @@ class KubeClient:
     Use it as an async context manager. Every method but `get` and `stream` passes `gate`.
     """
 
-    def __init__(self, config: SingleConfig, gate: WriteGate | None = None) -> None:
+    def __init__(self, config: Config, gate: WriteGate | None = None) -> None:
         self.config = config
         self.gate = gate or WriteGate()
         self.server = config.cluster.server.rstrip("/")
         #: For messages: the address without any password.
         self.server_name = str(URL(self.server).with_user(None))
         self._credentials = Credentials(config)
+        self._limits = _timeout(total=REQUEST_SECONDS)
 
     @classmethod
     def from_kubeconfig(cls, path: Path | None, gate: WriteGate | None = None) -> "KubeClient":
@@ -62,14 +70,23 @@ class KubeClient:
                     gate.check()
                 return await super().send(conn)
 
+        # Callers bound their own concurrency; a limit here would queue binds behind watches.
+        pool: dict[str, Any] = {
+            "ssl": self._credentials.tls,
+            "limit": 0,
+            "keepalive_timeout": IDLE_SECONDS,
+        }
+        proxy = self.config.cluster.proxy_url
+        socks = proxy.startswith("socks5")
+        common = {"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"}
         self._session = aiohttp.ClientSession(
-            # Callers bound their own concurrency; a limit here would queue binds behind watches.
-            connector=aiohttp.TCPConnector(
-                ssl=self._credentials.tls, limit=0, keepalive_timeout=75
-            ),
+            connector=ProxyConnector.from_url(proxy, **pool)
+            if socks
+            else aiohttp.TCPConnector(**pool),
+            proxy=proxy if proxy and not socks else None,
             cookie_jar=aiohttp.DummyCookieJar(),
             request_class=GatedRequest,
-            headers={"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"},
+            headers=[*common.items(), *self._credentials.impersonation],
             read_bufsize=1 << 18,
         )
         return self
@@ -80,7 +97,7 @@ class KubeClient:
 
     async def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
         try:
-            return msgspec.json.decode(await self.request("GET", path, query=query), type=shape)
+            return decoder(shape)(await self.request("GET", path, query=query))
         except msgspec.DecodeError as error:
             raise KubeError(f"cannot read the answer for {path}: {error}") from None
 
@@ -113,24 +130,24 @@ class KubeClient:
             self.gate.check()
         data = None if body is None else _encode(body)
         try:
-            reply = await self._send(method, path, data, query, content_type, _REQUEST_TIMEOUT)
+            reply = await self._send(method, path, data, query, content_type, self._limits)
             try:
                 return await reply.read()
             finally:
                 reply.release()
-        except (aiohttp.ClientError, OSError) as error:
+        except _NO_ANSWER as error:
             raise self._unreachable(error) from None
 
     @asynccontextmanager
     async def stream(
         self, path: str, query: Query, seconds: float
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """A long GET, given up after `seconds` in case the connection died silently."""
-        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
+        """A long GET, given up as dead once nothing has come for `seconds`."""
+        timeout = _timeout(sock_read=seconds)
         try:
             async with await self._send("GET", path, None, query, JSON, timeout) as reply:
                 yield reply.content
-        except (aiohttp.ClientError, OSError) as error:
+        except _NO_ANSWER as error:
             raise self._unreachable(error) from None
 
     async def _send(
@@ -158,6 +175,7 @@ class KubeClient:
                 headers=headers,
                 timeout=limits,
                 allow_redirects=False,
+                server_hostname=self.config.cluster.tls_server_name or None,
             )
             if reply.status < 300:
                 return reply
@@ -176,4 +194,13 @@ class KubeClient:
         # Some of aiohttp's errors carry the request's headers, so none is quoted whole.
         inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
         cause = getattr(inner, "strerror", None) or type(inner).__name__
-        return UnreachableError(f"cannot reach the API server at {self.server_name}: {cause}")
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            cause = f"HTTP {error.status}"
+        way = " through its proxy-url" if self.config.cluster.proxy_url else ""
+        return UnreachableError(f"cannot reach the API server at {self.server_name}{way}: {cause}")
+
+
+def _timeout(total: float | None = None, sock_read: float | None = None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(
+        total=total, connect=CONNECT_SECONDS, sock_connect=CONNECT_SECONDS, sock_read=sock_read
+    )

@@ -8,15 +8,17 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import quote
 
 import anyio
 import msgspec
 from lightkube.config.client_adapter import verify_cluster
-from lightkube.config.kubeconfig import SingleConfig
-from lightkube.config.models import User, UserExec
-from lightkube.core.exceptions import ConfigError
+from lightkube.config.models import UserExec
 
+from moorage_api.errors import ConfigError
+from moorage_api.files import read_text
 from moorage_shim.kube.errors import KubeError
+from moorage_shim.kube.kubeconfig import Config, User
 
 TOKEN_FILE_SECONDS = 60.0
 PLUGIN_TIMEOUT_SECONDS = 60.0
@@ -39,20 +41,24 @@ class _ExecCredential(msgspec.Struct):
 
 
 class Credentials:
-    """The TLS context and the Authorization header for one kubeconfig context."""
+    """The TLS context and the headers that say who calls, for one kubeconfig context."""
 
-    def __init__(self, config: SingleConfig) -> None:
-        self._config = config
-        self._user = config.user or User()
+    def __init__(self, config: Config) -> None:
+        self._user = config.user
+        self.impersonation = _impersonation(config.user)
         self._header = ""
         self._expires = -math.inf
         self._lock = anyio.Lock()
         if self._user.auth_provider:
             raise CredentialsError("auth-provider is not supported: use an exec plugin")
         try:
-            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, config.abs_file)
-        except (OSError, ValueError, TypeError, ConfigError) as error:
+            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, os.fspath)
+        except (OSError, ValueError, TypeError) as error:
             raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from None
+        # Verify as Go does. From 3.13 Python demands extensions that older clusters' authorities
+        # lack, and before it Python trusts no intermediate authority by itself.
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
 
     async def authorization(self) -> str:
         """The header's value; empty when a client certificate does the job."""
@@ -70,11 +76,10 @@ class Credentials:
     async def _obtain(self) -> tuple[str, float]:
         user = self._user
         if user.token_file:
-            path = anyio.Path(self._config.abs_file(user.token_file))
             try:
-                token = await path.read_text("utf-8-sig", errors="replace")
-            except OSError as error:
-                raise CredentialsError(f"cannot read token file {path}: {error.strerror}") from None
+                token = await anyio.to_thread.run_sync(read_text, user.token_file)
+            except ConfigError as error:
+                raise CredentialsError(f"token file {error}") from None
             return _bearer(token), time.time() + TOKEN_FILE_SECONDS
         if user.token:
             return _bearer(user.token), math.inf
@@ -86,9 +91,6 @@ class Credentials:
         return "", math.inf
 
     async def _run_plugin(self, plugin: UserExec) -> _Issued:
-        command = plugin.command
-        if os.sep in command:
-            command = str(self._config.abs_file(command))
         request = {
             "apiVersion": plugin.apiVersion,
             "kind": "ExecCredential",
@@ -99,7 +101,7 @@ class Credentials:
         try:
             with anyio.fail_after(PLUGIN_TIMEOUT_SECONDS):
                 done = await anyio.run_process(
-                    [command, *(plugin.args or ())], env=env, check=False
+                    [plugin.command, *(plugin.args or ())], env=env, check=False
                 )
             if done.returncode == 0:
                 return msgspec.json.decode(done.stdout, type=_ExecCredential).status
@@ -125,6 +127,16 @@ class Credentials:
         end = issued.expiration_timestamp
         expires = end.timestamp() - EXPIRY_MARGIN_SECONDS if end else math.inf
         return _bearer(issued.token) if issued.token else "", expires
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    headers = [("User", user.act_as), ("Uid", user.act_as_uid)]
+    headers += [("Group", group) for group in user.act_as_groups]
+    for key, values in user.act_as_extra.items():
+        headers += [(f"Extra-{quote(key, safe='')}", value) for value in values]
+    if not all(value.isprintable() for _, value in headers):
+        raise CredentialsError("the user to act as holds characters that cannot go in a header")
+    return [(f"Impersonate-{name}", value) for name, value in headers if value]
 
 
 def _bearer(token: str) -> str:

@@ -1,72 +1,152 @@
-"""Finding the API server and who to be there: a kubeconfig, or the pod's service account."""
+"""Finding the API server and who to be there: kubeconfig files, or the pod's service account.
+
+lightkube describes the file's entries. What kubectl does beyond it is added here: impersonation,
+proxies, another name in the server's certificate, and merging.
+"""
 
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import yaml
-from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig, SingleConfig
-from lightkube.core.exceptions import ConfigError
+from lightkube.config import models
+from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig
+from lightkube.core.exceptions import ConfigError as AccountError
 from yarl import URL
 
-from moorage_api.errors import MoorageError
+from moorage_api.errors import ConfigError, MoorageError
+from moorage_api.files import read_text
 
-MAX_KUBECONFIG_BYTES = 4 << 20
+T = TypeVar("T")
+
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-def load_config(path: Path | None, account: Path = Path(SERVICE_ACCOUNT)) -> SingleConfig:
+class Cluster(models.Cluster):
+    proxy_url: str = msgspec.field(name="proxy-url", default="")
+    tls_server_name: str = msgspec.field(name="tls-server-name", default="")
+
+
+class User(models.User):
+    act_as: str = msgspec.field(name="as", default="")
+    act_as_uid: str = msgspec.field(name="as-uid", default="")
+    act_as_groups: tuple[str, ...] = msgspec.field(name="as-groups", default=())
+    act_as_extra: dict[str, list[str]] = msgspec.field(name="as-user-extra", default={})
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """The current context. Every path in it is absolute."""
+
+    cluster: Cluster
+    user: User
+    namespace: str
+
+
+def load_config(path: Path | None, account: Path = Path(SERVICE_ACCOUNT)) -> Config:
     """The current context of `path`, $KUBECONFIG, the service account or ~/.kube/config."""
     if path is not None:
-        return _from_file(path)
+        return _from_files([path])
     if listed := [Path(p) for p in os.environ.get("KUBECONFIG", "").split(os.pathsep) if p]:
-        return _from_file(next((each for each in listed if each.exists()), listed[0]))
+        return _from_files([each for each in listed if each.expanduser().exists()] or listed)
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
-        return _from_file(Path("~/.kube/config"))
+        return _from_files([Path("~/.kube/config")])
     try:
-        return _current(KubeConfig.from_service_account(account))
-    except (ConfigError, KeyError, OSError) as error:
+        found = KubeConfig.from_service_account(account.absolute()).get()
+    except (AccountError, KeyError, OSError) as error:
         raise MoorageError(f"cannot use the pod's service account: {error}") from None
+    assert found is not None
+    cluster, user = msgspec.to_builtins((found.cluster, found.user))
+    return Config(msgspec.convert(cluster, Cluster), msgspec.convert(user, User), found.namespace)
 
 
-def _from_file(path: Path) -> SingleConfig:
-    path = path.expanduser()
+def _from_files(paths: Sequence[Path]) -> Config:
+    """As in kubectl, the first file that has an entry of a name, or a current context, decides."""
+    current, entries = "", dict[tuple[str, str], dict[str, Any]]()
+    for path in (each.expanduser().absolute() for each in paths):
+        with _naming(str(path)):
+            document = _read(path)
+            current = current or document.get("current-context", "")
+            for kind in ("cluster", "user", "context"):
+                for entry in document.get(f"{kind}s", ()):
+                    entries.setdefault((kind, entry["name"]), _anchored(entry[kind], path.parent))
+    with _naming(os.pathsep.join(map(str, paths))):
+        return _chosen(current, entries)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
     try:
-        return _current(KubeConfig.from_dict(_read(path), fname=path.absolute()))
-    except OSError as error:
-        cause = error.strerror or str(error)
+        yield
+        return
     except yaml.YAMLError as error:
         # The parser's own text quotes the offending line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         cause = f"not valid YAML at line {mark.line + 1}" if mark else "not YAML text"
     except KeyError as error:
         cause = f"{error} is missing"
-    except (TypeError, RecursionError):
+    except (TypeError, AttributeError, RecursionError):
         cause = "clusters, users and contexts must be lists of named entries"
-    except (ConfigError, msgspec.ValidationError) as error:
+    except ConfigError as error:
+        cause = error.cause
+    except msgspec.ValidationError as error:
         cause = str(error)
-    raise MoorageError(f"cannot use kubeconfig {path}: {cause}")
+    except ValueError:
+        cause = "it holds a number, a date or an address that cannot be read"
+    raise MoorageError(f"cannot use kubeconfig {source}: {cause}")
 
 
-def _read(path: Path) -> dict[str, object]:
-    with path.open("rb") as file:
-        text = file.read(MAX_KUBECONFIG_BYTES + 1)
-    if len(text) > MAX_KUBECONFIG_BYTES:
-        raise ConfigError(f"it is larger than {MAX_KUBECONFIG_BYTES >> 20} MiB")
-    document = next((each for each in yaml.safe_load_all(text) if each is not None), None)
+def _read(path: Path) -> dict[str, Any]:
+    documents = yaml.safe_load_all(read_text(path))
+    document = next((each for each in documents if each is not None), {})
     if not isinstance(document, dict):
         raise ConfigError("it has no clusters or contexts")
-    # kubectl writes `users: null` and `current-context: ""` for what is not set.
-    return {key: value for key, value in document.items() if value}
+    return _without_blanks(document)
 
 
-def _current(config: KubeConfig) -> SingleConfig:
-    chosen = config.get() if config.current_context else None
-    if chosen is None:
+def _without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """kubectl writes `users: null` and `current-context: ""` for what is not set."""
+    return {key: value for key, value in fields.items() if value}
+
+
+def _anchored(entry: Mapping[str, Any] | None, folder: Path) -> dict[str, Any]:
+    """A relative path starts at the file that holds it."""
+    fields = _without_blanks(entry or {})
+    fields |= {key: str(folder / fields[key]) for key in _FILE_FIELDS if key in fields}
+    if os.sep in (command := fields.get("exec", {}).get("command", "")):
+        fields["exec"] = fields["exec"] | {"command": str(folder / command)}
+    return fields
+
+
+def _chosen(current: str, entries: Mapping[tuple[str, str], dict[str, Any]]) -> Config:
+    def entry(kind: str, name: str, shape: type[T]) -> T:
+        if (kind, name) not in entries:
+            raise ConfigError(f"{kind} {name!r} is missing")
+        return msgspec.convert(entries[kind, name], shape)
+
+    if not entries:
+        raise ConfigError("it has no clusters or contexts")
+    if not current:
         raise ConfigError("current-context is not set")
-    try:
-        server = URL(chosen.cluster.server)
-    except ValueError:
-        server = URL()
-    if server.scheme not in ("https", "http") or not server.host:
-        raise ConfigError("the cluster's server must be like https://HOST:PORT")
-    return chosen
+    context = entry("context", current, models.Context)
+    cluster = entry("cluster", context.cluster, Cluster)
+    user = entry("user", context.user, User) if context.user else User()
+    _check_address("server", cluster.server, "https", "http")
+    if cluster.proxy_url:
+        _check_address("proxy-url", cluster.proxy_url, "https", "http", "socks5")
+    if cluster.tls_server_name and cluster.proxy_url.startswith("socks5"):
+        raise ConfigError("tls-server-name cannot be used through a socks5 proxy")
+    if not user.act_as and (user.act_as_uid or user.act_as_groups or user.act_as_extra):
+        raise ConfigError("as-uid, as-groups and as-user-extra need a user in `as`")
+    return Config(cluster, user, context.namespace or "default")
+
+
+def _check_address(field: str, text: str, *schemes: str) -> None:
+    address = URL(text)
+    if address.scheme not in schemes or not address.host:
+        forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
+        raise ConfigError(f"the cluster's {field} must be like {forms}")

@@ -1,5 +1,7 @@
 import base64
 import json
+import os
+import ssl
 import sys
 
 import pytest
@@ -7,7 +9,8 @@ import pytest
 from moorage_api.certificates import issue
 from moorage_api.errors import MoorageError
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.errors import ForbiddenError
+from moorage_shim.kube.credentials import Credentials
+from moorage_shim.kube.errors import ForbiddenError, UnreachableError
 from moorage_shim.kube.kubeconfig import load_config
 from moorage_shim.kube.meta import Object
 
@@ -102,6 +105,72 @@ async def test_the_service_account_token_may_rotate(shared_control_plane, tmp_pa
         assert await reads(client)
 
 
+def edited(plane, user=(), **cluster):
+    path = plane.write_kubeconfig("edited", {"token": plane.token, **dict(user)})
+    config = json.loads(path.read_text())
+    config["clusters"][0]["cluster"] |= {k.replace("_", "-"): v for k, v in cluster.items()}
+    path.write_text(json.dumps(config))
+    return path
+
+
+async def test_it_acts_as_the_user_that_the_kubeconfig_names(shared_control_plane):
+    extra = {"example.com/team": ["a", "b"]}
+    user = {"as": "mia", "as-uid": "7", "as-groups": ["ml", "web"], "as-user-extra": extra}
+    async with KubeClient.from_kubeconfig(edited(shared_control_plane, user)) as client:
+        review = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    groups = ["ml", "web", "system:authenticated"]
+    seen = json.loads(review)["status"]["userInfo"]
+    assert seen == {"username": "mia", "uid": "7", "groups": groups, "extra": extra}
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_it_goes_through_the_proxy_url(shared_control_plane, relay, scheme):
+    assert await connects(edited(shared_control_plane, proxy_url=f"{scheme}://{relay.address}"))
+    assert relay.connections == 1
+
+
+async def test_the_certificate_is_checked_against_tls_server_name(shared_control_plane):
+    assert await connects(edited(shared_control_plane, tls_server_name="127.0.0.1"))
+    with pytest.raises(UnreachableError, match="not valid for .another"):
+        await connects(edited(shared_control_plane, tls_server_name="another.example"))
+
+
+def test_authorities_without_the_newer_extensions_are_trusted(shared_control_plane, monkeypatch):
+    create = ssl.create_default_context
+
+    def as_in_python_3_13(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    tls = Credentials(load_config(shared_control_plane.kubeconfig)).tls
+    assert tls.verify_mode == ssl.CERT_REQUIRED
+    assert not tls.verify_flags & ssl.VERIFY_X509_STRICT
+
+
+async def test_listed_files_are_merged_and_the_first_to_say_a_thing_decides(
+    shared_control_plane, tmp_path, monkeypatch
+):
+    plane = shared_control_plane
+    context = {"name": "mine", "context": {"cluster": "throwaway", "user": "me", "namespace": "ml"}}
+    later = json.loads(plane.write_kubeconfig("me", {"token": "outdated"}).read_text())
+    documents = {
+        "context": {"current-context": "mine", "contexts": [context]},
+        "empty": None,
+        "user": {"users": [{"name": "me", "user": {"tokenFile": "token"}}]},
+        "later": later,
+    }
+    for name, document in documents.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config").write_text(json.dumps(document))
+    (tmp_path / "user/token").write_text(plane.token)
+    listed = [str(tmp_path / name / "config") for name in ("missing", *documents)]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(listed))
+    assert load_config(None).namespace == "ml"
+    assert await connects(None)
+
+
 CLEAN = f"""\
 clusters:
 - name: c
@@ -138,10 +207,13 @@ def test_a_kubeconfig_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("", "no clusters"),
         (CLEAN.replace(f"token: {SECRET}", f"token: {SECRET}: ["), "not valid YAML at line 7"),
         (CLEAN.replace("current-context: x", 'current-context: ""'), "current-context is not set"),
-        (CLEAN.replace("current-context: x", "current-context: y"), "'y' not found"),
+        (CLEAN.replace("current-context: x", "current-context: y"), "'y' is missing"),
         (CLEAN.replace("cluster: c,", "cluster: d,"), "'d' is missing"),
         (CLEAN.replace("https://", ""), "must be like https://HOST"),
         ("clusters: 3\ncontexts: 4", "must be lists"),
+        (CLEAN.replace("{server", "{proxy-url: 'ftp://a', server"), "proxy-url must be like"),
+        (CLEAN.replace("token:", "as-groups: [a]\n    token:"), "need a user in `as`"),
+        (CLEAN + "size: " + "9" * 5000, "a number"),
         ("#" * (5 << 20), "larger than 4 MiB"),
     ],
     ids=lambda value: value[:20],

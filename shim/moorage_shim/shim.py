@@ -5,6 +5,7 @@ import gc
 import secrets
 import signal
 import socket
+import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -36,6 +37,9 @@ from moorage_shim.workloads.controller import WorkloadController
 
 FIRST_CONTACT_SECONDS = 20.0
 DRAIN_SECONDS = 3.0
+# A dead watch is noticed within 60 s, so this leaves time to open another.
+BLIND_SECONDS = 75.0
+SIGHT_POLL_SECONDS = 0.5
 
 log = structlog.get_logger()
 
@@ -72,7 +76,17 @@ class Shim:
     def not_ready(self) -> str:
         if not self._synced:
             return "the first lists are not complete"
+        if blindness := self.blindness():
+            return blindness
         return "" if self._link.connected else "no core holds the snapshot"
+
+    def blindness(self) -> str:
+        """Why what is known of the cluster is too old to schedule by; empty if it is not."""
+        cluster = self._cluster
+        for watch in (cluster.pod_watch, cluster.nodes, cluster.namespaces):
+            if time.monotonic() - watch.heard_at > BLIND_SECONDS:
+                return f"the watch on {watch.kind.plural} has been down for {BLIND_SECONDS:g} s"
+        return ""
 
     async def run(self, elector: Elector | None) -> None:
         async with anyio.create_task_group() as group:
@@ -82,7 +96,8 @@ class Shim:
             for run in (self._plugin.run, self._events.run, self._writer.run):
                 group.start_soon(run)
             for watch in watches:
-                await watch.synced.wait()
+                # Pods that need no custom resource must not wait for one that cannot be listed.
+                await (watch.tried if watch.optional else watch.synced).wait()
             await self._plugin.synced()
             self._synced = True
             group.start_soon(self._link.run)
@@ -96,6 +111,7 @@ class Shim:
             gc.freeze()
             log.info("ready", server=self._client.server_name)
             announce_ready()
+            await self._follow_sight(pauses=elector is None)
 
     def on_leadership(self, leading: bool) -> None:
         metrics.LEADER.set(leading)
@@ -116,6 +132,21 @@ class Shim:
             while self._writer.binder.in_flight:
                 await anyio.sleep(0.01)
         return not self._writer.binder.in_flight
+
+    async def _follow_sight(self, *, pauses: bool) -> None:
+        """With an elector, it is the loss of the Lease that pauses the core."""
+        was_blind = False
+        while True:
+            await anyio.sleep(SIGHT_POLL_SECONDS)
+            if (cause := self.blindness()) and not was_blind:
+                log.error("cannot see the cluster; scheduling stops", cause=cause)
+                if pauses:
+                    self._link.restart()
+            elif was_blind and not cause:
+                log.info("can see the cluster again")
+                if pauses:
+                    self._link.resume()
+            was_blind = bool(cause)
 
     async def _serve_terms(self) -> None:
         while await self._leading.wait():
@@ -161,6 +192,7 @@ async def serve(settings: Settings) -> None:
                 identity=f"{settings.pod_name or socket.gethostname()}_{secrets.token_hex(4)}",
                 seconds=settings.lease_seconds,
                 on_change=shim.on_leadership,
+                is_fit=lambda: not shim.blindness(),
             )
         if settings.http:
             from moorage_shim.health import serve_health  # aiohttp's server costs memory

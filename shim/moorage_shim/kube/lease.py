@@ -41,7 +41,8 @@ class Elector:
     """Competes for a Lease, and keeps `gate` open for as long as it surely holds it.
 
     Times in the Lease are never compared with the local clock. A rival's lease has run out when
-    this process has seen it unchanged for its whole duration.
+    this process has seen it unchanged for its whole duration. While `is_fit` says no, it neither
+    holds the Lease nor competes for it.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Elector:
         identity: str,
         seconds: int,
         on_change: Callable[[bool], None],
+        is_fit: Callable[[], bool],
     ) -> None:
         self._client = client
         self._gate = gate
@@ -63,6 +65,7 @@ class Elector:
         self._identity = identity
         self._seconds = seconds
         self._on_change = on_change
+        self._is_fit = is_fit
         self._leading = False
         self._seen: _Lease | None = None
         self._seen_at = 0.0
@@ -70,14 +73,17 @@ class Elector:
 
     async def run(self) -> None:
         while True:
-            with anyio.move_on_after(self._seconds * RENEW_SHARE * 2):
-                await self._attempt()
+            if self._is_fit():
+                with anyio.move_on_after(self._seconds * RENEW_SHARE * 2):
+                    await self._attempt()
+            elif self._leading:
+                await self._stand_down()
             if not self._gate.is_open:
                 self._set_leading(False)
             await anyio.sleep(self._pause())
 
     async def release(self) -> None:
-        """Hand over now. Call it after `run` has ended and the last write has been answered."""
+        """Hand over now. Call it only when no renewal and no write is on its way."""
         self._gate.close()
         try:
             lease = await self._client.get(self._path, _Lease)
@@ -86,6 +92,13 @@ class Elector:
                 await self._client.replace(self._path, lease)
         except KubeError as error:
             log.warning("the lease was not released, and will run out", cause=str(error))
+
+    async def _stand_down(self) -> None:
+        self._gate.close()
+        self._set_leading(False)
+        await anyio.sleep(self._seconds * (1 - WRITE_SHARE))
+        with anyio.move_on_after(self._seconds * RENEW_SHARE * 2):
+            await self.release()
 
     def _pause(self) -> float:
         renewed = self._leading and not self._last_complaint

@@ -14,6 +14,7 @@ from anyio.lowlevel import checkpoint
 
 from moorage_shim.backoff import Backoff
 from moorage_shim.kube.client import KubeClient, Query
+from moorage_shim.kube.decoding import decoder
 from moorage_shim.kube.errors import (
     ApiError,
     ForbiddenError,
@@ -27,7 +28,11 @@ from moorage_shim.kube.meta import Fields, Kind, Object
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
-WATCH_SECONDS = (300, 600)
+# The server ends each watch after so long, which shows that a quiet one is alive. Bookmarks would
+# too, but nothing promises them.
+WATCH_SECONDS = (30, 45)
+SHORTEST_WATCH_SECONDS = 2
+OVERDUE_SECONDS = 15.0
 FIRST_RETRY_SECONDS = 0.1
 MAX_RETRY_SECONDS = 5.0
 ABSENT_KIND_SECONDS = 5.0
@@ -60,8 +65,8 @@ class _Identified(Fields):
     metadata: _Identity
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_identity = msgspec.json.Decoder(_Identified).decode
+_decode_event = decoder(_Event)
+_decode_identity = decoder(_Identified)
 
 
 @dataclass(frozen=True)
@@ -104,14 +109,18 @@ class Watch(Generic[T]):
         self.kind = kind
         self.objects: dict[str, T] = {}
         self.synced = anyio.Event()
+        #: Set when the first list has succeeded or failed.
+        self.tried = anyio.Event()
         self.served = False
+        #: When the server last showed that `objects` is current, on the monotonic clock.
+        self.heard_at = time.monotonic()
         #: When the open watch began, on the monotonic clock; infinite while there is none.
         self.live_since = math.inf
         self._client = client
         self._path = kind.path(namespace)
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._decode = decoder(shape)
         self._on_change = on_change
-        self._optional = optional
+        self.optional = optional
         self._ending = ending
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {name: value for name, value in selectors.items() if value}
@@ -125,16 +134,18 @@ class Watch(Generic[T]):
             try:
                 if not self._version:
                     await self._list()
-                await self._follow()
+                if await self._follow():
+                    continue
             except GoneError:
                 self._version = ""
             except KubeError as error:
                 await self._recover(error)
-            # Also after a clean end, or a server that hangs up at once would be hammered.
+            # Also after an early end, or a server that hangs up at once would be hammered.
             await anyio.sleep(self._backoff.pause())
 
     async def _recover(self, error: KubeError) -> None:
-        if isinstance(error, NotFoundError) and self._optional:
+        self.tried.set()
+        if isinstance(error, NotFoundError) and self.optional:
             # An API server that has not loaded its CRDs yet answers 503, so the CRD is gone.
             self.served, self._version = False, ""
             self._keep_only(set())
@@ -159,13 +170,18 @@ class Watch(Generic[T]):
         async for page in pages(self._client, self._path, query):
             # Copied, or a `Raw` field in one object would keep the whole page alive.
             seen.update(self._put(bytes(item))[0] for item in page.items or ())
+            self.heard_at = time.monotonic()
         self._keep_only(seen)
         self._version = page.metadata.resource_version
         self.served = True
         self.synced.set()
+        self.tried.set()
 
-    async def _follow(self) -> None:
-        seconds = random.randint(*WATCH_SECONDS)
+    async def _follow(self) -> bool:
+        """Whether the watch ran its full time. After a silence it is short, to get word soon."""
+        began = time.monotonic()
+        seconds = random.randint(*WATCH_SECONDS) - int(began - self.heard_at)
+        seconds = max(seconds, SHORTEST_WATCH_SECONDS)
         query = {
             **self._selectors,
             "watch": "1",
@@ -173,7 +189,7 @@ class Watch(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
         }
-        async with self._client.stream(self._path, query, seconds + 15) as body:
+        async with self._client.stream(self._path, query, seconds + OVERDUE_SECONDS) as body:
             rest = b""
             self.live_since, self._reported = time.monotonic(), False
             try:
@@ -181,9 +197,14 @@ class Watch(Generic[T]):
                     *lines, rest = (rest + chunk).split(b"\n")
                     for line in lines:
                         self._apply(line)
+                    self.heard_at = time.monotonic()
                     await checkpoint()
             finally:
                 self.live_since = math.inf
+        if whole := time.monotonic() - began > seconds / 2:
+            self.heard_at = time.monotonic()
+            self._backoff.reset()
+        return whole
 
     def _apply(self, line: bytes) -> None:
         try:
@@ -204,7 +225,7 @@ class Watch(Generic[T]):
         """Store one object; returns its key and resource version."""
         try:
             new = self._decode(text)
-        except msgspec.ValidationError as error:
+        except msgspec.DecodeError as error:
             # One odd custom resource must not hide all the others.
             key, version = identify(text)
             log.warning("object is unreadable", kind=self.kind.plural, name=key, cause=str(error))
@@ -218,15 +239,23 @@ class Watch(Generic[T]):
         if self._ending and self._ending.reached(new):
             if old is not None:
                 del self.objects[key]
-                self._on_change(new, None)
+                self._report(new, None)
         elif old is None or old.metadata.resource_version != meta.resource_version:
             self.objects[key] = new
-            self._on_change(old, new)
+            self._report(old, new)
         return key, meta.resource_version
+
+    def _report(self, old: T | None, new: T | None) -> None:
+        try:
+            self._on_change(old, new)
+        except Exception:
+            # Ending the process would not help: the next one would meet the same object.
+            name = next(each.metadata.key for each in (new, old) if each)
+            log.exception("cannot follow an object", kind=self.kind.plural, name=name)
 
     def _remove(self, key: str) -> None:
         if (old := self.objects.pop(key, None)) is not None:
-            self._on_change(old, None)
+            self._report(old, None)
 
     def _keep_only(self, keys: set[str]) -> None:
         for key in self.objects.keys() - keys:

@@ -1,8 +1,7 @@
 """Sends the reconcilers' writes."""
 
-import msgspec
-
 from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.decoding import decoder
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads.writes import Write
 
@@ -42,4 +41,4 @@ class Writer:
 
 
 def _version_in(reply: bytes) -> str:
-    return msgspec.json.decode(reply, type=Object).metadata.resource_version
+    return decoder(Object)(reply).metadata.resource_version

@@ -131,7 +131,7 @@ async def test_it_goes_through_the_proxy_url(shared_control_plane, relay, scheme
 
 async def test_the_certificate_is_checked_against_tls_server_name(shared_control_plane):
     assert await connects(edited(shared_control_plane, tls_server_name="127.0.0.1"))
-    with pytest.raises(UnreachableError, match="not valid for .another"):
+    with pytest.raises(UnreachableError, match="not valid for 'another"):
         await connects(edited(shared_control_plane, tls_server_name="another.example"))
 
 

@@ -1,6 +1,8 @@
 import asyncio
+import json
 
 import pytest
+from msgspec import Raw
 
 from moorage_shim.kube import watch
 from moorage_shim.kube.client import KubeClient
@@ -97,6 +99,41 @@ async def test_a_kind_may_appear_later_and_one_odd_object_hides_no_other(
     await eventually(lambda: list(widgets.objects) == ["plain"])
     await api.delete("CustomResourceDefinition", "widgets.tests.moorage.io")
     await eventually(lambda: not widgets.served and not widgets.objects)
+
+
+def deep_pod(name):
+    """Any tenant may store this much nesting in any object."""
+    fields = '{"f:a":' * 2000 + "{}" + "}" * 2000
+    entry = {"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    manifest = pod(name, annotations={"brackets": '\\"]}[{'})
+    manifest["metadata"]["managedFields"] = [entry | {"fieldsV1": "FIELDS"}]
+    return Raw(json.dumps(manifest).replace('"FIELDS"', fields))
+
+
+async def test_an_object_of_any_depth_is_read_and_hides_no_other(api, client, background):
+    await api.create(pod("plain"))
+    assert b'{"f:a":' * 2000 in await client.create(PODS.path("default"), deep_pod("listed"))
+    pods = Watch(client, PODS, Pod, recorder([]))
+    background(pods.run())
+    try:
+        await eventually(pods.synced.is_set, timeout=10)
+        await client.create(PODS.path("default"), deep_pod("watched"))
+        await eventually(lambda: len(pods.objects) == 3, timeout=10)
+        assert pods.objects["default/watched"].metadata.annotations == {"brackets": '\\"]}[{'}
+        assert pods.objects["default/listed"].spec.containers
+    finally:
+        await client.delete(PODS.path("default"))
+
+
+async def test_an_object_that_trips_its_reader_stops_no_other(api, client, background):
+    await api.create_all([pod("odd"), pod("plain")])
+    seen = []
+
+    def on_change(_, new):
+        seen.append({"plain": "plain"}[new.metadata.name])
+
+    background(Watch(client, PODS, Pod, on_change).run())
+    await eventually(lambda: seen, timeout=10)
 
 
 async def test_throttling_is_waited_out_and_a_server_error_is_not_repeated(api, client, proxy):

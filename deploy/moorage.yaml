@@ -253,8 +253,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [yunikorn-configs, yunikorn-defaults]
+    resourceNames: [yunikorn-configs, yunikorn-defaults, yunikorn-configs-last-good]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [yunikorn-configs-last-good]
+    verbs: [create, patch] # a server-side apply
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [moorage]

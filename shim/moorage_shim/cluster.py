@@ -11,12 +11,10 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod
 from moorage_shim.kube.watch import Ending, Watch
-from moorage_shim.settings import Settings
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
 from moorage_shim.translate import storage
 from moorage_shim.translate.gangs import POD_GROUPS, PodGroup, pod_group_name
-from moorage_shim.translate.queue_file import CONFIG_MAPS, DEFAULTS_NAME, ConfigMap
 
 T = TypeVar("T")
 
@@ -24,7 +22,7 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Cluster:
-    def __init__(self, client: KubeClient, settings: Settings) -> None:
+    def __init__(self, client: KubeClient) -> None:
         #: By UID, and again by namespace.
         self.pods: dict[str, Pod] = {}
         self._uids: dict[str, dict[str, None]] = {}
@@ -43,23 +41,10 @@ class Cluster:
             each: Watch(client, each.kind, each.struct, partial(self._on_storage, each))
             for each in storage.KINDS
         }
-        #: In order of precedence.
-        self.config_maps = [
-            Watch(
-                client,
-                CONFIG_MAPS,
-                ConfigMap,
-                self._on_config_map,
-                namespace=settings.own_namespace,
-                field_selector=f"metadata.name={name}",
-            )
-            for name in (settings.config_map, DEFAULTS_NAME)
-            if settings.config_map
-        ]
 
     def watches(self) -> list[Watch[Any]]:
         single = self.pod_watch, self.nodes, self.namespaces, self.pod_groups, self._budgets
-        return [*single, self.priority_classes, *self._storage.values(), *self.config_maps]
+        return [*single, self.priority_classes, *self._storage.values()]
 
     def start_snapshot(self) -> Changes:
         """Count everything as changed: a snapshot is only the changes since nothing."""
@@ -150,10 +135,6 @@ class Cluster:
         if self.changes:
             source = _either(old, new)
             self._put(source, kind.translate(source), removed=new is None)
-
-    def _on_config_map(self, _old: ConfigMap | None, _new: ConfigMap | None) -> None:
-        if self.changes:
-            self.changes.queue_file.set()
 
     def _put(self, source: Object, message: ClusterObject, *, removed: bool = False) -> None:
         if self.changes:

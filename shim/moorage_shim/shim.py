@@ -50,7 +50,7 @@ class Shim:
         self._settings = settings
         traffic = Traffic()
         self._events = events = EventRecorder(client, traffic)
-        self._cluster = cluster = Cluster(client, settings)
+        self._cluster = cluster = Cluster(client)
         host = Host(
             client=client,
             events=events,
@@ -67,7 +67,8 @@ class Shim:
         self._writer = Writer(client, settings, cluster, plugin, events, traffic)
         self._shadow = Shadow(cluster) if settings.shadow else None
         actions = self._shadow or self._writer
-        context = Context(settings, cluster, plugin, actions, events, QueueFile(cluster, events))
+        self._queue_file = QueueFile(client, settings, cluster, events)
+        context = Context(settings, cluster, plugin, actions, events, self._queue_file)
         self._link = CoreLink(context)
         self._synced = False
         self._leading = asyncio.Event()
@@ -76,8 +77,8 @@ class Shim:
     def not_ready(self) -> str:
         if not self._synced:
             return "the first lists are not complete"
-        if blindness := self.blindness():
-            return blindness
+        if cause := self.blindness() or self._queue_file.fault:
+            return cause
         return "" if self._link.connected else "no core holds the snapshot"
 
     def blindness(self) -> str:
@@ -90,11 +91,11 @@ class Shim:
 
     async def run(self, elector: Elector | None) -> None:
         async with anyio.create_task_group() as group:
-            watches = self._cluster.watches()
+            watches = [*self._cluster.watches(), *self._queue_file.watches]
             for watch in watches:
                 group.start_soon(watch.run)
-            for run in (self._plugin.run, self._events.run, self._writer.run):
-                group.start_soon(run)
+            for part in (self._plugin, self._events, self._writer, self._queue_file):
+                group.start_soon(part.run)
             for watch in watches:
                 # Pods that need no custom resource must not wait for one that cannot be listed.
                 await (watch.tried if watch.optional else watch.synced).wait()

@@ -33,6 +33,8 @@ from tests.support.crds import install_crds
 HOME, OWN = audit.NAMESPACE, "yunikorn"
 MANAGED = {"moorage.io/managed": "true"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "jobs"}
+# The log shows a server-side apply as a patch, even when it creates the object.
+UNSEEN = {("moorage", "", "configmaps", "create")}
 QUEUES = """
 partitions:
   - name: default
@@ -270,7 +272,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
     rights, logs = await granted(api), tmp_path_factory.getbasetemp()
 
     def all_are_used():
-        assert rights - audit.requests(logs, "allow") == set()
+        assert rights - UNSEEN - audit.requests(logs, "allow") == set()
         return True
 
     await eventually(all_are_used, interval=0.2)

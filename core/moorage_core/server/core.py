@@ -83,7 +83,9 @@ async def serve(settings: Settings) -> AsyncIterator[Core]:
         await server.start()
         stack.push_async_callback(_stop, server, checks)
         port = await stack.enter_async_context(
-            observer.serve_http(http.host, http.port, ready=lambda: True, token=settings.http_token)
+            observer.serve_http(
+                http.host, http.port, ready=tenancy.is_ready, token=settings.http_token
+            )
         )
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)

@@ -42,9 +42,14 @@ class Tenancy:
         self._loop = loop
         self._own_config = self._in_force = config
         self._cluster_configs: dict[str, Config] = {}
+        self.config_faults: dict[str, str] = {}
+        """By cluster: why it has no queue file to give, if it should have one."""
         self._owners: dict[str, str] = {}
         self._clients: dict[str, Client] = {}
         loop.subscribe(self._route)
+
+    def is_ready(self) -> bool:
+        return not any(self.config_faults.values())
 
     def check_owner(self, partition: str, cluster: str) -> None:
         if self._owners.get(partition, cluster) != cluster:

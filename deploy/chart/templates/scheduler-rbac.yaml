@@ -92,9 +92,13 @@ metadata: {{- include "moorage.ownMetadata" $named | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ .Values.queueConfigMap }}, yunikorn-defaults]
+    resourceNames: [{{ .Values.queueConfigMap }}, yunikorn-defaults, {{ .Values.queueConfigMap }}-last-good]
     verbs: [list, watch]
   {{- if not .Values.shadow }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ .Values.queueConfigMap }}-last-good]
+    verbs: [create, patch] # a server-side apply
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ .Release.Name }}]

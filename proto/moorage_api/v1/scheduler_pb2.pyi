@@ -257,18 +257,24 @@ class SetConfig(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     source: _builtins.str
     """Names the text in error messages."""
+    fault: _builtins.str
+    """With empty text: why the client has no file to give, though it should. The core is not ready
+    until the cluster's next `set_config` without one.
+    """
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         source: _builtins.str = ...,
+        fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "source", b"source", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

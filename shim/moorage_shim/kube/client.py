@@ -110,6 +110,11 @@ class KubeClient:
     async def patch(self, path: str, body: object, kind: str = MERGE_PATCH) -> bytes:
         return await self.request("PATCH", path, body, content_type=kind)
 
+    async def apply(self, path: str, body: object) -> bytes:
+        """Create or update an object of Moorage's own. Unlike a POST, RBAC can limit it by name."""
+        query = {"fieldManager": "moorage", "force": "true"}
+        return await self.request("PATCH", path, body, query=query, content_type=APPLY_PATCH)
+
     async def delete(self, path: str, uid: str = "", **options: object) -> bytes:
         """Delete an object; with `uid`, never a newer one of the same name."""
         if uid:

@@ -52,7 +52,7 @@ class Credentials:
         if self._user.auth_provider:
             raise CredentialsError("auth-provider is not supported: use an exec plugin")
         try:
-            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, os.fspath)
+            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, Path)
         except (OSError, ValueError, TypeError) as error:
             raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from None
         # Verify as Go does. From 3.13 Python demands extensions that older clusters' authorities

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import TypeVar
 
 import msgspec
@@ -13,7 +12,6 @@ MAX_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
-@cache
 def decoder(shape: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
     """Raises `msgspec.DecodeError`, and never `RecursionError`.
 

@@ -102,10 +102,10 @@ def _naming(source: str) -> Iterator[None]:
 
 def _read(path: Path) -> dict[str, Any]:
     documents = yaml.safe_load_all(read_text(path))
-    document = next((each for each in documents if each is not None), {})
-    if not isinstance(document, dict):
+    document = next((each for each in documents if each is not None), None)
+    if not isinstance(document, dict | None):
         raise ConfigError("it has no clusters or contexts")
-    return _without_blanks(document)
+    return _without_blanks(document or {})
 
 
 def _without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,10 @@ import msgspec
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
-from moorage_shim.binder.actions import Actions
-from moorage_shim.cluster import Cluster
 from moorage_shim.kube.objects import Pod
-from moorage_shim.plugin import Plugin
-from moorage_shim.settings import Settings
 from moorage_shim.stream.applications import Applications, HeldError
 from moorage_shim.stream.changes import Changes
+from moorage_shim.stream.context import Context
 from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
@@ -18,6 +15,7 @@ from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
 from moorage_shim.translate.shapes import Shape, ShapeCompiler
 
 UNSCHEDULABLE = "Unschedulable"
+NO_QUEUE_FILE = "InvalidQueueFile"
 
 
 class Plan(msgspec.Struct, gc=False):
@@ -40,19 +38,12 @@ class Sent(msgspec.Struct, gc=False):
 
 
 class Asks:
-    def __init__(
-        self,
-        cluster: Cluster,
-        settings: Settings,
-        plugin: Plugin,
-        actions: Actions,
-        changes: Changes,
-        out: list[pb.Command],
-    ) -> None:
-        self._cluster = cluster
-        self._settings = settings
-        self._plugin = plugin
-        self._actions = actions
+    def __init__(self, context: Context, changes: Changes, out: list[pb.Command]) -> None:
+        self._cluster = cluster = context.cluster
+        self._settings = settings = context.settings
+        self._plugin = context.plugin
+        self._actions = context.actions
+        self._queue_file = context.queue_file
         self._changes = changes
         self._out = out
         self._compiler = ShapeCompiler(per_term_default=settings.per_term_default)
@@ -119,6 +110,8 @@ class Asks:
         plan.max_runtime = max_runtime(pod)
         if member is not None:
             plan.application, plan.pod_set = member
+        elif self._queue_file.fault and not node:
+            raise HeldError(NO_QUEUE_FILE, self._queue_file.fault)
         else:
             app = self.applications.join(pod, running=bool(node))
             plan.application, plan.originator = app.id, app.originator == meta.uid

@@ -23,12 +23,12 @@ log = structlog.get_logger()
 
 class Decisions:
     def __init__(self, context: Context, mirror: Mirror) -> None:
-        self._context = context
         self._pods = context.cluster.pods
         self._actions = context.actions
         self._mirror = mirror
         self._asks = mirror.asks
         self.rejections = 0
+        self.config_refusal = ""
 
     def handle(self, decision: pb.Decision) -> None:
         match decision.WhichOneof("kind"):
@@ -98,7 +98,7 @@ class Decisions:
         if rejection.subject == pb.Rejection.SUBJECT_ASK:
             self._ask_refused(name, cause)
         elif rejection.subject == pb.Rejection.SUBJECT_CONFIG:
-            self._context.queue_file.refused(cause)
+            self.config_refusal = cause
         elif rejection.subject == pb.Rejection.SUBJECT_NODE:
             self._mirror.nodes.refused(name, cause)
         elif rejection.subject == pb.Rejection.SUBJECT_APPLICATION:

@@ -22,7 +22,7 @@ class Mirror:
         #: Commands that go out before any further change is looked at.
         self.out: list[pb.Command] = []
         self.nodes = Nodes(cluster, context.events, self.out)
-        self.asks = Asks(cluster, context.settings, plugin, context.actions, self.changes, self.out)
+        self.asks = Asks(context, self.changes, self.out)
 
     def take(self) -> tuple[list[pb.Command], list[asyncio.Event]]:
         """The next commands, and the flushes that they complete.

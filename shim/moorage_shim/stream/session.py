@@ -86,10 +86,20 @@ class CoreLink:
             await session.send([_scheduling(enabled=False)])
             stream = _Stream(self._context, session)
             group.start_soon(stream.receive)
-            await stream.offer_queue_file()
+            await self._context.queue_file.offer(stream.submit_config)
             group.start_soon(stream.send)
-            group.start_soon(stream.follow_queue_file)
+            group.start_soon(self._follow_queue_file, stream)
             await self._direct(stream)
+
+    async def _follow_queue_file(self, stream: "_Stream") -> None:
+        queue_file, changed = self._context.queue_file, stream.mirror.changes.queue_file
+        fault = queue_file.fault
+        while queue_file.fault == fault:
+            await changed.wait()
+            changed.clear()
+            await queue_file.offer(stream.submit_config)
+        # A new snapshot puts the pods that run already into the queues of the mended file.
+        self._scope.cancel()
 
     async def _direct(self, stream: "_Stream") -> NoReturn:
         await stream.settle()
@@ -103,6 +113,7 @@ class CoreLink:
         await stream.settle()
         stream.mirror.send(_scheduling(enabled=True))
         self._context.actions.scheduling_started()
+        self._context.queue_file.save()
         while True:
             await anyio.sleep(RETRY_REFUSED_SECONDS)
             stream.decisions.retry_refused()
@@ -111,8 +122,7 @@ class CoreLink:
 class _Stream:
     def __init__(self, context: Context, session: Session) -> None:
         self._session = session
-        self._queue_file = context.queue_file
-        self._queue_file.connected()
+        self._config_in_force: pb.SetConfig | None = None
         self.mirror = Mirror(context)
         self.decisions = Decisions(context, self.mirror)
         self._progress = asyncio.Event()
@@ -133,16 +143,14 @@ class _Stream:
                 self.mirror.changes.waiting.set()
             self._progress.set()
 
-    async def offer_queue_file(self) -> None:
-        """One file at a time, so that a refusal is surely about that one."""
-        await self._applied(await self._session.send(self._queue_file.sync()))
-        self._queue_file.applied()
-
-    async def follow_queue_file(self) -> None:
-        changed = self.mirror.changes.queue_file
-        while await changed.wait():
-            changed.clear()
-            await self.offer_queue_file()
+    async def submit_config(self, config: pb.SetConfig) -> str:
+        """Returns why it was refused. One at a time, so that a refusal is surely about that one."""
+        self.decisions.config_refusal = ""
+        if config != self._config_in_force:
+            await self._applied(await self._session.send([pb.Command(set_config=config)]))
+        if not self.decisions.config_refusal:
+            self._config_in_force = config
+        return self.decisions.config_refusal
 
     async def settle(self) -> None:
         """Wait until the core has applied all that is known now, and what its refusals led to.

@@ -62,6 +62,11 @@ def queue_file(*queues, rules=({"name": "provided"},), **root):
     return json.dumps({"partitions": [partition]})
 
 
+def config_map(text):
+    head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "yunikorn-configs"}}
+    return {**head, "data": {"queues.yaml": text}}
+
+
 def task_group_pod(name, app, *, members=0, policy="", notes=None, **spec):
     """A member of the task group `workers`; with `members`, it also defines the group."""
     annotations = {TASK_GROUP_NAME: "workers", POLICY: policy, **(notes or {})}

@@ -2,15 +2,10 @@
 
 import json
 
-from tests.e2e.shim.helpers import event, placed, queue_file, rest, waits
+from tests.e2e.shim.helpers import config_map, event, placed, queue_file, rest, waits
 from tests.support import bound, condition, eventually, namespace, node, pod
 
 DOMAIN = "yunikorn.apache.org/"
-
-
-def config_map(text):
-    head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "yunikorn-configs"}}
-    return {**head, "data": {"queues.yaml": text}}
 
 
 async def test_a_namespace_quota_holds_pods_without_calling_them_unschedulable(api, moorage):

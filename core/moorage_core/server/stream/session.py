@@ -124,6 +124,7 @@ class Session:
             return
         self._check_open()
         self._tenancy.set_cluster_config(self._cluster, config)
+        self._tenancy.config_faults[self._cluster] = wire.fault
 
     def _refuse(self, subject: Subject, id: str, cause: str) -> None:
         self._loop.announce(Rejected(self._partition, subject, id, cause))

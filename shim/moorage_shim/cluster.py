@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.constraints_pb2 import ClusterObject
 from moorage_api.v1.workloads_pb2 import WorkloadCommand
+from moorage_shim.daemons import Daemons
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
-from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod
+from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod, age_order
 from moorage_shim.kube.watch import Ending, Watch
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
@@ -29,22 +30,32 @@ class Cluster:
         self.changes: Changes | None = None
         self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []
         self.namespace_listeners: list[Callable[[str], None]] = []
+        #: Told the key of each claim or volume that has changed.
+        self.storage_listeners: list[Callable[[str], None]] = []
 
         ending = Ending[Pod](lambda pod: pod.finished, UNFINISHED)
         self.pod_watch = Watch(client, PODS, Pod, self._on_pod, ending=ending)
         self.nodes = Watch(client, NODES, Node, self._on_node)
         self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
         self.pod_groups = Watch(client, POD_GROUPS, PodGroup, self._on_pod_group, optional=True)
-        self.priority_classes = Watch(client, translate.PRIORITY_CLASSES, Object, self._on_class)
+        self.priority_classes = Watch(
+            client, translate.PRIORITY_CLASSES, translate.PriorityClass, self._on_class
+        )
+        self.daemons = Daemons(
+            client, self.nodes.objects, self.priority_classes.objects, self.requeue_pod
+        )
         self._budgets = Watch(client, translate.BUDGETS, translate.Budget, self._on_budget)
         self._storage = {
             each: Watch(client, each.kind, each.struct, partial(self._on_storage, each))
             for each in storage.KINDS
         }
+        by_kind = {watch.kind: watch.objects for watch in self._storage.values()}
+        self.claims = cast(dict[str, storage.Claim], by_kind[storage.CLAIMS])
+        self.volumes = cast(dict[str, storage.Volume], by_kind[storage.VOLUMES])
 
     def watches(self) -> list[Watch[Any]]:
         single = self.pod_watch, self.nodes, self.namespaces, self.pod_groups, self._budgets
-        return [*single, self.priority_classes, *self._storage.values()]
+        return [*single, self.priority_classes, self.daemons.watch, *self._storage.values()]
 
     def start_snapshot(self) -> Changes:
         """Count everything as changed: a snapshot is only the changes since nothing."""
@@ -55,7 +66,7 @@ class Cluster:
             self._put(namespace, translate.namespace_message(namespace))
         for kind, watch in self._storage.items():
             for each in watch.objects.values():
-                self._on_storage(kind, None, each)
+                self._put(each, kind.translate(each))
         for budget in self._budgets.objects.values():
             self._on_budget(None, budget)
         for pod in sorted(self.pods.values(), key=age_order):
@@ -90,12 +101,14 @@ class Cluster:
             if self.changes and old and old.status.phase == "Succeeded":
                 self.changes.succeeded.add(meta.uid)
         self.requeue_pod(meta.uid)
+        self.daemons.on_pod(old, new)
         for listener in self.pod_listeners:
             listener(old, new)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if self.changes and not (old and new and translate.same_for_scheduling(old, new)):
-            self.changes.node(_either(old, new).metadata.name)
+            self.changes.node(name := _either(old, new).metadata.name)
+            self.daemons.on_node(name)
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         namespace = _either(old, new)
@@ -132,20 +145,18 @@ class Cluster:
     def _on_storage(
         self, kind: storage.StorageKind, old: Object | None, new: Object | None
     ) -> None:
+        source = _either(old, new)
         if self.changes:
-            source = _either(old, new)
             self._put(source, kind.translate(source), removed=new is None)
+        if isinstance(source, storage.Claim | storage.Volume):
+            for listener in self.storage_listeners:
+                listener(source.metadata.key)
 
     def _put(self, source: Object, message: ClusterObject, *, removed: bool = False) -> None:
         if self.changes:
             message.removed = removed
             key = message.WhichOneof("object"), source.metadata.key
             self.changes.command(key, pb.Command(put_object=message))
-
-
-def age_order(pod: Pod) -> tuple[str, str]:
-    """Creation times have whole seconds, so names settle ties, the same way every time."""
-    return pod.metadata.creation_timestamp or "", pod.metadata.name
 
 
 def _either(old: T | None, new: T | None) -> T:

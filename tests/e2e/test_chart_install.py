@@ -16,6 +16,7 @@ import pytest
 from moorage_cli.cluster import objects
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
+from tests.e2e.shim.helpers import daemon_pod, daemon_set
 from tests.support import (
     ApiError,
     audit,
@@ -134,14 +135,7 @@ async def bind_and_preempt(api):
     await api.create(pod("victim", **small))
     assert await bound(api, "victim") == "small"
 
-    this_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["small"]}]}
-    required = {
-        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}
-    }
-    daemon = pod("daemon", affinity={"nodeAffinity": required})
-    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"}
-    daemon["metadata"]["ownerReferences"] = [owner]
-    await api.create(daemon)
+    await api.create(daemon_pod("daemon", await api.create(daemon_set("logs")), "small"))
     assert await bound(api, "daemon") == "small"
 
 
@@ -194,8 +188,15 @@ async def claim_volumes(api):
         claim = {"storageClassName": name, "accessModes": modes, "resources": {"requests": size}}
         await api.create(manifest("storage.k8s.io/v1", "StorageClass", name, **late))
         await api.create(manifest("v1", "PersistentVolumeClaim", name, spec=claim))
-        mounted = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
-        await api.create(pod(name, volumes=[mounted]))
+    names = ("static", "dynamic")
+    mounted = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
+    await api.create(pod("stateful", volumes=mounted))
+
+    async def selected():
+        return (await api.get("PersistentVolumeClaim", "dynamic"))["metadata"].get("annotations")
+
+    await eventually(selected)  # Then its driver gives up, and the shim undoes its writes.
+    await api.patch("PersistentVolumeClaim", "dynamic", {"metadata": {"annotations": None}})
 
 
 async def admit_evict_and_delete_jobs(api):

@@ -24,6 +24,9 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   # What decides whether a job may start.
   - apiGroups: [""]
     resources: [limitranges]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import structlog
@@ -14,7 +15,7 @@ from moorage_shim import metrics
 from moorage_shim.backoff import Backoff
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.traffic import Traffic
-from moorage_shim.binder.volumes import bind_volumes
+from moorage_shim.binder.volumes import VolumeBinder
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import (
@@ -42,7 +43,7 @@ class _Bind:
     node: str
     node_uid: str
     decided: float
-    waiting_for_volumes: anyio.CancelScope | None = None
+    volumes: list[VolumeChoice]
 
 
 class Binder:
@@ -63,9 +64,9 @@ class Binder:
         self._on_failure = on_failure
         self._binds: dict[str, _Bind] = {}
         self._backoffs: dict[str, Backoff] = {}
-        # Both hold at most one entry for each decision about a pending pod.
+        # It holds at most one entry for each decision about a pending pod.
         self._queue: asyncio.Queue[_Bind] = asyncio.Queue()
-        self._needing_volumes: asyncio.Queue[tuple[_Bind, list[VolumeChoice]]] = asyncio.Queue()
+        self._volumes = VolumeBinder(client, cluster)
         self.in_flight = 0
 
     def assumed_node(self, uid: str) -> str:
@@ -73,18 +74,17 @@ class Binder:
         return bind.node if bind else ""
 
     def bind(self, pod: Pod, binding: pb.Binding) -> None:
-        bind = _Bind(pod.metadata, binding.node, binding.node_uid, time.monotonic())
+        bind = _Bind(
+            pod.metadata, binding.node, binding.node_uid, time.monotonic(), list(binding.volumes)
+        )
         self._binds[pod.metadata.uid] = bind
-        if binding.volumes:
-            self._needing_volumes.put_nowait((bind, list(binding.volumes)))
-        else:
-            self._queue.put_nowait(bind)
+        self._prepare(bind)
 
     def forget(self, uid: str) -> None:
         """The pod is bound or gone."""
         self._backoffs.pop(uid, None)
-        if (bind := self._binds.pop(uid, None)) and bind.waiting_for_volumes:
-            bind.waiting_for_volumes.cancel()
+        if (bind := self._binds.pop(uid, None)) and bind.volumes:
+            self._volumes.cancel(uid)
 
     def forget_all(self) -> None:
         for uid in list(self._binds):
@@ -94,23 +94,25 @@ class Binder:
         async with anyio.create_task_group() as group:
             for _ in range(CONCURRENCY):
                 group.start_soon(self._work)
-            while True:  # Provisioning can take minutes, so it occupies no worker.
-                group.start_soon(self._prepare, *await self._needing_volumes.get())
+            group.start_soon(self._volumes.run)
 
     def _is_current(self, bind: _Bind) -> bool:
         return self._binds.get(bind.pod.uid) is bind
 
-    async def _prepare(self, bind: _Bind, volumes: list[VolumeChoice]) -> None:
+    def _prepare(self, bind: _Bind) -> None:
         node = self._cluster.nodes.objects.get(bind.node)
-        try:
-            if node and self._is_current(bind):
-                with anyio.CancelScope() as bind.waiting_for_volumes:
-                    await bind_volumes(self._client, bind.node, volumes, node.metadata.labels)
+        if bind.volumes and node:
+            self._volumes.start(
+                bind.pod.uid, node.metadata, bind.volumes, partial(self._go_on, bind)
+            )
+        else:
             self._queue.put_nowait(bind)
-        except WritesStoppedError:
-            pass
-        except KubeError as error:
-            self._give_back(bind, str(error))
+
+    def _go_on(self, bind: _Bind, failure: str) -> None:
+        if failure:
+            self._give_back(bind, failure)
+        else:
+            self._queue.put_nowait(bind)
 
     async def _work(self) -> None:
         while True:

@@ -153,6 +153,11 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
 
+def age_order(pod: Pod) -> tuple[str, str]:
+    """Creation times have whole seconds, so names settle ties, the same way every time."""
+    return pod.metadata.creation_timestamp or "", pod.metadata.name
+
+
 class PodTemplate(Fields):
     metadata: Meta = field(default_factory=Meta)
     spec: PodSpec = field(default_factory=PodSpec)

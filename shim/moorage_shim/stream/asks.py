@@ -101,7 +101,8 @@ class Asks:
             raise HeldError(*refusal)
         member = self._plugin.member_of(pod)
         foreign = member is None and not self._settings.schedules(pod)
-        shape = self._compiler.shape(pod, foreign=foreign)
+        required = "" if foreign or member else self._cluster.daemons.required_node(pod)
+        shape = self._compiler.shape(pod, foreign=foreign, required_node=required)
         plan = Plan(shape, meta.labels, node, bool(meta.deletion_timestamp))
         if foreign:
             return plan

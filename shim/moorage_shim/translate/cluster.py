@@ -13,6 +13,10 @@ BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
 
 
+class PriorityClass(Object):
+    global_default: bool = False
+
+
 class _BudgetSpec(Fields):
     selector: LabelSelector | None = None
 

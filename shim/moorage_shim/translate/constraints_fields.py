@@ -1,5 +1,7 @@
 """The fields of a pod's spec that decide where it may run, as the API spells them."""
 
+from collections.abc import Mapping
+
 from msgspec import field
 
 from moorage_api.v1 import constraints_pb2 as pb
@@ -13,6 +15,18 @@ class Requirement(Fields):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
+
+    def is_met(self, labels: Mapping[str, str]) -> bool:
+        value, operator = labels.get(self.key), self.operator
+        if operator in ("In", "NotIn"):
+            return (value in self.values) == (operator == "In")
+        if operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (operator == "Exists")
+        try:
+            number, bound = int(value or ""), int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return number > bound if operator == "Gt" else number < bound
 
 
 def requirements(wanted: tuple[Requirement, ...]) -> list[pb.Requirement]:
@@ -45,6 +59,15 @@ class NodeSelector(Fields):
 
     def message(self) -> pb.NodeSelector:
         return pb.NodeSelector(terms=[term.message() for term in self.node_selector_terms])
+
+    def selects(self, labels: Mapping[str, str], name: str | None = None) -> bool:
+        """Without a `name`, `matchFields` restricts nothing, as in a volume's affinity."""
+        return any(
+            (term.match_expressions or term.match_fields)
+            and all(each.is_met(labels) for each in term.match_expressions)
+            and (name is None or all(f.is_met({"metadata.name": name}) for f in term.match_fields))
+            for term in self.node_selector_terms
+        )
 
 
 class PreferredNodeTerm(Fields):

@@ -9,7 +9,6 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.objects import Pod, PodSpec
 from moorage_shim.translate.constraints import AFFINITY_MATCH, PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import Amounts, pod_cost
-from moorage_shim.translate.yunikorn import required_node
 
 CACHE_SIZE = 4096
 
@@ -44,16 +43,15 @@ class ShapeCompiler:
         self._rules: dict[Hashable, _Rules] = {}
         self._compiled: dict[Hashable, bytes] = {}
 
-    def shape(self, pod: Pod, *, foreign: bool = False) -> Shape:
+    def shape(self, pod: Pod, *, foreign: bool = False, required_node: str = "") -> Shape:
         """A `foreign` pod is never placed here, so only its effect on others matters."""
         cost = pod_cost(pod.spec, pod.status)
-        node = "" if foreign else required_node(pod)
-        return Shape.of(cost, self._constraints(pod, foreign), node)
+        return Shape.of(cost, self._constraints(pod, foreign), required_node)
 
     def _constraints(self, pod: Pod, foreign: bool) -> bytes:
         meta, raw = pod.metadata, _raw_rules(pod.spec)
         if (rules := self._rules.get(raw)) is None:
-            spec = msgspec.json.decode(msgspec.json.encode(pod.spec), type=PlacementSpec)
+            spec = placement_spec(pod.spec)
             rules = _Rules(spec, spec.label_keys, spec.is_personal)
             _make_room(self._rules)
             self._rules[raw] = rules
@@ -74,6 +72,10 @@ class ShapeCompiler:
                 _make_room(self._compiled)
                 self._compiled[key] = compiled
         return compiled
+
+
+def placement_spec(spec: PodSpec) -> PlacementSpec:
+    return msgspec.json.decode(msgspec.json.encode(spec), type=PlacementSpec)
 
 
 def _raw_rules(spec: PodSpec) -> Hashable:

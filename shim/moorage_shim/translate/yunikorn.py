@@ -31,28 +31,6 @@ class _UserInfo(msgspec.Struct):
     groups: tuple[str, ...] | None = None
 
 
-class _FieldMatch(msgspec.Struct):
-    key: str = ""
-    operator: str = ""
-    values: tuple[str, ...] = ()
-
-
-class _NodeTerm(msgspec.Struct, rename="camel"):
-    match_fields: tuple[_FieldMatch, ...] = ()
-
-
-class _NodeSelector(msgspec.Struct, rename="camel"):
-    node_selector_terms: tuple[_NodeTerm, ...] = ()
-
-
-class _NodeAffinity(msgspec.Struct, rename="camel"):
-    required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
-
-
-class _Affinity(msgspec.Struct, rename="camel"):
-    node_affinity: _NodeAffinity | None = None
-
-
 def declared_application(meta: Meta) -> str:
     """The application ID that the pod names, if any."""
     labels = meta.labels
@@ -99,23 +77,6 @@ def is_placeholder(meta: Meta) -> bool:
     """Whether YuniKorn made the pod, to hold room for a member of a gang."""
     notes = meta.annotations
     return notes.get(PLACEHOLDER) in _TRUE or notes.get(OLD_PLACEHOLDER) in _TRUE
-
-
-def required_node(pod: Pod) -> str:
-    """The one node that a DaemonSet's pod is for."""
-    owners = pod.metadata.owner_references
-    if not pod.spec.affinity or not any(owner.kind == "DaemonSet" for owner in owners):
-        return ""
-    affinity = msgspec.json.decode(pod.spec.affinity, type=_Affinity).node_affinity
-    required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
-    names = {
-        name
-        for term in (required.node_selector_terms if required else ())
-        for match in term.match_fields
-        if (match.key, match.operator) == ("metadata.name", "In")
-        for name in match.values
-    }
-    return names.pop() if len(names) == 1 else ""
 
 
 def namespace_tags(meta: Meta) -> tuple[dict[str, str], list[str]]:

@@ -3,7 +3,7 @@ import json
 import aiohttp
 
 from moorage_shim.translate.gangs import POD_GROUP_LABEL, POLICY, TASK_GROUP_NAME, TASK_GROUPS
-from tests.support import ApiError, condition, eventually, pod
+from tests.support import ApiError, condition, eventually, pod, pod_spec
 
 WRITES = "^(POST|PUT|PATCH|DELETE) "
 
@@ -65,6 +65,24 @@ def queue_file(*queues, rules=({"name": "provided"},), **root):
 def config_map(text):
     head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "yunikorn-configs"}}
     return {**head, "data": {"queues.yaml": text}}
+
+
+def daemon_set(name, **spec):
+    labels = {"of": name}
+    template = {"metadata": {"labels": labels}, "spec": pod_spec(restartPolicy="Always", **spec)}
+    head = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}}
+    return {**head, "spec": {"selector": {"matchLabels": labels}, "template": template}}
+
+
+def daemon_pod(name, owner, node, **spec):
+    """As the DaemonSet controller makes it, or as anyone can who has read `owner`."""
+    only = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only]}}
+    made = pod(name, affinity={"nodeAffinity": required}, **spec)
+    reference = {"apiVersion": "apps/v1", "kind": "DaemonSet", "controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    made["metadata"]["ownerReferences"] = [reference]
+    return made
 
 
 def task_group_pod(name, app, *, members=0, policy="", notes=None, **spec):

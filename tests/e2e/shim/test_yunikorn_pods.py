@@ -2,7 +2,16 @@
 
 import json
 
-from tests.e2e.shim.helpers import config_map, event, placed, queue_file, rest, waits
+from tests.e2e.shim.helpers import (
+    config_map,
+    daemon_pod,
+    daemon_set,
+    event,
+    placed,
+    queue_file,
+    rest,
+    waits,
+)
 from tests.support import bound, condition, eventually, namespace, node, pod
 
 DOMAIN = "yunikorn.apache.org/"
@@ -58,12 +67,7 @@ async def test_a_daemon_set_pod_evicts_gracefully_and_spares_a_budget(api, moora
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
     head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}}
     await api.create({**head, "spec": budget})
-    only = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only]}}
-    daemon = pod("daemon", affinity={"nodeAffinity": required})
-    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "1"}
-    daemon["metadata"]["ownerReferences"] = [owner]
-    await api.create(daemon)
+    await api.create(daemon_pod("daemon", await api.create(daemon_set("logs")), "a"))
     await moorage.pair()
 
     assert await event(api, "victim", "Preempted")

@@ -5,8 +5,11 @@ import asyncio
 import pytest
 
 from moorage_api.v1.constraints_pb2 import VolumeChoice
-from moorage_shim.binder.volumes import VolumeBindingError, bind_volumes
+from moorage_shim.binder.volumes import VolumeBinder
+from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.meta import Meta
+from moorage_shim.translate.storage import CLAIMS, VOLUMES
 from tests.core.fit.manifests import HOST, SELECTED_NODE, claim, volume
 from tests.support import eventually, never
 
@@ -14,25 +17,32 @@ CLAIM, VOLUME = "PersistentVolumeClaim", "PersistentVolume"
 
 
 @pytest.fixture
-async def bind(control_plane, api):
+async def bind(api, proxy, background):
     """Creates a claim for each keyword, and starts binding it to that volume for node a."""
-    tasks = []
 
-    async def start(seconds=120, **volumes):
+    async def start(**volumes):
         choices = []
         for name, chosen in volumes.items():
-            uid = (await api.get(CLAIM, name) or await api.create(claim(name)))["metadata"]["uid"]
+            uid = (await api.create(claim(name)))["metadata"]["uid"]
             choices.append(
                 VolumeChoice(namespace="default", claim=name, claim_uid=uid, volume=chosen)
             )
-        tasks.append(asyncio.create_task(bind_volumes(client, "a", choices, {HOST: "a"}, seconds)))
-        return tasks[-1]
+        await eventually(lambda: all(f"default/{name}" in cluster.claims for name in volumes))
+        await eventually(lambda: set(volumes.values()) <= {"", *cluster.volumes})
+        outcome = asyncio.Future()
+        binder.start(
+            choices[0].claim, Meta(name="a", labels={HOST: "a"}), choices, outcome.set_result
+        )
+        return outcome
 
-    async with KubeClient.from_kubeconfig(control_plane.kubeconfig) as client:
+    async with KubeClient.from_kubeconfig(proxy.kubeconfig) as client:
+        cluster = Cluster(client)
+        binder = VolumeBinder(client, cluster)
+        background(binder.run())
+        for watch in cluster.watches():
+            if watch.kind in (CLAIMS, VOLUMES):
+                background(watch.run())
         yield start
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def holder(api, name):
@@ -56,14 +66,32 @@ async def test_it_returns_only_when_every_claim_is_bound(api, bind):
     await complete(api, "data", "disk")
     await never(binding.done, 0.3)
     await complete(api, "logs", "made")
-    await binding
+    assert await binding == ""
+
+
+async def test_claims_that_wait_cost_one_write_each_and_no_read(api, bind, proxy):
+    bindings = [await bind(**{f"data-{i}": ""}) for i in range(3)]
+    await eventually(lambda: selected(api, "data-2"))
+    await complete(api, "data-0", "late")
+    await never(bindings[0].done, 0.3)
+    await api.create(volume("late", host="a"))
+    assert await bindings[0] == ""
+    assert len(proxy.seen("/persistentvolume(claim)?s/")) == len(proxy.seen("PATCH")) == 3
+
+
+async def test_a_write_that_fails_for_a_moment_is_repeated(api, bind, proxy):
+    proxy.fail("PATCH", 503, times=1)
+    binding = await bind(data="")
+    assert await eventually(lambda: selected(api, "data")) == "a"
+    assert not binding.done()
 
 
 async def test_a_volume_that_another_claim_took_is_left_alone_and_the_rest_undone(api, bind):
     theirs = {"namespace": "default", "name": "theirs"}
     await api.create_all([volume("free"), volume("taken", claimRef=theirs)])
-    with pytest.raises(VolumeBindingError, match="taken went to claim default/theirs"):
-        await (await bind(first="free", second="", third="taken"))
+    assert "taken went to claim default/theirs" in await (
+        await bind(first="free", second="", third="taken")
+    )
     assert await holder(api, "taken") == "theirs"
     assert await holder(api, "free") is None
     assert await selected(api, "second") is None
@@ -73,13 +101,12 @@ async def test_a_driver_that_gives_up_fails_the_binding(api, bind):
     binding = await bind(data="")
     await eventually(lambda: selected(api, "data"))
     await api.patch(CLAIM, "data", {"metadata": {"annotations": {SELECTED_NODE: None}}})
-    with pytest.raises(VolumeBindingError, match="provisioning failed for claim default/data"):
-        await binding
+    assert "provisioning failed for claim default/data" in await binding
 
 
-async def test_a_claim_that_is_not_bound_in_time_is_released_from_the_node(api, bind):
-    with pytest.raises(VolumeBindingError, match=r"default/data was not bound within 0\.5 s"):
-        await (await bind(seconds=0.5, data=""))
+async def test_a_claim_that_is_not_bound_in_time_is_released_from_the_node(api, bind, monkeypatch):
+    monkeypatch.setattr("moorage_shim.binder.volumes.TIMEOUT_SECONDS", 0.5)
+    assert "default/data was not bound within 0.5 s" in await (await bind(data=""))
     assert await selected(api, "data") is None
 
 
@@ -89,8 +116,7 @@ async def test_a_volume_that_the_controller_has_bound_is_not_taken_back(api, bin
     await eventually(lambda: selected(api, "logs"))
     await api.patch(VOLUME, "disk", {"status": {"phase": "Bound"}}, subresource="status")
     await api.patch(CLAIM, "logs", {"metadata": {"annotations": {SELECTED_NODE: "b"}}})
-    with pytest.raises(VolumeBindingError, match="being provisioned for node b"):
-        await binding
+    assert "being provisioned for node b" in await binding
     assert await holder(api, "disk") == "data"
     assert await selected(api, "logs") == "b"
 
@@ -99,5 +125,4 @@ async def test_a_volume_provisioned_out_of_the_nodes_reach_fails_the_binding(api
     await api.create(volume("made", host="b"))
     binding = await bind(data="")
     await complete(api, "data", "made")
-    with pytest.raises(VolumeBindingError, match="made is out of reach of a"):
-        await binding
+    assert "made is out of reach of a" in await binding

@@ -38,8 +38,13 @@ def shown(text: str) -> str:
 
 def nearest(word: str, choices: Collection[str]) -> str:
     """The end of a message about a word that is not one of the choices."""
-    close = difflib.get_close_matches(word[:100].lower(), choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(choices)}"
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:100].lower(), spellings, n=1)
+    return (
+        f"did you mean {spellings[close[0]]!r}?"
+        if close
+        else f"the choices are {', '.join(choices)}"
+    )
 
 
 @dataclass(slots=True, eq=False)
@@ -110,6 +115,19 @@ class Node:
         if number >= 2**64:
             raise self._wanted("a number that fits in 64 bits")
         return number
+
+    def integer(self, bits: int) -> int:
+        """A whole number of either sign."""
+        text, bound = self.text(), 1 << bits - 1
+        if not re.fullmatch(r"[+-]?[0-9]{1,20}", text) or not -bound <= int(text) < bound:
+            raise self._wanted(f"a whole number that fits in {bits} bits")
+        return int(text)
+
+    def plain(self) -> object:
+        """As lists, dicts and text."""
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
     def _wanted(self, what: str) -> ConfigError:
         if isinstance(self.value, str):
@@ -222,6 +240,12 @@ def documents(text: str, first_line: int = 1, pinned: bool = False) -> Iterator[
         raise ConfigError(_syntax_cause(error, text, builder), line) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"not valid YAML: {str(error).splitlines()[0]}", first_line) from None
+
+
+def objects(text: str) -> Iterator[Node]:
+    """Kubernetes objects: each document, or the items of one that is a list, as kubectl writes."""
+    for document in documents(text):
+        yield from document["items"].entries() or [document]
 
 
 def _syntax_cause(error: yaml.MarkedYAMLError, text: str, builder: _Builder) -> str:

@@ -29,7 +29,8 @@ def simulate(
         typer.Option(min=1, help="Seconds that a snapshot's pods run if they declare no limit."),
     ] = None,
     config: Annotated[
-        list[Path] | None, typer.Option(help="A queue file. Give two to compare them.")
+        list[Path] | None,
+        typer.Option(help="A queue file, or Kueue's objects. Give two to compare them."),
     ] = None,
     policy: Annotated[Policy | None, typer.Option(help="Overrides every queue's policy.")] = None,
     out: Annotated[
@@ -39,8 +40,7 @@ def simulate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
     """Replay a trace on the real engine, in virtual time."""
-    from moorage_cli.simulate import figures, output, session, snapshot_file, trace
-    from moorage_core.config import load_config
+    from moorage_cli.simulate import configs, figures, output, session, snapshot_file, trace
 
     if not (snapshot or (nodes and pods)):
         raise MoorageError("give --nodes and --pods, or --snapshot")
@@ -55,7 +55,7 @@ def simulate(
     )
     paths = config or []
     short = len({path.name for path in paths}) == len(paths)
-    loaded = {path.name if short else str(path): load_config(path) for path in paths}
+    loaded = {path.name if short else str(path): configs.load(path) for path in paths}
     results = {}
     for name in loaded or ["default"]:
         outcome = session.simulate(inputs, loaded.get(name), policy)

@@ -1,12 +1,58 @@
-"""The queue file that a replay runs under."""
+"""The queues that a replay runs under: a queue file, or Kueue's objects."""
 
+import sys
 from dataclasses import replace
+from pathlib import Path
 
+from moorage_api.document import decode
+from moorage_api.errors import ConfigError
+from moorage_api.files import read_bytes
+from moorage_cli.simulate import cluster_queues
+from moorage_cli.simulate.kueue_objects import read_view
 from moorage_cli.simulate.trace import GPU
 from moorage_core.config import Acl, Config, PartitionConfig, QueueConfig
+from moorage_core.config.parse import parse_file
+from moorage_core.config.source import has_queue_config_map
+from moorage_core.engine import Engine
+from moorage_core.engine import commands as cmd
+from moorage_core.engine.decisions import Rejected
+from moorage_shim.workloads.queue_health import unsupported_in_cluster_queue
+from moorage_shim.workloads.view import View
 
 _POLICY = "moorage.io/policy"
 ONE_QUEUE = "root.default"
+
+
+def load(path: Path) -> Config | View:
+    """A file with the queue file's ConfigMap among its manifests is a queue file."""
+    text = decode(read_bytes(path))
+    try:
+        view = None if has_queue_config_map(text) else read_view(text)
+        if view is not None:
+            _try_on_an_engine(view)
+    except ConfigError as error:
+        raise ConfigError(error.cause, error.line, str(path)) from None
+    queues = view or parse_file(text, str(path))
+    for warning in queues.warnings if isinstance(queues, Config) else _unsupported(queues, path):
+        print(f"warning: {warning}", file=sys.stderr)
+    return queues
+
+
+def _try_on_an_engine(view: View) -> None:
+    engine = Engine(one_queue())
+    for command in cluster_queues.commands(view):
+        engine.apply(cmd.WorkloadCommand(command), 1)
+    for decision in engine.drain():
+        if isinstance(decision, Rejected):
+            raise ConfigError(decision.cause)
+
+
+def _unsupported(view: View, path: Path) -> list[str]:
+    return [
+        f"{path}: ClusterQueue {name}: not supported: {', '.join(fields)}"
+        for name, queue in view.cluster_queues.items()
+        if (fields := unsupported_in_cluster_queue(queue, view))
+    ]
 
 
 def one_queue() -> Config:

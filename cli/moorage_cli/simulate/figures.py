@@ -45,7 +45,7 @@ def summarise(outcome: Outcome) -> Figures:
     by_size: dict[str, list[float]] = {label: [] for _, label in _SIZES}
     for job, wait in waits.items():
         by_queue[job.label].append(wait)
-        by_size[next(label for most, label in _SIZES if len(job.pods) <= most)].append(wait)
+        by_size[next(label for most, label in _SIZES if job.size <= most)].append(wait)
     capacity: Counter[str] = Counter()
     for amounts in outcome.capacities.values():
         capacity.update(amounts)
@@ -55,7 +55,7 @@ def summarise(outcome: Outcome) -> Figures:
         if whole and name != "pods"
     }
     return Figures(
-        pods_run=len({run.pod for run in outcome.runs}),
+        pods_run=len({run.pod.name for run in outcome.runs}),
         never_ran=outcome.never_ran,
         seconds=outcome.end - outcome.begin,
         waits_by_queue={name: _spread(by_queue[name]) for name in sorted(by_queue)},
@@ -74,7 +74,7 @@ def _waits(outcome: Outcome) -> Iterator[tuple[Job, float]]:
         job = run.pod.job
         if job not in seen and not run.pod.ask.node:
             seen.add(job)
-            created = (pod.ask.created for pod in job.pods if pod.ask.created <= run.start)
+            created = (pod.ask.created for pod in job.pods.values() if pod.ask.created <= run.start)
             yield job, run.start - max(created, default=run.start)
 
 

@@ -12,12 +12,13 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import Amounts, GangSpec, ShapeSpec
 
 MODEL_LABEL = "nvidia.com/gpu.product"
-_KUBELET_MAX_PODS = 110
+KUBELET_MAX_PODS = 110
+ANY_NUMBER_OF_PODS = 2**31
 
 
-def add_node(node: TraceNode, count_pods: bool = False) -> cmd.AddNode:
-    """A trace has no limit on a node's pods, but each of a snapshot's pods asks for a place."""
-    capacity = node.capacity | ({"pods": _KUBELET_MAX_PODS} if count_pods else {})
+def add_node(node: TraceNode, max_pods: int) -> cmd.AddNode:
+    """A trace has no limit on a node's pods, but a snapshot's and a Workload's ask for a place."""
+    capacity = node.capacity | ({"pods": max_pods} if max_pods else {})
     labels = {INSTANCE_TYPE_LABEL: node.model or "no-gpu", MODEL_LABEL: node.model}
     return cmd.AddNode(node.name, capacity, labels=labels)
 
@@ -27,7 +28,7 @@ def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool
     sizes = Counter(pod.group for pod in trace)
     jobs: dict[str, Job] = {}
     for pod in sorted(trace, key=lambda each: each.created):
-        name = f"gang/{pod.group}" if pod.group else f"pod/{pod.name}"
+        name = job_name(pod)
         if name not in jobs:
             queue = fallback if one_queue else pod.queue or fallback
             application = cmd.AddApplication(
@@ -49,10 +50,18 @@ def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool
         yield Pod(pod.name, ask, pod.runtime, jobs[name])
 
 
+def job_name(pod: TracePod) -> str:
+    return f"gang/{pod.group}" if pod.group else f"pod/{pod.name}"
+
+
+@cache
+def model_constraints(models: tuple[str, ...]) -> bytes:
+    if not models:
+        return b""
+    term = pb.NodeTerm(labels=[pb.Requirement(key=MODEL_LABEL, operator="In", values=models)])
+    return pb.Constraints(node_affinity=pb.NodeSelector(terms=[term])).SerializeToString()
+
+
 @cache
 def _shape(requests: Amounts, models: tuple[str, ...]) -> ShapeSpec:
-    if not models:
-        return ShapeSpec(requests)
-    term = pb.NodeTerm(labels=[pb.Requirement(key=MODEL_LABEL, operator="In", values=models)])
-    constraints = pb.Constraints(node_affinity=pb.NodeSelector(terms=[term]))
-    return ShapeSpec(requests, constraints.SerializeToString())
+    return ShapeSpec(requests, model_constraints(models))

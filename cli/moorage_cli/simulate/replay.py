@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -47,7 +48,8 @@ class Job:
     application: cmd.AddApplication | None  # None if a snapshot has made it already
     label: str  # of its queue, in the report
     name: str = ""
-    pods: list[Pod] = field(default_factory=list)
+    pods: dict[str, Pod] = field(default_factory=dict)  # the latest of each name
+    size: int = 0  # the most pods that it had at once
     unfinished: int = 0
     submitted: bool = False
 
@@ -79,14 +81,14 @@ class Replay:
         self.engine = Engine(Config((partition,)))
         self.now = self._origin = origin
         self._pods: dict[str, Pod] = {}
-        self._events: list[tuple[float, int, int, Pod, Run | None]] = []
+        self._events: list[tuple[float, bool, int, Callable[[], None]]] = []
         self._serials = count()
         self._runs: list[Run] = []
         self._adopted = False
         self._refused: dict[str, str] = {}  # by application or ask
         self._progress: Callable[[], None] = lambda: None
         self.on_workload: Callable[[workloads_pb2.WorkloadDecision], None] = lambda _: None
-        self.on_job_idle: Callable[[Job], None] = lambda _: None
+        self.on_finish: Callable[[Pod], None] = lambda _: None
 
     @property
     def scheduler(self) -> Scheduler:
@@ -99,11 +101,19 @@ class Replay:
     def send(self, command: cmd.Command) -> None:
         self.engine.apply(command, self.now)
 
+    def refusal(self, application: str) -> str:
+        """Why the engine refused it, as far as its decisions have been read."""
+        return self._refused.get(application, "")
+
+    def at(self, moment: float, event: Callable[[], None], *, ending: bool = False) -> None:
+        """At one moment, pods end before anything arrives."""
+        heappush(self._events, (max(moment, self.now), not ending, next(self._serials), event))
+
     def expect(self, pods: Iterable[Pod]) -> None:
         """These arrive at their creation times."""
         for pod in pods:
             self._know(pod)
-            self._at(max(pod.ask.created, self.now), pod, None)
+            self.at(pod.ask.created, partial(self._arrive, pod))
 
     def adopt(self, pod: Pod) -> None:
         """A pod that the engine has been told of already, running or waiting."""
@@ -114,12 +124,12 @@ class Replay:
 
     def suspend(self, job: Job) -> None:
         """Its owner takes all of its pods away."""
-        for pod in job.pods:
+        for pod in job.pods.values():
             if pod.run is not None:
                 self._stop(pod).evicted = True
             self.send(cmd.ReleaseAsk(pod.ask.key))
             self._pods.pop(pod.ask.key, None)
-        job.pods, job.unfinished = [], 0
+        job.unfinished = 0
 
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
@@ -130,23 +140,16 @@ class Replay:
         while (moment := self._next_moment()) < inf:
             self.now = max(self.now, moment)
             while self._events and self._events[0][0] <= self.now:
-                _, _, _, pod, run = heappop(self._events)
-                if run is None:
-                    self._arrive(pod)
-                elif pod.run is run:
-                    self._finish(pod)
+                heappop(self._events)[-1]()
                 end = self.now
             self._settle()
         return self._outcome(begin, end, before)
 
     def _know(self, pod: Pod) -> None:
         self._pods[pod.ask.key] = pod
-        pod.job.pods.append(pod)
+        pod.job.pods[pod.name] = pod
         pod.job.unfinished += 1
-
-    def _at(self, moment: float, pod: Pod, ending: Run | None) -> None:
-        """At one moment, pods end before others arrive."""
-        heappush(self._events, (moment, ending is None, next(self._serials), pod, ending))
+        pod.job.size = max(pod.job.size, pod.job.unfinished)
 
     def _next_moment(self) -> float:
         deadline = self.engine.next_deadline()
@@ -154,8 +157,7 @@ class Replay:
             return min(self._events[0][0], inf if deadline is None else deadline)
         # With nothing left to arrive or end, a timer may still start a preemption; not for ever.
         quiet_since = self._runs[-1].start if self._runs else self._origin
-        waits = self.scheduler.partition.root.waiting_asks
-        return deadline if waits and deadline and deadline < quiet_since + _PATIENCE else inf
+        return deadline if deadline and deadline < quiet_since + _PATIENCE else inf
 
     def _settle(self) -> None:
         while True:
@@ -192,7 +194,7 @@ class Replay:
         pod.run = Run(pod, node, moment)
         self._runs.append(pod.run)
         if pod.runtime < inf:
-            self._at(max(moment + pod.runtime, self.now), pod, pod.run)
+            self.at(moment + pod.runtime, partial(self._finish, pod.run), ending=True)
 
     def _stop(self, pod: Pod) -> Run:
         run, pod.run = pod.run, None
@@ -201,13 +203,15 @@ class Replay:
         self.send(cmd.ReleaseAsk(pod.ask.key))
         return run
 
-    def _finish(self, pod: Pod) -> None:
+    def _finish(self, run: Run) -> None:
+        pod = run.pod
+        if pod.run is not run:
+            return  # It was evicted.
         self._stop(pod)
         pod.job.unfinished -= 1
         if not pod.job.unfinished and pod.job.application is not None:
             self.send(cmd.RemoveApplication(pod.job.application.application))
-        elif not pod.job.unfinished:
-            self.on_job_idle(pod.job)
+        self.on_finish(pod)
         self._progress()
 
     def _evict(self, pod: Pod) -> None:
@@ -220,7 +224,7 @@ class Replay:
         if job is not None and job.gang is not None:  # members that have finished do not return
             gang = structs.replace(job.gang, min_members=pod.job.unfinished)
             self.send(cmd.UpdateApplication(job.application, gang=gang))
-        self._at(self.now, pod, None)
+        self.at(self.now, partial(self._arrive, pod))
 
     def _usage(self, moment: float) -> Usage:
         partition = self.scheduler.partition

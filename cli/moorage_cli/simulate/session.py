@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.progress import Progress
 
-from moorage_cli.simulate import configs, jobs
+from moorage_api.errors import MoorageError
+from moorage_cli.simulate import cluster_queues, configs, jobs
 from moorage_cli.simulate.cluster import Cluster
 from moorage_cli.simulate.replay import TRACE_EPOCH, Outcome, Replay
 from moorage_cli.simulate.snapshot_file import Snapshot
 from moorage_cli.simulate.trace import TraceNode, TracePod
+from moorage_cli.simulate.workloads import Workloads
 from moorage_core.config import Config, parse_config
+from moorage_shim.workloads.view import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,24 +24,39 @@ class Inputs:
     assumed_runtime: float | None = None  # for a snapshot's pods that declare no limit
 
 
-def simulate(inputs: Inputs, config: Config | None, policy: str | None) -> Outcome:
+def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -> Outcome:
     snapshot = inputs.snapshot
+    config, view = (None, queues) if isinstance(queues, View) else (queues, None)
     if config is None and snapshot is not None:
         config = parse_config(snapshot.queue_file, source="the snapshot's queue file")
     partition = configs.for_replay(
         config or configs.one_queue(), policy, open_acl=bool(inputs.pods)
     )
     replay = Replay(partition, snapshot.taken if snapshot else TRACE_EPOCH)
-    cluster = Cluster(replay, inputs.assumed_runtime)
+    workloads = Workloads(replay, policy)
+    cluster = Cluster(replay, workloads, inputs.assumed_runtime)
     if snapshot is not None:
         cluster.load(snapshot)
+    if view is not None:
+        for command in cluster_queues.commands(view, list(workloads.flavors)):
+            workloads.send(command)
+    if snapshot is not None:
+        cluster.start()
+    max_pods = jobs.KUBELET_MAX_PODS if snapshot else jobs.ANY_NUMBER_OF_PODS if view else 0
     for node in inputs.nodes:
-        replay.send(jobs.add_node(node, count_pods=snapshot is not None))
-    fallback = configs.fallback_queue(partition)
-    replay.expect(jobs.pods_of(inputs.pods, replay.now, fallback, one_queue=config is None))
+        replay.send(jobs.add_node(node, max_pods))
+    if view is None:
+        fallback = configs.fallback_queue(partition)
+        replay.expect(jobs.pods_of(inputs.pods, replay.now, fallback, one_queue=config is None))
+    elif inputs.pods and not view.cluster_queues:
+        raise MoorageError("--config holds Kueue's objects, but no ClusterQueue for the trace")
+    else:
+        view = cluster_queues.with_flavors(view, workloads.flavors)
+        workloads.expect(cluster_queues.submissions(inputs.pods, replay.now, view))
+    total = replay.pods_known + (len(inputs.pods) if view else 0)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Replaying", total=replay.pods_known)
+        task = progress.add_task("Replaying", total=total)
         outcome = replay.run(lambda: progress.advance(task))
-    outcome.never_ran.update(cluster.never_admitted())
+    outcome.never_ran.update(workloads.never_admitted())
     return outcome

@@ -1,9 +1,8 @@
 """Finds the queue document in a file, which may be the ConfigMap around it."""
 
 import base64
-from itertools import chain
 
-from moorage_api.document import Node, decode, documents
+from moorage_api.document import Node, decode, documents, objects
 from moorage_api.errors import ConfigError
 from moorage_api.files import gunzip
 
@@ -20,13 +19,16 @@ def queue_document(text: str) -> tuple[Node, str]:
         if (second := next(found, None)) and "partitions" in second.mapping():
             raise second.error("a second queue document starts here; a file holds one")
         return first, text
-    objects = [item for each in chain([first], found) for item in each["items"].entries() or [each]]
-    holders = [holder for each in objects if (holder := _holder(each))]
+    holders = [holder for each in objects(text) if (holder := _holder(each))]
     if not holders:
         raise first.error("the manifest has no ConfigMap with the key queues.yaml under data")
     # As in YuniKorn, yunikorn-configs overrides yunikorn-defaults.
     _, node = max(holders, key=lambda holder: holder[0] == CONFIG_MAP)
     return _inside(node)
+
+
+def has_queue_config_map(text: str) -> bool:
+    return any(map(_holder, objects(text)))
 
 
 def _inside(node: Node) -> tuple[Node, str]:

@@ -1,23 +1,18 @@
 """`moorage simulate`, as a user runs it."""
 
-import csv
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from moorage_api.errors import MoorageError
-from moorage_cli.commands.simulate import app
 from tests.support import run_moorage
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples" / "trace"
 SNAPSHOT = Path(__file__).with_name("snapshot-v1.json")
-NODES = "sn,cpu_milli,memory_mib,gpu,model\na,8000,8192,4,T4\nb,8000,8192,4,V100\n"
-COLUMNS = "name,num_gpu,creation_time,deletion_time,max_runtime,group,queue,gpu_spec"
 BLOCKED_GANG = [
     "old,2,0,100,100",
     "g0,4,1,51,50,g",
@@ -25,22 +20,6 @@ BLOCKED_GANG = [
     "long,1,2,502,500",
     "short,1,3,53,50",
 ]
-
-
-@pytest.fixture
-def simulate(tmp_path):
-    def run(pods, *options):
-        arguments = ["--json", "--out", tmp_path / "out.csv", *options]
-        if pods:
-            lines = [f"cpu_milli,memory_mib,{COLUMNS}", *(f"100,100,{pod}" for pod in pods)]
-            (tmp_path / "pods.csv").write_text("\n".join(lines))
-            (tmp_path / "nodes.csv").write_text(NODES)
-            arguments += ["--nodes", tmp_path / "nodes.csv", "--pods", tmp_path / "pods.csv"]
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        with (tmp_path / "out.csv").open() as file:
-            return json.loads(result.stdout), [tuple(row) for row in csv.reader(file)][1:]
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,89 @@
+"""Kueue's objects as the engine's commands, and a trace's jobs as Workloads in their queues."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_cli.simulate.jobs import job_name, model_constraints
+from moorage_cli.simulate.trace import TracePod
+from moorage_cli.simulate.workloads import Member, Submission
+from moorage_shim.workloads import queue_messages
+from moorage_shim.workloads.api.queues import Flavor
+from moorage_shim.workloads.queue_health import cluster_queue_problem, local_queue_problem
+from moorage_shim.workloads.view import View
+
+
+def with_flavors(view: View, names: Iterable[str]) -> View:
+    """A file that changes a snapshot's queues need not repeat the snapshot's flavors."""
+    return replace(view, flavors={**dict.fromkeys(names, Flavor()), **view.flavors})
+
+
+def commands(view: View, known_flavors: Iterable[str] = ()) -> Iterator[pb.WorkloadCommand]:
+    for flavor in view.flavors.values():
+        yield pb.WorkloadCommand(put_flavor=queue_messages.flavor_message(flavor))
+    for cohort in view.cohorts.values():
+        yield pb.WorkloadCommand(put_cohort=queue_messages.cohort_message(cohort))
+    whole = with_flavors(view, known_flavors)
+    for queue in view.cluster_queues.values():
+        held = cluster_queue_problem(queue, whole) is not None
+        message = queue_messages.cluster_queue_message(queue, held=held)
+        yield pb.WorkloadCommand(put_cluster_queue=message)
+
+
+def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Submission]:
+    """Each group, and each lone pod, is a Workload. It is created with its last pod."""
+    jobs: defaultdict[str, list[TracePod]] = defaultdict(list)
+    for pod in sorted(trace, key=lambda each: each.created):
+        jobs[job_name(pod)].append(pod)
+    destination = cache(lambda queue: _destination(queue, view))
+    for name, pods in jobs.items():
+        queue, blocked = destination(pods[0].queue)
+        limits = [pod.max_runtime for pod in pods]
+        workload = pb.Workload(
+            namespace="trace",
+            name=name,
+            user="simulator",
+            cluster_queue=queue,
+            blocked=blocked,
+            active=True,
+            queue_time=origin + pods[-1].created,
+            max_runtime=max(limits) if all(limits) else 0,
+        )
+        yield Submission(name, workload, _add_pod_sets(workload, pods, origin))
+
+
+def _add_pod_sets(workload: pb.Workload, pods: list[TracePod], origin: float) -> list[Member]:
+    """Pods that ask for the same are one pod set."""
+    pod_sets: dict[object, pb.WorkloadPodSet] = {}
+    members = []
+    for pod in pods:
+        if (key := (pod.requests, pod.models)) not in pod_sets:
+            pod_sets[key] = workload.pod_sets.add(
+                name=f"set-{len(pod_sets) + 1}",
+                requests=dict(pod.requests),
+                constraints=constraints_pb2.Constraints.FromString(model_constraints(pod.models)),
+            )
+        pod_sets[key].count += 1
+        members.append(Member(pod.name, pod_sets[key].name, origin + pod.created, pod.runtime))
+    return members
+
+
+def _destination(name: str, view: View) -> tuple[str, str]:
+    """The ClusterQueue that a trace's `queue` leads to, and why it admits nothing, if so."""
+    if len(view.cluster_queues) == 1:
+        [name] = view.cluster_queues
+    if name in view.cluster_queues:
+        problem = cluster_queue_problem(view.cluster_queues[name], view)
+        return name, problem.message if problem else ""
+    local = [q for key, q in view.local_queues.items() if name in (key, q.metadata.name)]
+    if len(local) == 1:
+        problem = local_queue_problem(local[0], view)
+        return local[0].spec.cluster_queue, problem.message if problem else ""
+    if local:
+        return "", f"several LocalQueues are named {name!r}: write NAMESPACE/NAME"
+    if not name:
+        return "", "it names no queue, and there are several ClusterQueues"
+    return "", f"there is no ClusterQueue or LocalQueue {name!r}"

@@ -18,6 +18,7 @@ MAX_NESTING = 200
 MAX_VALUES = 500_000
 """Keys and values in a document, counting an alias as all that it stands for."""
 
+_CHARACTERS_PER_VALUE = 64  # Each alias of a long text is read anew, so it counts as many.
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TRUE = frozenset({"true", "yes", "y", "on"})
 _FALSE = frozenset({"false", "no", "n", "off"})
@@ -96,25 +97,19 @@ class Node:
         return word in _TRUE
 
     def number(self, default: float = 0) -> float:
-        """A finite number that is not negative."""
-        if self.value is None:
-            return default
-        text = self.text().replace("_", "")
-        if re.fullmatch(r"\+?(0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}|0b[01]{1,64})", text):
-            return int(text, 0)
-        if re.fullmatch(r"\+?0[0-7]{1,21}", text):
-            return int(text, 8)
-        if re.fullmatch(r"\+?[0-9]{1,20}", text):
-            return int(text)
-        if re.fullmatch(r"\+?([0-9]{1,20}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text):
-            return float(text)
-        raise self._wanted("a number, zero or more")
-
-    def count(self, default: int = 0) -> int:
-        number = int(self.number(default))
+        """From zero up to, and not including, 2^64."""
+        number = default if self.value is None else _number(self.text().replace("_", ""))
+        if number is None:
+            raise self._wanted("a number, zero or more")
         if number >= 2**64:
             raise self._wanted("a number that fits in 64 bits")
         return number
+
+    def count(self, default: int = 0) -> int:
+        """A fraction is dropped, as in YuniKorn; but not down to zero, which may mean no limit."""
+        if 0 < (number := self.number(default)) < 1:
+            raise self._wanted("a whole number")
+        return int(number)
 
     def integer(self, bits: int) -> int:
         """A whole number of either sign."""
@@ -134,6 +129,18 @@ class Node:
             return self.error(f"{self.key} must be {what}, not {shown(self.value)}")
         found = "a list" if isinstance(self.value, list) else "a mapping"
         return self.error(f"{self.key} must be {what}, not {found}")
+
+
+def _number(text: str) -> float | None:
+    if re.fullmatch(r"\+?(0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}|0b[01]{1,64})", text):
+        return int(text, 0)
+    if re.fullmatch(r"\+?0[0-7]{1,21}", text):
+        return int(text, 8)
+    if re.fullmatch(r"\+?[0-9]{1,20}", text):
+        return int(text)
+    if re.fullmatch(r"\+?([0-9]++(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text):
+        return float(text)
+    return None
 
 
 @dataclass(slots=True)
@@ -169,7 +176,8 @@ def _pair_up(parts: list[Node]) -> dict[str, Node]:
     merge = pairs.pop("<<", None)
     if merge is not None:
         for base in merge.entries() if isinstance(merge.value, list) else [merge]:
-            pairs = base.mapping() | pairs
+            for name, node in base.mapping().items():
+                pairs.setdefault(name, node)
     return pairs
 
 
@@ -198,7 +206,8 @@ class _Builder:
             self._count(1, line)
             is_null = event.value in _NULLS and not event.style
             value = None if is_null else event.value
-            return self._add(Node(line, value, style=event.style or ""), event.anchor)
+            size = 1 + len(event.value) // _CHARACTERS_PER_VALUE
+            return self._add(Node(line, value, style=event.style or "", size=size), event.anchor)
         elif isinstance(event, yaml.AliasEvent):
             return self._add(self._copy(event.anchor or "", line), None)
         return None

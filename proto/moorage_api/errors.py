@@ -9,6 +9,9 @@ class ConfigError(MoorageError):
     """A fault in a file. Reads as `source:line: cause`; `line` is 0 when it is in no one line."""
 
     def __init__(self, cause: str, line: int = 0, source: str = "") -> None:
+        if len(cause) > 500:  # A library's message may quote all of a huge value.
+            cause = f"{cause[:300]} ... {cause[-150:]}"
+        cause = cause.encode(errors="backslashreplace").decode()
         where = f"{source}:{line}" if line else source
         super().__init__(f"{where}: {cause}" if source else cause)
         self.cause = cause

@@ -60,21 +60,27 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
 def _objects(text: str) -> Iterator[Json]:
     # This pass enforces the limits on size and aliases, and names the line of a mistake.
     list(documents(text))
-    for document in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+    try:
+        loaded = list(yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except (LookupError, AttributeError, OverflowError):  # as for `!!bool maybe`
+        raise ConfigError("a value does not suit its YAML tag") from None
+    for document in loaded:
         if isinstance(document, dict):
             items = document.get("items") if document.get("kind") == "List" else [document]
             yield from (item for item in items or () if isinstance(item, dict))
 
 
-def _without_nulls(value: Any) -> Any:
-    """The API server reads a key with no value as absent."""
+def _as_stored(value: Any, key: str = "") -> Any:
+    """The API server reads a key with no value as absent, and has no number beyond 64 bits."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {name: _as_stored(item, name) for name, item in value.items() if item is not None}
+    if isinstance(value, int | float) and not abs(value) < 2**63:
+        raise ConfigError(f"{key} is not a number that fits in 64 bits")
+    return [_as_stored(item, key) for item in value] if isinstance(value, list) else value
 
 
 def _question(manifest: Json, namespace: str) -> Question:
-    manifest = _without_nulls(manifest)
+    manifest = _as_stored(manifest)
     kind, text = manifest["kind"], msgspec.json.encode(manifest)
     meta = msgspec.json.decode(msgspec.json.encode(manifest.get("metadata", {})), type=Meta)
     request = pb.DryRunRequest()
@@ -96,7 +102,8 @@ def _question(manifest: Json, namespace: str) -> Question:
         question.local_queue = meta.labels.get(names.QUEUE_LABEL, "")
         question.workload_priority_class = meta.labels.get(names.PRIORITY_CLASS_LABEL, "")
         if question.local_queue:  # Only a Workload passes the job's own limits on.
-            most = int(meta.labels.get(names.MAX_EXECUTION_LABEL, 0))
+            label = names.MAX_EXECUTION_LABEL
+            most = _as_stored(int(meta.labels.get(label, 0)), label)
             limit = min(filter(None, (job.deadline(), declared_limit(meta), most)), default=0)
     for part in parts:
         _add_pods(question, part)

@@ -1,13 +1,13 @@
 """The file that `moorage snapshot` writes: the commands that open a shim's stream, as JSON."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf import json_format
 
-from moorage_api.errors import MoorageError
+from moorage_api.duration import MAX_SECONDS
+from moorage_api.errors import ConfigError, MoorageError
 from moorage_api.files import read_text
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_cli.report import write_report
@@ -42,13 +42,13 @@ def load(path: Path) -> Snapshot:
         raise MoorageError(f"{path} is not JSON: {error}") from None
     match document:
         case {"format": "moorage-snapshot", "version": version} if version != VERSION:
-            raise MoorageError(f"{path} has version {version!r}; this release reads {VERSION}")
+            raise MoorageError(f"{path} has version {version!r:.40}; this release reads {VERSION}")
         case {
             "format": "moorage-snapshot",
             "taken": int() | float() as taken,
             "queue_file": str() as queue_file,
             "commands": list() as commands,
-        } if 0 < taken < math.inf:
+        } if 0 < taken < MAX_SECONDS:
             parsed = [_command(path, n, each) for n, each in enumerate(commands, 1)]
             return Snapshot(taken, queue_file, parsed)
     raise MoorageError(f"{path} is not a file that `moorage snapshot` wrote")
@@ -59,5 +59,7 @@ def _command(path: Path, number: int, fields: object) -> pb.Command:
         if not isinstance(fields, dict):
             raise json_format.ParseError("it is not an object")
         return json_format.ParseDict(fields, pb.Command())
-    except json_format.ParseError as error:
-        raise MoorageError(f"{path}: command {number}: {str(error).splitlines()[0]}") from None
+    except Exception as error:  # protobuf lets several kinds through, even a SystemError.
+        first_line = str(error).partition("\n")[0]
+        cause = f"command {number}: {first_line}"
+        raise ConfigError(cause, source=str(path)) from None

@@ -8,6 +8,7 @@ from fractions import Fraction
 from moorage_api.document import Node, shown
 from moorage_api.quantity import CPU, QuantityError, format_quantity, parse_quantity
 
+MAX_RESOURCES = 256
 VCORE = "vcore"
 _USUAL = (CPU, VCORE, "memory", "pods", "ephemeral-storage")
 _SPELLING = re.compile(r"([0-9.]+(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)")
@@ -16,6 +17,8 @@ _SPELLING = re.compile(r"([0-9.]+(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)")
 def by_resource(node: Node) -> dict[str, Node]:
     """A mapping under Kubernetes' names. Given both, `vcore` wins: YuniKorn reads only that."""
     entries = dict(node.mapping())
+    if len(entries) > MAX_RESOURCES:
+        raise node.error(f"{node.key} names more than {MAX_RESOURCES} resources")
     if VCORE in entries:
         entries[CPU] = entries.pop(VCORE)
     return entries

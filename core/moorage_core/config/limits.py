@@ -1,5 +1,6 @@
 """Reads a queue's `limits`, and checks them against the queue and the limits above it."""
 
+from collections import ChainMap
 from dataclasses import dataclass, field, replace
 
 from moorage_api.document import Node, shown
@@ -14,7 +15,7 @@ _NAMES = {"user": USER_NAME, "group": GROUP_NAME}
 class LimitsAbove:
     """The limit that the ancestors of a queue put on each ("user" or "group", name)."""
 
-    caps: dict[tuple[str, str], Limit] = field(default_factory=dict)
+    caps: ChainMap[tuple[str, str], Limit] = field(default_factory=ChainMap)
 
 
 def read_limits(
@@ -42,7 +43,7 @@ def read_limits(
                 "alone it would only repeat the queue's max"
             )
         limits.append(limit)
-    return tuple(limits), LimitsAbove(above.caps | own) if own else above
+    return tuple(limits), LimitsAbove(above.caps.new_child(own)) if own else above
 
 
 def read_limit(node: Node) -> Limit:

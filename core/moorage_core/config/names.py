@@ -30,4 +30,5 @@ def searcher(pattern: str) -> Callable[[str], object]:
     except re2.error as error:
         cause = error.args[0]
         raise ValueError(cause.decode() if isinstance(cause, bytes) else cause) from None
+    re2.purge()  # Its own cache would keep the patterns of files that were only checked.
     return search

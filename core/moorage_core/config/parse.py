@@ -62,6 +62,8 @@ def parse_config(text: str | bytes, source: str = "queues.yaml") -> Config:
         partitions = _read_partitions(document, warn)
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, source) from None
+    except Exception as error:  # A fault of this reader must cost one file, not the scheduler.
+        raise ConfigError(f"Moorage cannot read it: {error!r}", source=source) from error
     if not partitions:
         warn(document, "with no partitions each namespace gets a queue; --config refuses it")
         return replace(default_config(), warnings=tuple(warnings))

@@ -1,6 +1,8 @@
 """Reads placement rules, and checks the queues that they name against the tree."""
 
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import cast, get_args
 
 from moorage_api.document import Node, nearest, shown
@@ -18,8 +20,9 @@ from moorage_core.config.values import ROOT, Filter, PlacementRule, RuleName
 
 def read_rules(node: Node, root: Node, warn: Warn) -> tuple[PlacementRule, ...]:
     rules = tuple(_read_rule(entry) for entry in node.entries())
+    children_of = cache(_children)
     for rule, entry in zip(rules, node.entries(), strict=True):
-        _check_target(rule, entry, root, warn)
+        _check_target(rule, entry, root, children_of, warn)
     return rules
 
 
@@ -58,7 +61,7 @@ def _entries(node: Node, name: re.Pattern[str]) -> tuple[str, ...]:
         if not is_pattern(entries[0]):
             raise node.error(problem)
         try:
-            searcher(entries[0])
+            searcher.__wrapped__(entries[0])  # Anyone may have a file checked: keep nothing.
         except ValueError as error:
             raise node.error(f"{problem}: {str(error)[:100]}") from None
     return entries
@@ -73,12 +76,22 @@ def _fixed_prefix(rule: PlacementRule) -> tuple[list[str], bool]:
     return names + parts[parts[0] == ROOT :], False
 
 
-def _check_target(rule: PlacementRule, node: Node, root: Node, warn: Warn) -> None:
+def _children(queue: Node) -> dict[str, Node]:
+    return {child["name"].text().lower(): child for child in queue["queues"].entries()}
+
+
+def _check_target(
+    rule: PlacementRule,
+    node: Node,
+    root: Node,
+    children_of: Callable[[Node], dict[str, Node]],
+    warn: Warn,
+) -> None:
     names, more = _fixed_prefix(rule)
     path = ".".join([ROOT, *names])
     queue = root
     for name in names:
-        children = {child["name"].text().lower(): child for child in queue["queues"].entries()}
+        children = children_of(queue)
         if not children and not queue["parent"].flag():
             leaf = queue["name"].text()
             raise node.error(f"the rule leads to {path}, but {leaf} is a leaf; set parent: true")
@@ -91,5 +104,5 @@ def _check_target(rule: PlacementRule, node: Node, root: Node, warn: Warn) -> No
         raise node.error(f"the rule puts queues under {path}, so that needs parent: true")
     if not more and queue["parent"].flag():
         raise node.error(f"the rule leads to {path}, a parent; applications run only in leaves")
-    if not more and queue["queues"].entries():
+    if not more and children_of(queue):
         warn(node, f"the rule never places anything: {path} is not a leaf")

@@ -9,7 +9,8 @@ import msgspec
 T = TypeVar("T")
 
 MAX_DEPTH = 100
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
+# A string that never ends must match too, or each quote in it would start the search again.
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])')
 
 
 def decoder(shape: type[T]) -> Callable[[bytes | msgspec.Raw], T]:

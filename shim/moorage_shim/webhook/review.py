@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from moorage_shim.kube.decoding import decoder
 from moorage_shim.kube.meta import Fields
 
 Json = dict[str, Any]
@@ -45,13 +46,16 @@ class _Review(Fields):
     request: Request
 
 
+_decode = decoder(_Review)
+
+
 def read_request(body: bytes) -> Request:
     """Raises ValueError if the body is no AdmissionReview."""
     if sum(map(body.count, b"{[,")) > MAX_VALUES:
         raise ValueError(f"it has more than {MAX_VALUES:,} values")
     try:
-        return msgspec.json.decode(body, type=_Review).request
-    except (msgspec.DecodeError, RecursionError) as error:
+        return _decode(body).request
+    except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
 
 

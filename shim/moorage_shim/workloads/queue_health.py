@@ -57,7 +57,7 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
     used = {
         "admission checks (MultiKueue is one)": _has_checks(queue),
         "spec.fairSharing": _is_weighted(spec.fair_sharing),
-        "spec.admissionScope": spec.admission_scope.get("admissionMode", "").startswith("Usage"),
+        "spec.admissionScope": str(spec.admission_scope.get("admissionMode")).startswith("Usage"),
         "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
     }
     for quota in spec.quotas:

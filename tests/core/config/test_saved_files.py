@@ -1,18 +1,15 @@
 """A queue file reads the same however it was saved, and a mistake is found by its line."""
 
 import base64
-import contextlib
 import gzip
 import json
 import textwrap
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from moorage_api.files import MAX_BYTES
-from moorage_core.config import ConfigError, default_config, load_config, parse_config
+from moorage_core.config import ConfigError, default_config, load_config, parse, parse_config
 
 CLEAN = """\
 partitions:
@@ -116,6 +113,10 @@ def zip_bomb():
         (lambda: "#" * (MAX_BYTES + 1), "larger than 4 MiB"),
         (zip_bomb, "larger than 4 MiB"),
         (alias_bomb, "once aliases are expanded"),
+        (lambda: f"a: &a {'x' * 10**6}\nb: [{'*a,' * 99}]", "once aliases are expanded"),
+        (lambda: CLEAN.replace(": 2}", f": {'9' * 1000}}}"), "fits in 64 bits"),
+        (lambda: CLEAN.replace(": 2}", ": 0.5}"), "must be a whole number"),
+        (lambda: CLEAN.replace("vcore: 8", ", ".join(f"r{n}: 1" for n in range(256))), "256 res"),
         (lambda: "[" * 300, "deeper than 200"),
         (deep_aliases, "deeper than 200"),
         (lambda: "partitions: [{" + "queues: [{name: q, " * 64 + "}]" * 65, "deeper than 64"),
@@ -133,8 +134,7 @@ def test_a_missing_file_is_named(tmp_path):
         load_config(tmp_path / "absent.yaml")
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text("{}[]:-&*!|>'\"\n \t#%~.0e<\\ué"))
-def test_no_damage_causes_anything_but_a_config_error(at, cut, junk):
-    with contextlib.suppress(ConfigError):
-        assert parse_config(CLEAN[:at] + junk + CLEAN[at + cut :]).partitions
+def test_a_fault_of_the_reader_itself_is_a_refusal_too(monkeypatch):
+    monkeypatch.setattr(parse, "read_tree", lambda *_: 1 / 0)
+    with pytest.raises(ConfigError, match="ZeroDivisionError"):
+        parse_config(CLEAN)

@@ -32,8 +32,10 @@ class Host:
     #: Queues a command. A later one with the same key replaces it until it is sent. Commands
     #: are dropped while no core is connected, since the next snapshot covers them.
     send: Callable[[str, WorkloadCommand], None]
-    #: Has `member_of` asked again for every pod of a namespace.
-    requeue_pods: Callable[[str], None]
+    #: Has `member_of` asked again for the pod of this UID.
+    requeue_pod: Callable[[str], None]
+    #: Starts a new connection to the core, and so has `snapshot` called again.
+    reconnect: Callable[[], None]
 
 
 class Plugin(Protocol):
@@ -43,15 +45,18 @@ class Plugin(Protocol):
         """Watch and write until cancelled. It runs on a standby too, whose writes are refused."""
 
     async def synced(self) -> None:
-        """Return once `snapshot` and `member_of` can answer."""
+        """Return once its lists are complete, or it has waited for them as long as pods should."""
 
     async def catch_up(self) -> None:
-        """Return once the watch has shown the last leader's admissions, whose quota is taken."""
+        """Write nothing until the last leader's admissions are seen. It waits as briefly."""
 
     def snapshot(self) -> Iterable[WorkloadCommand]:
         """The whole state, for a new connection. Decisions of earlier connections are void."""
 
     def on_decision(self, decision: WorkloadDecision) -> None: ...
+
+    def on_rejection(self, application: str, cause: str) -> bool:
+        """The core refused a command about an application. Returns whether it is a Workload."""
 
     def on_leading(self) -> None:
         """Writes are allowed from now on: look at every object again."""
@@ -59,7 +64,8 @@ class Plugin(Protocol):
     def on_namespace(self, name: str) -> None:
         """The namespace was added, relabelled or removed."""
 
-    def member_of(self, pod: Pod) -> Membership | None: ...
+    def member_of(self, pod: Pod) -> Membership | None:
+        """Raises `HeldError` while that cannot be known."""
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Any pod changed. One that has finished counts as removed."""

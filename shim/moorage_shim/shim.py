@@ -59,7 +59,8 @@ class Shim:
             scheduler_names=settings.scheduler_names,
             serves=settings.serves,
             send=cluster.send_workload,
-            requeue_pods=cluster.requeue_pods,
+            requeue_pod=cluster.requeue_pod,
+            reconnect=lambda: self._link.reconnect(),
         )
         self._plugin = plugin = WorkloadController(host, admission.load(settings.admission_config))
         cluster.pod_listeners.append(plugin.on_pod)

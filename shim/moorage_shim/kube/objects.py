@@ -121,10 +121,13 @@ class PodStatus(Fields):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    #: Stands for the Ready condition, whose time would keep pods from sharing their conditions.
+    ready: bool = False
 
     def __post_init__(self) -> None:
         self.phase = intern(self.phase)
         if self.conditions:
+            self.ready = any(c.type == "Ready" and c.status == "True" for c in self.conditions)
             self.conditions = tuple(c for c in self.conditions if c.type in _CONDITIONS_READ)
 
     def condition(self, kind: str) -> Condition | None:

@@ -25,6 +25,7 @@ class Decisions:
     def __init__(self, context: Context, mirror: Mirror) -> None:
         self._pods = context.cluster.pods
         self._actions = context.actions
+        self._plugin = context.plugin
         self._mirror = mirror
         self._asks = mirror.asks
         self.rejections = 0
@@ -111,7 +112,7 @@ class Decisions:
             for uid in app.members:
                 if (sent := self._asks.sent.get(uid)) and sent.plan.application == name:
                     self._asks.forget(uid)
-        else:
+        elif not self._plugin.on_rejection(name, cause):
             log.warning("the core refused a change", application=name, cause=cause)
 
     def _ask_refused(self, uid: str, cause: str) -> None:

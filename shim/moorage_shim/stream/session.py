@@ -53,6 +53,9 @@ class CoreLink:
     def restart(self) -> None:
         """Start again, paused: the core may hold decisions that will now never be written."""
         self._may_schedule.clear()
+        self.reconnect()
+
+    def reconnect(self) -> None:
         self._scope.cancel()
 
     async def run(self) -> NoReturn:

@@ -58,7 +58,7 @@ def user_and_groups(meta: Meta) -> tuple[str, tuple[str, ...]]:
 def parse_user(text: str) -> tuple[str, tuple[str, ...]]:
     try:
         info = msgspec.json.decode(text, type=_UserInfo)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return DEFAULT_USER, ()
     return info.user or DEFAULT_USER, info.groups or ()
 

@@ -4,16 +4,22 @@ No handler here decides anything. Each only says which Workloads a change may co
 then take the same pass, in `workload_reconciler`, and reach the core through the same message.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import anyio
+import structlog
+from anyio import Event
 
 from moorage_api.v1.workloads_pb2 import AdmissionSettings, WorkloadCommand, WorkloadDecision
+from moorage_shim.backoff import Backoff
+from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
 from moorage_shim.plugin import Host, Membership
+from moorage_shim.stream.applications import HeldError
+from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import freshness
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.policies import LimitRange, RuntimeClass
@@ -25,28 +31,43 @@ from moorage_shim.workloads.api.queues import (
     PriorityClass,
 )
 from moorage_shim.workloads.api.workload import Workload
+from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.job_index import JobIndex
-from moorage_shim.workloads.kinds import JOB_KINDS
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
+from moorage_shim.workloads.kinds.base import Owner, QueuedJob
 from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.queue_reconciler import STATUS_DELAY_SECONDS, QueueReconciler
 from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
-from moorage_shim.workloads.work import Writer
 from moorage_shim.workloads.workload_reconciler import WorkloadReconciler
+from moorage_shim.workloads.writer import Writer
 
 T = TypeVar("T", bound=Object)
 
+PATIENCE_SECONDS = 3.0
+
+log = structlog.get_logger()
+
 
 class WorkloadController:
+    """Plain pods need none of Kueue's lists, so the shim waits for them only briefly.
+
+    Until they are complete a snapshot has no Workloads, and pods that may belong to one are kept
+    back. A new snapshot then brings them all at once.
+    """
+
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host, self._settings = host, settings
         self._watches: list[Watch[Any]] = []
-        self._synced = False
-        self._complete = anyio.Event()
-        self._writer, self._members = Writer(host.client), Members()
+        self._listed, self._in_snapshot, self._caught_up = Event(), Event(), Event()
+        self._left_out = self._went_ahead = False
+        self._takeovers: WorkQueue[None] = WorkQueue(self._catch_up, 1)
+        self._writer = Writer(host.client)
+        self._job_watches = self._watch_jobs()
         self._workloads = self._watch(names.WORKLOADS, Workload, self._on_workload)
         self._view = view = self._watch_the_rest()
+        costing = Costing(view, settings.excluded_resource_prefixes, host.per_term_default)
+        self._members = Members(costing.charges)
         self._jobs = JobIndex(
             host.client, settings, view, self._members, lambda: self._workloads.served
         )
@@ -54,7 +75,7 @@ class WorkloadController:
         self._reconciler = WorkloadReconciler(
             host,
             settings,
-            view,
+            costing,
             self._workloads.objects,
             self._jobs,
             self._members,
@@ -65,29 +86,54 @@ class WorkloadController:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for watch in self._watches:
-                tasks.start_soon(watch.run)
-            # Only the first snapshot shows that the pods are known too. Before it, an evicted
-            # job whose pods are still terminating would seem to have none.
-            await self._complete.wait()
+                tasks.start_soon(_follow, watch)
+            for watch in self._job_watches.values():
+                await watch.synced.wait()
+                self._requeue(self._members.claimants())
+            for watch in self._watches:
+                await watch.synced.wait()
+            self._listed.set()
+            if self._left_out:
+                self._host.reconnect()
+            # Only a snapshot shows that the pods are known too. Before it, an evicted job whose
+            # pods are still terminating would seem to have none.
+            await self._in_snapshot.wait()
             self.on_leading()
-            for queue in (self._reconciler.queue, self._queues.statuses, self._queues.flavors):
+            queues = self._queues.statuses, self._queues.flavors
+            for queue in (self._takeovers, self._reconciler.queue, *queues):
                 tasks.start_soon(queue.run)
 
     async def synced(self) -> None:
-        for watch in self._watches:
-            await watch.synced.wait()
-        self._synced = True
+        if not await _briefly(self._listed):
+            missing = [watch.kind.plural for watch in self._watches if not watch.synced.is_set()]
+            log.warning("Workloads wait for lists; run `moorage doctor`", kinds=", ".join(missing))
 
     async def catch_up(self) -> None:
+        self._caught_up, self._reconciler.paused = Event(), True
+        self._takeovers.add(None)
+        self._went_ahead = not (self._in_snapshot.is_set() and await _briefly(self._caught_up))
+
+    async def _catch_up(self, _: None) -> None:
+        caught_up = self._caught_up
         await freshness.catch_up(self._host.client, self._workloads.objects)
+        if caught_up is self._caught_up:
+            if self._went_ahead:  # The core has been admitting without the last admissions.
+                self._reconciler.void_offers()
+            self._reconciler.paused = False
+            self.on_leading()
+            caught_up.set()
 
     def snapshot(self) -> list[WorkloadCommand]:
-        self._complete.set()
+        if not self._listed.is_set():
+            self._left_out = True
+            return []
+        self._in_snapshot.set()
         readiness = self._settings.readiness
         settings = AdmissionSettings(
             block_admission=bool(readiness and readiness.block_admission),
             hold_timeout=self._settings.hold_timeout,
             eviction_deadline=self._settings.eviction_deadline,
+            excluded_resource_prefixes=self._settings.excluded_resource_prefixes,
         )
         return [
             WorkloadCommand(settings=settings),
@@ -98,7 +144,11 @@ class WorkloadController:
     def on_decision(self, decision: WorkloadDecision) -> None:
         self._reconciler.on_decision(decision)
 
+    def on_rejection(self, application: str, cause: str) -> bool:
+        return self._reconciler.on_rejection(application, cause)
+
     def on_leading(self) -> None:
+        self._reconciler.take_up_backlog()
         self._wake_all()
         self._queues.review()
 
@@ -106,11 +156,22 @@ class WorkloadController:
         self._wake_namespace(name)
 
     def member_of(self, pod: Pod) -> Membership | None:
-        return self._members.member_of(pod)
+        if self._in_snapshot.is_set():
+            return self._members.member_of(pod)
+        meta = pod.metadata
+        if any(map(self._may_have_workload, self._members.claims(meta.uid))):
+            raise HeldError("WaitingForAdmission", "Workloads cannot be listed: see moorage doctor")
+        return None
+
+    def _may_have_workload(self, owner: Owner) -> bool:
+        watch = self._job_watches.get(owner.kind)
+        return not (watch and watch.synced.is_set()) or self._jobs.is_queued(owner)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        pod = new or old
-        for workload in self._members.on_pod(pod.metadata.uid, new) if pod else ():
+        if not (workload := self._members.on_pod(old, new)):
+            return
+        # A built-in kind reports its own readiness, so only the end of its pods matters.
+        if not new or new.metadata.deletion_timestamp or not built_in_owner(workload.metadata):
             self._reconciler.queue.add(workload.metadata.key)
         if new and not old:
             self._warn_of_other_scheduler(new)
@@ -120,18 +181,22 @@ class WorkloadController:
         meta, name = pod.metadata, pod.spec.scheduler_name
         if pod.spec.node_name or name in self._host.scheduler_names:
             return
-        if self._host.serves(meta.namespace) and self.member_of(pod):
+        if self._host.serves(meta.namespace):
             message = (
                 f"Moorage admitted its job, but it names the scheduler {name}, which does not see "
                 "the room held for it. Set schedulerName, or use Moorage's webhook"
             )
             self._host.events.record("v1", "Pod", meta, "OtherScheduler", message, warning=True)
 
-    def _watch_the_rest(self) -> View:
+    def _watch_jobs(self) -> dict[str, Watch[QueuedJob]]:
         selector = "" if self._settings.manage_unlabelled_jobs else names.QUEUE_LABEL
-        for kind in JOB_KINDS:
-            if not self._settings.job_kinds or kind.KIND.lower() in self._settings.job_kinds:
-                self._watch(kind.API, kind, self._on_job, selector)
+        return {
+            kind.KIND: self._watch(kind.API, kind, self._on_job, selector)
+            for kind in JOB_KINDS
+            if not self._settings.job_kinds or kind.KIND.lower() in self._settings.job_kinds
+        }
+
+    def _watch_the_rest(self) -> View:
         self._watch(names.LIMIT_RANGES, LimitRange, self._on_limit_range)
 
         def watch(kind: Kind, shape: type[T], changed: Callable[[str], None]) -> dict[str, T]:
@@ -172,7 +237,7 @@ class WorkloadController:
     ) -> Callable[[Object | None, Object | None], None]:
         def on_change(old: Object | None, new: Object | None) -> None:
             item = new or old
-            if not (item and self._synced):
+            if not (item and self._in_snapshot.is_set()):
                 return
             if isinstance(item, ClusterQueue | LocalQueue):
                 self._queues.statuses.add_after(item.metadata.key, STATUS_DELAY_SECONDS)
@@ -184,7 +249,7 @@ class WorkloadController:
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._members.on_workload(old, new)
-        if not (self._synced and (workload := new or old)):
+        if not (self._in_snapshot.is_set() and (workload := new or old)):
             return
         if new:
             self._reconciler.publish(new)
@@ -192,8 +257,8 @@ class WorkloadController:
             self._reconciler.forget(workload.metadata.key)
             if job := self._jobs.owner_of(workload):
                 self._reconciler.queue.add(self._jobs.key_of(job))
-        if not (old and new) and self._members.has_pods(workload):
-            self._host.requeue_pods(workload.metadata.namespace)
+        if not (old and new) or old.is_charged != new.is_charged:
+            self._requeue(self._members.pods_of(workload).members)
         self._reconciler.queue.add(workload.metadata.key)
 
     def _on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
@@ -222,7 +287,8 @@ class WorkloadController:
     def _review_cluster_queues(self) -> None:
         for name in self._view.cluster_queues:
             self._queues.publish_cluster_queue(name)
-        self.on_leading()
+        self._wake_all()
+        self._queues.review()
 
     def _on_cluster_queue(self, name: str) -> None:
         self._queues.publish_cluster_queue(name)
@@ -241,9 +307,32 @@ class WorkloadController:
         self._wake("")
 
     def _wake(self, prefix: str) -> None:
-        for key in (*self._workloads.objects, *self._jobs.keys()) if self._synced else ():
-            if key.startswith(prefix):
-                self._reconciler.queue.add(key)
+        if self._in_snapshot.is_set():
+            for key in (*self._workloads.objects, *self._jobs.without_workload()):
+                if key.startswith(prefix):
+                    self._reconciler.queue.add(key)
+
+    def _requeue(self, pods: Iterable[str]) -> None:
+        for uid in pods:
+            self._host.requeue_pod(uid)
+
+
+async def _follow(watch: Watch[Any]) -> None:
+    """Unlike the pods, these kinds are no reason to stop if they may not be listed."""
+    backoff = Backoff(1, 30)
+    while True:
+        try:
+            await watch.run()
+        except KubeError as error:
+            log.warning("Workloads wait for a list; run `moorage doctor`", cause=str(error))
+            await anyio.sleep(backoff.pause())
+
+
+async def _briefly(event: Event) -> bool:
+    """Long enough for a sound cluster, so that held room is taken before plain pods get to it."""
+    with anyio.move_on_after(PATIENCE_SECONDS):
+        await event.wait()
+    return event.is_set()
 
 
 def _all_but_status(queue: Object) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from moorage_api.errors import MoorageError
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1.workloads_pb2 import WorkloadPodSet
-from moorage_shim.kube.objects import Container, PodSpec, PodTemplate, Resources
+from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Resources
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.workloads.api.names import GROUP
@@ -52,25 +52,21 @@ class Costing:
     per_term_default: bool = False
 
     def of(self, workload: Workload) -> list[Costed]:
-        reclaimable = workload.status.reclaimable
-        return [
-            self._pod_set(one, workload.metadata.namespace, reclaimable.get(one.name, 0))
-            for one in workload.spec.pod_sets
-        ]
+        return [self._pod_set(workload, one) for one in workload.spec.pod_sets]
 
-    def _pod_set(self, pod_set: PodSet, namespace: str, reclaimable: int) -> Costed:
-        message = WorkloadPodSet(
-            name=pod_set.name,
-            count=pod_set.count,
-            min_count=pod_set.min_count,
-            reclaimable=min(reclaimable, pod_set.count),
-        )
+    def charges(self, workload: Workload, pod: Pod) -> bool:
+        """Whether the Workload's queue would be charged for all that needs quota in the pod."""
+        uncovered = pod_cost(pod.spec).keys() - self.view.covered_resources(workload)
+        return workload.is_charged and all(n.startswith(self.excluded_prefixes) for n in uncovered)
+
+    def _pod_set(self, workload: Workload, pod_set: PodSet) -> Costed:
+        message = counts_of(workload, pod_set)
         try:
             text = _without_nulls(bytes(pod_set.template))
             template = msgspec.json.decode(text, type=PodTemplate)
-            faults = self._fill(message, text, template, namespace)
-        except (msgspec.ValidationError, MoorageError, RecursionError) as error:
-            return Costed(message, f"pod set {pod_set.name}: {error}")
+            faults = self._fill(message, text, template, workload)
+        except (ValueError, MoorageError, RecursionError) as error:
+            return Costed(counts_of(workload, pod_set), f"pod set {pod_set.name}: {error}")
         asked = pod_set.topology_request.keys() | template.metadata.annotations.keys()
         if not asked.isdisjoint(_REQUIRED_TOPOLOGY):
             faults.append("a required topology is not supported")
@@ -82,18 +78,21 @@ class Costing:
         )
 
     def _fill(
-        self, message: WorkloadPodSet, text: bytes, template: PodTemplate, namespace: str
+        self, message: WorkloadPodSet, text: bytes, template: PodTemplate, workload: Workload
     ) -> list[str]:
         """Returns the reasons for which the API server would refuse the pod."""
+        namespace = workload.metadata.namespace
         spec, meta, limits = template.spec, template.metadata, self.view.limits(namespace)
         runtime = self.view.runtime_classes.get(spec.runtime_class_name) or RuntimeClass()
         for container in (*spec.init_containers, *spec.containers):
             _apply_defaults(container, limits)
         faults = list(_violations(spec, limits))
         spec.overhead = spec.overhead or runtime.overhead.pod_fixed
+        # A quota that the queue does set holds, whatever the prefixes say.
+        covered = self.view.covered_resources(workload)
         for name, amount in pod_cost(spec).items():
-            if not name.startswith(self.excluded_prefixes):
-                message.requests[name] = amount
+            excluded = name.startswith(self.excluded_prefixes) and name not in covered
+            (message.excluded_requests if excluded else message.requests)[name] = amount
         message.labels.update(meta.labels)
         message.constraints.MergeFromString(
             pod_constraints(
@@ -111,6 +110,16 @@ class Costing:
         return faults
 
 
+def counts_of(workload: Workload, pod_set: PodSet) -> WorkloadPodSet:
+    """All that can be said of a pod set without reading its template."""
+    return WorkloadPodSet(
+        name=pod_set.name,
+        count=pod_set.count,
+        min_count=pod_set.min_count,
+        reclaimable=min(workload.status.reclaimable.get(pod_set.name, 0), pod_set.count),
+    )
+
+
 def _without_nulls(text: bytes) -> bytes:
     """The CRD keeps a template as it was written, and Kubernetes reads a null as absent."""
 
@@ -123,7 +132,9 @@ def _without_nulls(text: bytes) -> bytes:
 
 
 def _apply_defaults(container: Container, limits: list[Limit]) -> None:
+    """In the API server's order: its own limits stand in for requests before any default does."""
     given = container.resources = container.resources or Resources()
+    given.requests = (given.limits or {}) | (given.requests or {})
     for limit in limits:
         if limit.type == "Container":
             given.limits = limit.default | (given.limits or {})

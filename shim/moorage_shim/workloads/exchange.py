@@ -23,20 +23,24 @@ _WAIT_REASONS = {
 _PREEMPTION_REASONS = {
     pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION: "InCohortReclamation",
     pb.PREEMPTION_CAUSE_IN_COHORT_RECLAIM_WHILE_BORROWING: "InCohortReclaimWhileBorrowing",
+    pb.PREEMPTION_CAUSE_NODE_REQUIRED: "NodeRequired",
+    pb.PREEMPTION_CAUSE_ROOM_DUE: "ReservedRoomDue",
+    pb.PREEMPTION_CAUSE_GUARANTEE: "GuaranteeReclamation",
 }
 
 
 class Exchange:
-    """An offer of admission is stored only if nothing has changed since the put it was made for.
+    """The core keeps an offer's quota booked until it is answered, so every offer is.
 
-    Once its write has been sent, the outcome is in doubt until the watch shows a newer version of
-    the Workload. Until then the offer is neither answered nor given up, so the core keeps the
-    quota booked even if the API server's reply is lost.
+    - Before its write is sent, it is given up if anything has changed since the put that it was
+      made for, or if it has been preempted.
+    - After that its outcome is in doubt, even if a reply comes, until the watch shows a newer
+      version of the Workload. It is answered then, whatever that version says.
     """
 
     def __init__(self, application: str) -> None:
         self.application = application
-        self.refusal: Cause | None = None
+        self.refusal = ""
         self.refusal_ends = 0.0
         self._verdicts = Verdicts()
         self._state: pb.Workload | None = None
@@ -65,17 +69,25 @@ class Exchange:
             case "eviction_overdue":
                 self._verdicts.overdue = decision.eviction_overdue.message
 
-    def writing(self, version: str) -> None:
-        """The status, with any offer in it, is about to be written over this version."""
+    def writing(self, version: str) -> bool:
+        """The status is about to be written over this version. Returns whether with an offer."""
         if self._offer:
             self._written_on = version
+        return self._offer is not None
 
-    def refused(self, message: str, now: float) -> None:
+    def write_refused(self, message: str, now: float) -> None:
         """The write was certainly not applied. Let others have the quota for a while."""
-        if self._offer:
+        if self._offer and self._written_on:
             self._written_on = ""
-            self.refusal = Cause("Misconfigured", f"Its admission was refused: {message}")
-            self.refusal_ends = now + REFUSAL_PAUSE_SECONDS
+            self.refuse(f"Its admission was refused: {message}", now)
+
+    def refuse(self, message: str, now: float) -> None:
+        """Keep it out of the queue for a while."""
+        self.refusal, self.refusal_ends = message, now + REFUSAL_PAUSE_SECONDS
+
+    def renew(self) -> None:
+        """Put it again, which voids any offer that is unwritten or still on its way."""
+        self._state = None
 
     def reconnect(self) -> None:
         """A new core knows nothing, and must count an admission whose write may yet land."""
@@ -84,11 +96,13 @@ class Exchange:
 
     def update(self, state: pb.Workload, version: str) -> pb.WorkloadCommand | None:
         """The put that tells the core of `state`, or None if it knows."""
-        if self._offer and self._written_on == version:
-            if self._offer_predates_core:
-                state.admission.CopyFrom(self._offer.admission)
-        elif self._offer and (state != self._state or self._offer.revision != self._revision):
-            self._answered, self._offer, self._state = self._offer.revision, None, None
+        if offer := self._offer:
+            outdated = state != self._state or offer.revision != self._revision
+            if self._written_on == version:
+                if self._offer_predates_core:
+                    state.admission.CopyFrom(offer.admission)
+            elif self._written_on or outdated or self._verdicts.preemption:
+                self._answered, self._offer, self._state = offer.revision, None, None
         if not (self._offer or state.HasField("admission")):
             self._verdicts.preemption, self._verdicts.overdue = None, ""
         if state == self._state:

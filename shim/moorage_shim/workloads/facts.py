@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
+from moorage_shim.workloads import templates
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
 from moorage_shim.workloads.api.queues import NOT_STOPPED
 from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
 from moorage_shim.workloads.costing import Costed
 from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.pods import Pods
 from moorage_shim.workloads.queue_health import STOPPED, cluster_queue_problem
 from moorage_shim.workloads.run_limits import unreadable_limit
-from moorage_shim.workloads.settings import Readiness
+from moorage_shim.workloads.settings import EVICTION_DEADLINE, Readiness
 from moorage_shim.workloads.view import Cause, View
 
 MISCONFIGURED, ON_HOLD = "Misconfigured", "Suspended"
@@ -25,7 +27,9 @@ class Facts:
     readiness: Readiness | None = None
     #: Its owner, if that is of a kind that Moorage starts and stops.
     job: QueuedJob | None = None
-    has_pods: bool = False
+    pods: Pods = field(default_factory=Pods)
+    #: How long an owner or a dead node may hold an eviction up.
+    eviction_deadline: float = EVICTION_DEADLINE
     #: Whether a user has asked for it to stay down.
     suspended: bool = False
     local_stop_policy: str = NOT_STOPPED
@@ -33,6 +37,11 @@ class Facts:
     #: What keeps it from queueing, among its queues, namespace and templates.
     obstacle: Cause | None = None
     unsupported: list[str] = field(default_factory=list)
+
+    @property
+    def pods_awaited_until(self) -> float:
+        """0 if no pod keeps the quota taken."""
+        return self.pods.awaited_until(self.now, self.eviction_deadline)
 
 
 def is_marked(*objects: Object | None) -> bool:
@@ -55,8 +64,15 @@ def find_obstacle(
 ) -> Cause | None:
     if any(one.metadata.annotations.get(_GATE) for one in (workload, job) if one):
         return Cause("AdmissionGated", f"The annotation {_GATE} holds it back")
+    if job and not workload.status.reservation and not _is_startable(job, workload):
+        return Cause("PendingEvaluation", "Its job has changed, or has yet to stop")
     fault = next((cost.fault for cost in costs if cost.fault), "")
     return _queue_obstacle(workload, view) or (Cause(MISCONFIGURED, fault) if fault else None)
+
+
+def _is_startable(job: QueuedJob, workload: Workload) -> bool:
+    """A job that is admitted while it runs would never get its flavor's selector."""
+    return templates.is_at_rest(job) and templates.matches(job, workload)
 
 
 def _queue_obstacle(workload: Workload, view: View) -> Cause | None:

@@ -4,11 +4,12 @@ This shim's own writes cannot outrun its watch, but those of the leader before i
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import anyio
 
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.errors import KubeError, NotFoundError
+from moorage_shim.kube.errors import NotFoundError
 from moorage_shim.kube.watch import identify, pages
 from moorage_shim.workloads.api.names import WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
@@ -27,19 +28,16 @@ async def is_current(client: KubeClient, key: str, seen: Workload | None) -> boo
 async def catch_up(client: KubeClient, watched: Mapping[str, Workload]) -> None:
     """Return once each Workload has been seen at a version that was the latest since the call."""
     behind: set[str] | None = None
-    with anyio.move_on_after(CATCH_UP_SECONDS):
+    with suppress(NotFoundError):
         while True:
-            try:
-                versions = await _versions(client, "", {})
-            except NotFoundError:
+            versions = await _versions(client, "", {})
+            if behind is None:
+                behind, deadline = set(versions), anyio.current_time() + CATCH_UP_SECONDS
+            behind = {
+                k for k in behind & versions.keys() if versions[k] != _version(watched.get(k))
+            }
+            if not behind or anyio.current_time() > deadline:
                 return
-            except KubeError:
-                pass
-            else:
-                keys = versions if behind is None else behind & versions.keys()
-                behind = {key for key in keys if versions[key] != _version(watched.get(key))}
-                if not behind:
-                    return
             await anyio.sleep(POLL_SECONDS)
 
 

@@ -18,14 +18,14 @@ def steer(job: QueuedJob, workload: Workload, view: View) -> Write | None:
         return stop(job, workload, "Its Workload is being deleted")
     if not (status.reservation and status.true(Type.ADMITTED)):
         return stop(job, workload, "It has not been admitted")
-    return _reset_status(job) or _start(job, workload, view) if job.is_suspended() else None
+    return reset_status(job) or _start(job, workload, view) if job.is_suspended() else None
 
 
 def stop(job: QueuedJob, workload: Workload | None, why: str) -> Write | None:
     """Suspend, reset the status, restore the templates: the API server wants that order."""
     if not job.is_suspended():
         return writes.put_at(job.API, job.metadata, {"/spec/suspend": True}, Note("Stopped", why))
-    if reset := _reset_status(job):
+    if reset := reset_status(job):
         return reset
     if not (workload and templates.is_injected(job)):
         return None
@@ -33,10 +33,10 @@ def stop(job: QueuedJob, workload: Workload | None, why: str) -> Write | None:
     for pod_set in workload.spec.pod_sets:
         if pod_set.min_count:
             values |= _resized(job, pod_set.count)
-    return writes.put_at(job.API, job.metadata, values)
+    return writes.put_at(job.API, job.metadata, values)._replace(restores=True)
 
 
-def _reset_status(job: QueuedJob) -> Write | None:
+def reset_status(job: QueuedJob) -> Write | None:
     reset = job.status_reset()
     return writes.merge(job.API, job.metadata, {"status": reset}) if reset else None
 

@@ -1,18 +1,22 @@
 """Which jobs Moorage manages, and which Workload belongs to each."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import quote
 
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import NotFoundError
 from moorage_shim.kube.meta import Meta, Object
-from moorage_shim.workloads.api.names import JOB_UID_LABEL, QUEUE_LABEL
+from moorage_shim.workloads import writes
+from moorage_shim.workloads.api.names import JOB_UID_LABEL, QUEUE_LABEL, WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
-from moorage_shim.workloads.job_workload import workload_name
+from moorage_shim.workloads.job_workload import put_label_back, workload_name
 from moorage_shim.workloads.kinds import built_in_owner
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.base import Owner, QueuedJob, names_of
 from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
+from moorage_shim.workloads.writes import Write
 
 
 class JobIndex:
@@ -26,24 +30,31 @@ class JobIndex:
     ) -> None:
         self._client, self._settings, self._view = client, settings, view
         self._members, self.has_workload_crd = members, has_workload_crd
-        self._by_uid: dict[str, QueuedJob] = {}
+        self._by_owner: dict[Owner, QueuedJob] = {}
         self._by_new_key: dict[str, QueuedJob] = {}
 
     def on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
         if new:
-            self._by_uid[new.metadata.uid] = self._by_new_key[_new_key(new)] = new
+            self._by_owner.update(dict.fromkeys(_names(new), new))
+            self._by_new_key[_new_key(new)] = new
         elif old:
-            del self._by_uid[old.metadata.uid]
+            for name in _names(old):
+                del self._by_owner[name]
             self._by_new_key.pop(_new_key(old), None)
+
+    def is_queued(self, owner: Owner) -> bool:
+        job = self._by_owner.get(owner)
+        return job is not None and self._is_managed(job.metadata)
 
     def key_of(self, job: QueuedJob) -> str:
         """Of the Workload that it has, under whatever name, or else of the one that it will get."""
         workload = self._workload_of(job)
         return workload.metadata.key if workload else _new_key(job)
 
-    def keys(self) -> list[str]:
-        """Of the jobs that have no Workload."""
-        return [key for key, job in self._by_new_key.items() if not self._workload_of(job)]
+    def without_workload(self) -> list[str]:
+        """The keys of such jobs, the oldest first."""
+        jobs = {key: job for key, job in self._by_new_key.items() if not self._workload_of(job)}
+        return sorted(jobs, key=lambda key: (jobs[key].metadata.creation_timestamp or "", key))
 
     def awaiting(self, key: str) -> QueuedJob | None:
         """The job that should get a Workload of this key."""
@@ -53,20 +64,23 @@ class JobIndex:
         return None
 
     def owner_of(self, workload: Workload) -> QueuedJob | None:
-        owner = workload.metadata.controller
-        return self._by_uid.get(owner.uid) if owner else None
+        meta, owner = workload.metadata, workload.metadata.controller
+        return self._by_owner.get(Owner(meta.namespace, owner.kind, owner.uid)) if owner else None
 
-    async def has_lost_its_job(self, workload: Workload) -> bool:
-        """Asks the API server, since the watch on jobs may only be behind."""
+    async def mend(self, workload: Workload) -> Write | None:
+        """For a Workload whose job is not in the watch, which may only be behind."""
         meta = workload.metadata
         if JOB_UID_LABEL not in meta.labels or not (found := built_in_owner(meta)):
-            return False
+            return None
         kind, owner = found
-        try:
-            job = await self._client.get(kind.API.path(meta.namespace, owner.name), Object)
-        except NotFoundError:
-            return True
-        return job.metadata.uid != owner.uid or not self._opts_in(job.metadata)
+        with suppress(NotFoundError):
+            path = kind.API.path(meta.namespace, quote(owner.name, ""))
+            job = (await self._client.get(path, Object)).metadata
+            if job.uid == owner.uid and self._opts_in(job):
+                return None
+            if job.uid == owner.uid and workload.status.reservation and workload.spec.queue_name:
+                return put_label_back(kind, job, workload)
+        return None if meta.deletion_timestamp else writes.delete(WORKLOADS, meta)
 
     def _workload_of(self, job: QueuedJob) -> Workload | None:
         return self._members.owned_by(job.metadata.namespace, job.KIND, job.metadata.uid)
@@ -81,6 +95,10 @@ class JobIndex:
             return False
         selected = labels is not None and self._settings.job_namespaces.matches(labels)
         return selected and self._opts_in(job) and not built_in_owner(job)
+
+
+def _names(job: QueuedJob) -> set[Owner]:
+    return names_of(job.metadata.namespace, job.KIND, job.metadata)
 
 
 def _new_key(job: QueuedJob) -> str:

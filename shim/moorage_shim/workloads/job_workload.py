@@ -3,6 +3,7 @@
 import hashlib
 
 from moorage_api.errors import MoorageError
+from moorage_shim.kube.meta import Meta
 from moorage_shim.workloads import templates, writes
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
@@ -34,7 +35,8 @@ def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write
     meta, name = job.metadata, workload_name(job)
     owner = {"apiVersion": job.API.api_version, "kind": job.KIND, "name": meta.name}
     copied = {key: meta.labels[key] for key in labels_to_copy if key in meta.labels}
-    spec = _pod_sets(job) | _queueing(job) | _priority(job, view)
+    priority = _priority(job, view)
+    spec = _pod_sets(job) | _queueing(job) | priority
     manifest = {
         "apiVersion": names.API_VERSION,
         "kind": "Workload",
@@ -42,6 +44,7 @@ def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write
             "name": name,
             "namespace": meta.namespace,
             "labels": copied | {names.JOB_UID_LABEL: meta.uid},
+            "annotations": _class_value(priority),
             "finalizers": [names.IN_USE_FINALIZER],
             "ownerReferences": [
                 owner | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
@@ -54,7 +57,7 @@ def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write
 
 def update(job: QueuedJob, workload: Workload, view: View) -> Write | None:
     """While it holds quota only its priority may change; the rest waits for the release."""
-    spec, change = workload.spec, _priority_change(job, workload, view)
+    spec, (change, annotations) = workload.spec, _priority_change(job, workload, view)
     if not workload.status.reservation and templates.is_at_rest(job):
         if not templates.matches(job, workload):
             change |= _pod_sets(job)
@@ -62,7 +65,17 @@ def update(job: QueuedJob, workload: Workload, view: View) -> Write | None:
         stored = [spec.queue_name or None, spec.maximum_execution_time_seconds or None]
         if list(queueing.values()) != stored:
             change |= queueing
-    return writes.merge(names.WORKLOADS, workload.metadata, {"spec": change}) if change else None
+    patch = {"metadata": {"annotations": annotations}, "spec": change}
+    return (
+        writes.merge(names.WORKLOADS, workload.metadata, patch) if change or annotations else None
+    )
+
+
+def put_label_back(kind: type[QueuedJob], job: Meta, workload: Workload) -> Write:
+    """Without its queue label the job would run on, and Moorage could neither see nor stop it."""
+    change = {"metadata": {"labels": {names.QUEUE_LABEL: workload.spec.queue_name}}}
+    message = f"The label {names.QUEUE_LABEL} stays while the job holds quota: suspend it first"
+    return writes.merge(kind.API, job, change, Note("QueueLabelRestored", message, warning=True))
 
 
 def _pod_sets(job: QueuedJob) -> Json:
@@ -81,19 +94,28 @@ def _queueing(job: QueuedJob) -> Json:
     }
 
 
-def _priority_change(job: QueuedJob, workload: Workload, view: View) -> Json:
+def _priority_change(job: QueuedJob, workload: Workload, view: View) -> tuple[Json, Json]:
+    """Of its spec and its annotations. A priority that was edited stays until its class changes."""
     try:
         wanted = _priority(job, view)
     except JobError:
-        return {}  # Its class was deleted, and it keeps the priority that it had.
-    old, new = workload.spec.priority_class_ref, wanted["priorityClassRef"] or {}
-    same_kind = (old.kind if old else None) == new.get("kind")
-    # As in Kueue, only a WorkloadPriorityClass passes on a change of its value.
-    by_label = new.get("group") == names.GROUP
-    same = same_kind and (not old or old.name == new["name"])
-    if same and not (by_label and workload.spec.priority != wanted["priority"]):
-        return {}
-    return wanted if not workload.status.reservation or (by_label and same_kind) else {}
+        return {}, {}  # Its class was deleted, and it keeps the priority that it had.
+    ref, value = wanted["priorityClassRef"] or {}, _class_value(wanted)
+    old, new = workload.spec.priority_class, (ref.get("group", ""), ref.get("name", ""))
+    if old != new:
+        allowed = not workload.status.reservation or old[0] == new[0] == names.GROUP
+        return (wanted, value) if allowed else ({}, {})
+    stored = workload.metadata.annotations
+    if value.items() <= stored.items():
+        return {}, {}
+    # One that was adopted has no record, and its priority may have been edited.
+    return {"priority": wanted["priority"]} if value.keys() <= stored.keys() else {}, value
+
+
+def _class_value(priority: Json) -> Json:
+    """As in Kueue, only a WorkloadPriorityClass passes on a change of its value."""
+    by_label = (priority["priorityClassRef"] or {}).get("group") == names.GROUP
+    return {names.CLASS_VALUE_ANNOTATION: str(priority["priority"])} if by_label else {}
 
 
 def _priority(job: QueuedJob, view: View) -> Json:

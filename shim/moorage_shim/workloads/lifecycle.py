@@ -20,9 +20,11 @@ from moorage_shim.workloads.api.workload import (
     WorkloadStatus,
 )
 from moorage_shim.workloads.facts import ON_HOLD, Facts, awaits_checks
+from moorage_shim.workloads.kinds import built_in_owner
 from moorage_shim.workloads.view import Cause
 
 _DEACTIVATIONS = f"{Reason.DEACTIVATED}DueTo"
+_OBSERVED = (Reason.OBSERVED_READY, Reason.OBSERVED_NOT_READY)
 
 
 @dataclass(slots=True)
@@ -40,9 +42,11 @@ def next_status(workload: Workload, facts: Facts, verdicts: Verdicts) -> Workloa
     if not draft.finish():
         draft.admit()
         draft.follow_suspension()
-        draft.report_progress()
+        draft.report_readiness()
         draft.evict()
         draft.release()
+        draft.report_reclaimable()
+        draft.report_charge()
         draft.requeue()
         draft.explain_wait()
         draft.status.report_unsupported(facts.unsupported, facts.now)
@@ -72,14 +76,20 @@ class _Draft:
         self.status.set(kind, holds, reason, message, self.facts.now)
 
     def finish(self) -> bool:
-        meta, job = self.workload.metadata, self.facts.job
+        """Pods can outlive their job, and the quota is theirs for as long as they run."""
+        meta, facts, job = self.workload.metadata, self.facts, self.facts.job
         if self.status.true(Type.FINISHED):
             return True
+        holds_quota = self.status.reservation is not None
         if job and (outcome := job.outcome()):
-            reason = "Succeeded" if outcome.succeeded else "Failed"
-            self.set(Type.FINISHED, True, reason, outcome.message)
-        elif JOB_UID_LABEL in meta.labels and not meta.owner_references:
-            self.set(Type.FINISHED, True, "OwnerNotFound", "Its job was deleted without it")
+            if not (holds_quota and facts.pods.any_running()):
+                reason = "Succeeded" if outcome.succeeded else "Failed"
+                self.set(Type.FINISHED, True, reason, outcome.message)
+            return True
+        orphaned = JOB_UID_LABEL in meta.labels and not meta.owner_references
+        deleted = orphaned or (job and job.metadata.deletion_timestamp)
+        if deleted and not (holds_quota and facts.pods_awaited_until):
+            self.set(Type.FINISHED, True, "OwnerNotFound", "Its job was deleted")
         return bool(self.status.true(Type.FINISHED))
 
     def admit(self) -> None:
@@ -109,22 +119,39 @@ class _Draft:
             self.set(Type.REQUEUED, True, *cause)
             self.status.requeue_state = None
 
-    def report_progress(self) -> None:
+    def report_reclaimable(self) -> None:
+        """Counted from the whole pod set, also if only a part of it was admitted."""
         job, status = self.facts.job, self.status
         if job is None:
             return
         # Quota that was given back may be in other hands, so it cannot be taken again.
         floor = status.reclaimable if status.reservation else {}
-        counts = {name: max(n, floor.get(name, 0)) for name, n in job.reclaimable().items()}
         status.reclaimable_pods = tuple(
             ReclaimablePods(name, count)
-            for name, most in counts.items()
-            if (count := min(most, self.workload.count_of(name)))
+            for name, remaining in job.remaining().items()
+            if (count := max(self.workload.count_of(name) - remaining, floor.get(name, 0)))
         )
-        if self.facts.readiness and status.true(Type.ADMITTED) and not status.true(Type.EVICTED):
-            self._report_readiness(job.is_ready() and not job.is_suspended())
 
-    def _report_readiness(self, ready: bool) -> None:
+    def report_readiness(self) -> None:
+        job, status = self.facts.job, self.status
+        if not (self.facts.readiness and status.true(Type.ADMITTED)) or status.true(Type.EVICTED):
+            return
+        if job:
+            self._follow_job(job.is_ready() and not job.is_suspended())
+        elif not built_in_owner(self.workload.metadata):
+            self._observe_pods()
+
+    def _observe_pods(self) -> None:
+        """An outside owner that writes the condition itself knows better, and is left to it."""
+        last = self.status.get(Type.PODS_READY)
+        if last and last.reason not in _OBSERVED:
+            return
+        if self.facts.pods.are_ready(self.workload, started=last is not None):
+            self.set(Type.PODS_READY, True, Reason.OBSERVED_READY, "Its pods are ready")
+        elif last:
+            self.set(Type.PODS_READY, False, Reason.OBSERVED_NOT_READY, "A pod is no longer ready")
+
+    def _follow_job(self, ready: bool) -> None:
         last = self.status.get(Type.PODS_READY)
         lapsed = last is not None and last.reason in (Reason.WAIT_FOR_RECOVERY, Reason.RECOVERED)
         if ready:
@@ -192,7 +219,8 @@ class _Draft:
     def release(self) -> None:
         """The owner's part of an eviction, for the Workloads whose owner is Moorage."""
         status, eviction = self.status, self.status.true(Type.EVICTED)
-        if not (status.reservation and eviction and self._has_stopped()):
+        # The core learns the fate of an admission from what is stored, so that is stored first.
+        if not (self.workload.status.reservation and eviction and self._has_stopped()):
             return
         status.admission = None
         if not status.get(Type.SUSPENDED):
@@ -208,12 +236,28 @@ class _Draft:
 
     def _has_stopped(self) -> bool:
         """Pods first, quota second: a terminating pod is still a pod."""
-        if self.facts.has_pods:
+        if self.facts.pods_awaited_until:
             return False
         if job := self.facts.job:
             return templates.is_at_rest(job) and not job.is_active()
         # With no owner at all, nobody else would carry out a user's suspension.
         return not self.workload.metadata.owner_references and bool(self.status.get(Type.SUSPENDED))
+
+    def report_charge(self) -> None:
+        """An admission that is not released yet stops being charged, for good, in two cases."""
+        status, facts, kind = self.status, self.facts, Type.QUOTA_CHARGED
+        overdue = facts.now >= deadlines.eviction_deadline(status, facts)
+        if not (status.reservation and status.true(Type.EVICTED)):
+            status.drop(kind)
+        elif overdue and facts.pods.any_running():
+            if status.get(kind) or not self.active:
+                self.set(kind, True, "PodsStillRunning", "Its owner has not stopped its pods")
+        elif status.false(kind):
+            return
+        elif status.get(kind) or not self.active:
+            self.set(kind, False, Reason.DEACTIVATED, "Its quota is free for others")
+        elif not facts.pods_awaited_until and facts.pods.any_terminating():
+            self.set(kind, False, "PodsStuck", "Its last pods are stuck terminating")
 
     def requeue(self) -> None:
         status, facts = self.status, self.facts
@@ -247,6 +291,8 @@ class _Draft:
             self.set(Type.QUOTA_RESERVED, False, *cause)
         status.admission = None
         status.drop(Type.EVICTION_OVERDUE)
+        if (ready := status.get(Type.PODS_READY)) and ready.reason in _OBSERVED:
+            status.drop(Type.PODS_READY)
         if status.get(Type.QUOTA_RESERVED):
             self.set(Type.ADMITTED, False, "NoReservation", "It holds no quota")
             if status.get(Type.PODS_READY) or (self.facts.job and self.facts.readiness):

@@ -1,21 +1,24 @@
-"""Which Workload a pod belongs to, and which Workloads still have pods.
+"""Which Workload a pod belongs to.
 
 Pods and Workloads are indexed apart, under the owners that each one names, so the order in which
 the two watches deliver does not matter.
+
+Whoever can write a pod can write any owner into it. So the claims of a pod are read once, and no
+later edit moves it into a Workload's quota or out of it.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from moorage_shim.kube.meta import Meta
 from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Membership
 from moorage_shim.workloads.api.names import POD_SET_LABEL, WORKLOAD_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
-from moorage_shim.workloads.kinds import JOB_KINDS, spark
-
-#: Namespace, kind, and a name or UID.
-Owner = tuple[str, str, str]
+from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, spark
+from moorage_shim.workloads.kinds.base import Owner, names_of
+from moorage_shim.workloads.pods import Member, Pods
 
 
 def application_id(meta: Meta) -> str:
@@ -23,74 +26,107 @@ def application_id(meta: Meta) -> str:
     return f"{meta.name}-{meta.uid[:8]}"
 
 
-def _owners_of_pod(meta: Meta) -> Iterator[tuple[Owner, str]]:
-    """Each with the pod set that it implies, the most exact first."""
+def _claims_of(meta: Meta) -> dict[Owner, str]:
+    """The pod set that it claims of each owner. The first owner with a Workload has the pod."""
+    claims = [(kind.KIND, claim) for kind in JOB_KINDS if (claim := kind.claim_of(meta))]
+    named = [(kind, claim.owner, claim.pod_set) for kind, claim in claims]
     if name := meta.annotations.get(WORKLOAD_ANNOTATION):
-        yield (meta.namespace, "Workload", name), meta.labels.get(POD_SET_LABEL, "")
-    for kind in JOB_KINDS:
-        if claim := kind.claim_of(meta):
-            yield (meta.namespace, kind.KIND, claim.owner), claim.pod_set
-    for spark_kind, claim in spark.claims_of(meta):
-        yield (meta.namespace, spark_kind, claim.owner), claim.pod_set
+        named.append(("Workload", name, ""))
+    named += [(kind, claim.owner, claim.pod_set) for kind, claim in spark.claims_of(meta)]
+    label = meta.labels.get(POD_SET_LABEL, "")
+    return {Owner(meta.namespace, kind, name): pod_set or label for kind, name, pod_set in named}
 
 
-def _owners_of_workload(meta: Meta) -> set[Owner]:
-    named = [("Workload", meta.name)]
-    named += [(kind, claim.owner) for kind, claim in spark.claims_of(meta)]
-    if owner := meta.controller:
-        named += [(owner.kind, owner.uid), (owner.kind, owner.name)]
-    return {(meta.namespace, kind, name) for kind, name in named}
+def _owners_of(meta: Meta) -> set[Owner]:
+    """The pods of a built-in kind are known by their job, so naming its Workload is not enough."""
+    owner = meta.controller
+    owners = names_of(meta.namespace, owner.kind, owner) if owner else set()
+    if built_in_owner(meta):
+        return owners
+    named = [("Workload", meta.name), *((kind, one.owner) for kind, one in spark.claims_of(meta))]
+    return owners | {Owner(meta.namespace, kind, name) for kind, name in named}
 
 
-def _running_for(pod: Pod | None) -> set[Owner]:
-    # With no grace left the kubelet is done with it, and only a finalizer keeps the object.
-    if pod is None or pod.finished or pod.metadata.deletion_grace_period_seconds == 0:
-        return set()
-    return {owner for owner, _ in _owners_of_pod(pod.metadata)}
+@dataclass(slots=True)
+class _Claimant:
+    claims: dict[Owner, str]
+    #: It ran before it was first seen, so its claims may have been added since it started.
+    doubtful: bool
 
 
 class Members:
-    def __init__(self) -> None:
+    """`charges` says whether all that a pod asks for would be charged to a Workload's queue."""
+
+    def __init__(self, charges: Callable[[Workload, Pod], bool]) -> None:
+        self._charges = charges
         self._workloads: dict[Owner, Workload] = {}
-        self._pods: Counter[Owner] = Counter()
-        self._counted: dict[str, tuple[Owner, ...]] = {}
+        self._pods: dict[Owner, dict[str, Member]] = {}
+        self._claimants: dict[str, _Claimant] = {}
+        #: By Workload UID and pod set, under its present admission.
+        self._succeeded: dict[str, Counter[str]] = {}
 
     def on_workload(self, old: Workload | None, new: Workload | None) -> None:
-        for owner in _owners_of_workload(old.metadata) if old else ():
+        for owner in _owners_of(old.metadata) if old else ():
             if self._workloads.get(owner) is old:
                 del self._workloads[owner]
         if new:
-            self._workloads.update(dict.fromkeys(_owners_of_workload(new.metadata), new))
+            self._workloads.update(dict.fromkeys(_owners_of(new.metadata), new))
+        if old and not (new and new.status.reservation):
+            self._succeeded.pop(old.metadata.uid, None)
 
-    def on_pod(self, uid: str, pod: Pod | None) -> list[Workload]:
-        """Returns the Workloads that may just have lost their last pod."""
-        after = _running_for(pod)
-        if not after and uid not in self._counted:
-            return []
-        before = set(self._counted.pop(uid, ()))
-        if after:
-            self._counted[uid] = tuple(after)
-        self._pods.update(after - before)
-        emptied = []
-        for owner in before - after:
-            self._pods[owner] -= 1
-            if self._pods[owner] <= 0:
-                del self._pods[owner]
-                emptied.append(owner)
-        return [self._workloads[owner] for owner in emptied if owner in self._workloads]
+    def on_pod(self, old: Pod | None, new: Pod | None) -> Workload | None:
+        """Returns the pod's Workload."""
+        pod = new or old
+        assert pod
+        uid = pod.metadata.uid
+        # An integration may still add its labels while it keeps the pod behind a gate.
+        if new and (old is None or old.spec.scheduling_gates):
+            self._forget(uid)
+            if claims := _claims_of(new.metadata):
+                self._claimants[uid] = _Claimant(claims, doubtful=bool(new.spec.node_name))
+        workload, pod_set = self._find(uid)
+        if new:
+            for owner, claimed in self.claims(uid).items():
+                self._pods.setdefault(owner, {})[uid] = Member(new, claimed)
+        else:
+            self._forget(uid)
+            if workload and pod.status.phase == "Succeeded":
+                self._succeeded.setdefault(workload.metadata.uid, Counter())[pod_set] += 1
+        return workload
 
-    def has_pods(self, workload: Workload) -> bool:
-        """Terminating pods count."""
-        return any(owner in self._pods for owner in _owners_of_workload(workload.metadata))
+    def claims(self, uid: str) -> dict[Owner, str]:
+        return self._claimants[uid].claims if uid in self._claimants else {}
+
+    def claimants(self) -> Iterable[str]:
+        return self._claimants.keys()
+
+    def pods_of(self, workload: Workload) -> Pods:
+        meta = workload.metadata
+        found = [self._pods[owner] for owner in _owners_of(meta) if owner in self._pods]
+        members = found[0] if len(found) == 1 else {k: v for one in found for k, v in one.items()}
+        return Pods(members, self._succeeded.get(meta.uid, {}))
 
     def owned_by(self, namespace: str, kind: str, uid: str) -> Workload | None:
-        return self._workloads.get((namespace, kind, uid))
+        return self._workloads.get(Owner(namespace, kind, uid))
 
     def member_of(self, pod: Pod) -> Membership | None:
-        if not self._workloads:
+        """A doubtful pod that the Workload's queue would not pay for is left to the queue file."""
+        workload, pod_set = self._find(pod.metadata.uid)
+        if workload is None:
             return None
-        for owner, pod_set in _owners_of_pod(pod.metadata):
+        claimant = self._claimants[pod.metadata.uid]
+        claimant.doubtful = claimant.doubtful and not self._charges(workload, pod)
+        return None if claimant.doubtful else Membership(application_id(workload.metadata), pod_set)
+
+    def _find(self, uid: str) -> tuple[Workload | None, str]:
+        for owner, pod_set in self.claims(uid).items():
             if workload := self._workloads.get(owner):
-                only = workload.spec.pod_sets[0].name if len(workload.spec.pod_sets) == 1 else ""
-                return Membership(application_id(workload.metadata), pod_set or only)
-        return None
+                return workload, pod_set or workload.only_pod_set
+        return None, ""
+
+    def _forget(self, uid: str) -> None:
+        for owner in self.claims(uid):
+            del self._pods[owner][uid]
+            if not self._pods[owner]:
+                del self._pods[owner]
+        self._claimants.pop(uid, None)

@@ -1,7 +1,6 @@
 """Whether a queue can admit, and which of its fields Moorage does not honour."""
 
 from moorage_api.quantity import QuantityError
-from moorage_shim.workloads.api.names import ADMIT_KEY
 from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
     ClusterQueue,
@@ -9,7 +8,7 @@ from moorage_shim.workloads.api.queues import (
     FairSharing,
     LocalQueue,
 )
-from moorage_shim.workloads.queue_messages import admit_mode, resource_groups
+from moorage_shim.workloads.queue_messages import OPTIONS, option, resource_groups
 from moorage_shim.workloads.view import Cause, View
 
 STOPPED = "Stopped"
@@ -24,10 +23,11 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
     if missing := [quota.name for quota in spec.quotas if quota.name not in view.flavors]:
         return Cause("FlavorNotFound", f"{name} names no existing flavor: {', '.join(missing)}")
     # Skipping a check could start a job that it was meant to stop, or on the wrong cluster.
-    if _has_checks(queue):
+    if has_checks(queue):
         return Cause("Unsupported", f"{name} has admission checks, which are not supported")
-    if admit_mode(queue) not in ("room", "quota"):
-        return Cause("Misconfigured", f"{name}: {ADMIT_KEY} must be room or quota")
+    for key, values in OPTIONS.items():
+        if option(queue, key) not in values:
+            return Cause("Misconfigured", f"{name}: {key} must be {' or '.join(values)}")
     cohorts = _cohorts_above(queue, view)
     if cohorts and cohorts[-1].spec.parent_name in view.cohorts:
         return Cause("CohortCycle", f"the cohorts above {name} form a cycle")
@@ -55,7 +55,7 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
     """Flavors and cohorts have no conditions, so their fields are reported here too."""
     spec = queue.spec
     used = {
-        "admission checks (MultiKueue is one)": _has_checks(queue),
+        "admission checks (MultiKueue is one)": has_checks(queue),
         "spec.fairSharing": _is_weighted(spec.fair_sharing),
         "spec.admissionScope": str(spec.admission_scope.get("admissionMode")).startswith("Usage"),
         "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
@@ -74,7 +74,7 @@ def unsupported_in_local_queue(queue: LocalQueue) -> list[str]:
     return ["spec.fairSharing"] if _is_weighted(queue.spec.fair_sharing) else []
 
 
-def _has_checks(queue: ClusterQueue) -> bool:
+def has_checks(queue: ClusterQueue) -> bool:
     spec = queue.spec
     return bool(spec.admission_checks or spec.admission_checks_strategy.get("admissionChecks"))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from moorage_api.quantity import QuantityError, parse_quantity
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_shim.workloads.api.names import ADMIT_KEY
+from moorage_shim.workloads.api.names import ADMIT_KEY, POLICY_KEY
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, QuotaSpec, ResourceQuota
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.run_limits import declared_limit
@@ -18,9 +18,13 @@ _VICTIMS = {
 }
 
 
-def admit_mode(queue: ClusterQueue) -> str:
+#: Moorage's own options of a ClusterQueue, and their values. The first is the default.
+OPTIONS = {ADMIT_KEY: ("room", "quota"), POLICY_KEY: ("backfill", "best-effort")}
+
+
+def option(queue: ClusterQueue, key: str) -> str:
     meta = queue.metadata
-    return meta.annotations.get(ADMIT_KEY) or meta.labels.get(ADMIT_KEY) or "room"
+    return meta.annotations.get(key) or meta.labels.get(key) or OPTIONS[key][0]
 
 
 def tolerations(written: Iterable[Json]) -> list[constraints_pb2.Toleration]:
@@ -71,7 +75,8 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
             else pb.FLAVOR_PREFERENCE_BORROWING_OVER_PREEMPTION
         ),
         held=held,
-        quota_only=admit_mode(queue) == "quota",
+        quota_only=option(queue, ADMIT_KEY) == "quota",
+        best_effort=option(queue, POLICY_KEY) == "best-effort",
         default_max_runtime=declared_limit(queue.metadata),
     )
 

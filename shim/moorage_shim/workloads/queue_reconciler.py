@@ -12,7 +12,7 @@ from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, Loca
 from moorage_shim.workloads.queue_health import cluster_queue_problem
 from moorage_shim.workloads.queue_status import RESERVING, Item, Share, Tallies
 from moorage_shim.workloads.view import View
-from moorage_shim.workloads.work import Writer
+from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Write
 
 WORKERS = 2

@@ -44,7 +44,7 @@ class Share(NamedTuple):
 
 def share_of(workload: Workload, view: View) -> Share | None:
     status = workload.status
-    if not workload.spec.active or status.true(Type.FINISHED):
+    if not workload.is_active or status.true(Type.FINISHED):
         return None
     queues = (view.cluster_queue_name(workload), local_queue_key(workload))
     if not status.reservation:
@@ -54,11 +54,10 @@ def share_of(workload: Workload, view: View) -> Share | None:
     states = (RESERVING, ADMITTED) if status.true(Type.ADMITTED) else (RESERVING,)
     tally = Tally(map(Item, states))
     for one in status.reservation.pod_set_assignments:
-        admitted = workload.admitted_count(one)
-        needed = workload.count_of(one.name) - status.reclaimable.get(one.name, 0)
+        admitted, needed = workload.admitted_count(one), workload.needed_count(one)
         with suppress(QuantityError):
             for resource, amount in parse_resources(one.resource_usage).items():
-                used = amount * max(needed, 0) // admitted if 0 < admitted > needed else amount
+                used = amount * needed // admitted if admitted else amount
                 for state in states:
                     tally[Item(state, one.flavors.get(resource, ""), resource)] += used
     return Share(queues, tally)

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from moorage_shim.workloads.api.selector import Requirement, Selector
 
+#: For the shim's own deadlines, where the file sets none.
+EVICTION_DEADLINE = 300.0
+
 
 @dataclass(frozen=True, slots=True)
 class Readiness:

@@ -5,6 +5,7 @@ from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.names import WORKLOADS
 from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
 from moorage_shim.workloads.facts import Facts
+from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.lifecycle import Verdicts, next_status
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writes import Note, Write
@@ -12,26 +13,26 @@ from moorage_shim.workloads.writes import Note, Write
 
 def next_write(workload: Workload, facts: Facts, verdicts: Verdicts, view: View) -> Write | None:
     meta, job = workload.metadata, facts.job
-    if job and job.metadata.deletion_timestamp:
-        return writes.drop_finalizer(WORKLOADS, meta)
+    if verdicts.admission:  # Nothing comes before it, since its quota is booked until it is stored.
+        return _status(workload, facts, verdicts)
     if workload.status.true(Type.FINISHED):
         return writes.drop_finalizer(WORKLOADS, meta)
+    if job and (job.outcome() or job.metadata.deletion_timestamp):
+        job = None  # There is nothing left to start or stop.
     if meta.deletion_timestamp:
-        return _wind_up(workload, facts, view)
+        return _wind_up(workload, job, facts, view)
     write = _activation(workload, facts) or _status(workload, facts, verdicts)
     if write or not job:
         return write
     return job_control.steer(job, workload, view) or job_workload.update(job, workload, view)
 
 
-def _wind_up(workload: Workload, facts: Facts, view: View) -> Write | None:
-    """Deleting a live job's Workload is one more eviction: its pods go before its quota does."""
-    job = facts.job
-    if job and not job.outcome():
-        if not templates.is_at_rest(job):
-            return job_control.steer(job, workload, view)
-        if job.is_active() or facts.has_pods:
-            return None
+def _wind_up(workload: Workload, job: QueuedJob | None, facts: Facts, view: View) -> Write | None:
+    """Deleting a Workload or its job is one more eviction: its pods go before its quota does."""
+    if job and not templates.is_at_rest(job):
+        return job_control.steer(job, workload, view)
+    if (job and job.is_active()) or (workload.is_charged and facts.pods_awaited_until):
+        return None
     return writes.drop_finalizer(WORKLOADS, workload.metadata)
 
 

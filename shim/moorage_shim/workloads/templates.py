@@ -19,10 +19,18 @@ _OWN_KEYS = frozenset(
     }
 )
 _MAX_LABEL_VALUE = 63
+# Lists in which Kubernetes lets these keys repeat, and Kueue's schema of the Workload does not.
+_KEYED_LISTS: dict[str, Json] = {
+    "env": {"name": ""},
+    "ports": {"containerPort": 0, "protocol": "TCP"},
+    "hostAliases": {"ip": ""},
+    "imagePullSecrets": {"name": ""},
+}
 
 
 def pod_set_of(part: Part) -> Json:
     template = _edited(part.template, labels=part.labels or {})
+    template["spec"] = _without_repeats(template["spec"])
     pod_set = {"name": part.name, "count": part.pods, "template": template}
     return pod_set | {"minCount": part.min_pods} if part.min_pods else pod_set
 
@@ -80,10 +88,25 @@ def restored(part: Part, workload: Workload) -> Json:
     return _edited(part.template, nodeSelector=selector, tolerations=tolerations)
 
 
+def without_additions(template: Json, part: Part, workload: Workload) -> Json | None:
+    """Of a template that was copied from the part's. None if it has none of the additions."""
+    selector, tolerations = _placement_in(template)
+    running, written = _placement_in(part.template), _placement(part, workload)
+    kept = {key: value for key, value in selector.items() if key not in running[0]} | written[0]
+    tolerated = [one for one in tolerations if one in written[1] or one not in running[1]]
+    if (kept, tolerated) == (selector, tolerations):
+        return None
+    return _edited(template, nodeSelector=kept, tolerations=tolerated)
+
+
 def _placement(part: Part, workload: Workload) -> tuple[Json, list[Json]]:
     """The node selector and tolerations as the user wrote them."""
     recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
-    spec = (_decoded(recorded) if recorded else part.template).get("spec") or {}
+    return _placement_in(_decoded(recorded) if recorded else part.template)
+
+
+def _placement_in(template: Json) -> tuple[Json, list[Json]]:
+    spec = template.get("spec") or {}
     return dict(spec.get("nodeSelector") or {}), list(spec.get("tolerations") or [])
 
 
@@ -100,6 +123,19 @@ def _edited(
         "metadata": {key: value for key, value in metadata.items() if value},
         "spec": {key: value for key, value in merged.items() if value or key not in spec},
     }
+
+
+def _without_repeats(holder: Json) -> Json:
+    """Of a pod's spec or a container. The last of several counts, as it does in the pod."""
+    result = dict(holder)
+    for field, keys in _KEYED_LISTS.items():
+        if items := holder.get(field):
+            keyed = {tuple(one.get(k) or keys[k] for k in keys): one for one in items}
+            result[field] = list(keyed.values())
+    for field in ("initContainers", "containers"):
+        if containers := holder.get(field):
+            result[field] = [_without_repeats(one) for one in containers]
+    return result
 
 
 def _meta(template: Json, field: str) -> Json:

@@ -56,6 +56,10 @@ class View:
         local = self.local_queue(workload)
         return local.spec.cluster_queue if local else ""
 
+    def covered_resources(self, workload: Workload) -> set[str]:
+        queue = self.cluster_queues.get(self.cluster_queue_name(workload)) or ClusterQueue()
+        return {name for group in queue.spec.resource_groups for name in group.covered_resources}
+
 
 def local_queue_key(workload: Workload) -> str:
     return f"{workload.metadata.namespace}/{workload.spec.queue_name}"

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from moorage_api.quantity import QuantityError, format_resources, parse_resources
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_shim.kube.meta import parse_time
+from moorage_shim.kube.meta import OwnerReference, parse_time
 from moorage_shim.translate.yunikorn import user_and_groups
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.workload import Admission, PodSetAssignment, Workload
-from moorage_shim.workloads.costing import Costed
+from moorage_shim.workloads.costing import Costed, counts_of
 from moorage_shim.workloads.facts import Facts
 from moorage_shim.workloads.lifecycle import why_not_queued
 from moorage_shim.workloads.run_limits import run_limit
@@ -17,26 +17,43 @@ from moorage_shim.workloads.run_limits import run_limit
 def workload_message(
     workload: Workload, cluster_queue: str, costs: list[Costed], facts: Facts
 ) -> pb.Workload:
+    message = _stored_state(workload, cluster_queue)
+    limits = [cost.max_runtime for cost in costs]
+    message.pod_sets.extend(cost.message for cost in costs)
+    message.user = user_and_groups((facts.job or workload).metadata)[0]
+    message.queue_time = _queue_time(workload, facts)
+    of_templates = max(limits, default=0) if all(limits) else 0
+    message.max_runtime = run_limit(workload, facts.job, of_templates)
+    if not workload.status.reservation and (blocked := why_not_queued(workload.status, facts)):
+        message.blocked = blocked.message
+    return message
+
+
+def bare_message(workload: Workload, cluster_queue: str, fault: str) -> pb.Workload:
+    """Whatever is wrong with its templates or its job, the core must know what it holds."""
+    message = _stored_state(workload, cluster_queue)
+    message.pod_sets.extend(counts_of(workload, one) for one in workload.spec.pod_sets)
+    message.blocked = fault
+    return message
+
+
+def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
     meta, status = workload.metadata, workload.status
     eviction = status.true(Type.EVICTED) if status.reservation else None
-    blocked = None if status.reservation else why_not_queued(status, facts)
-    limits = [cost.max_runtime for cost in costs]
+    owner = meta.controller or OwnerReference()
     return pb.Workload(
         namespace=meta.namespace,
         name=meta.name,
-        user=user_and_groups((facts.job or workload).metadata)[0],
+        owner_kind=owner.kind,
+        owner_name=owner.name,
         cluster_queue=cluster_queue,
-        pod_sets=[cost.message for cost in costs],
         priority=workload.spec.priority,
-        queue_time=_queue_time(workload, facts),
-        active=workload.spec.active,
-        blocked=blocked.message if blocked else "",
+        active=workload.is_active,
         admission=_admission_message(workload),
         evicted=eviction is not None,
         evicted_time=eviction.since if eviction else 0,
         finished=bool(status.true(Type.FINISHED)),
         pods_ready=bool(status.true(Type.PODS_READY)),
-        max_runtime=run_limit(workload, facts.job, max(limits, default=0) if all(limits) else 0),
     )
 
 
@@ -57,7 +74,8 @@ def _queue_time(workload: Workload, facts: Facts) -> float:
     loses_place = facts.readiness and not facts.readiness.keeps_place
     if eviction and eviction.reason == Reason.PODS_READY_TIMEOUT and loses_place:
         return eviction.since
-    return parse_time(workload.metadata.creation_timestamp)
+    # A job that came while Moorage was down is older than its Workload.
+    return parse_time((facts.job or workload).metadata.creation_timestamp)
 
 
 def _admission_message(workload: Workload) -> pb.Admission | None:

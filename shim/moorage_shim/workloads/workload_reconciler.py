@@ -1,40 +1,50 @@
 """One pass over a Workload and its job: tell the core what changed, then make the next write."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 
+import structlog
+
+from moorage_api.v1.workloads_pb2 import Workload as WorkloadMessage
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
+from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import (
+    children,
     deadlines,
     facts,
     freshness,
     job_control,
     job_workload,
     steps,
-    writes,
 )
 from moorage_shim.workloads.api.conditions import Type
-from moorage_shim.workloads.api.names import API_VERSION, WORKLOADS
+from moorage_shim.workloads.api.names import API_VERSION
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.exchange import Exchange
-from moorage_shim.workloads.facts import ON_HOLD, Facts
+from moorage_shim.workloads.facts import MISCONFIGURED, ON_HOLD, Facts
 from moorage_shim.workloads.job_index import JobIndex
 from moorage_shim.workloads.job_workload import JobError
+from moorage_shim.workloads.kinds import built_in_owner
 from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.members import Members, application_id
 from moorage_shim.workloads.queue_status import Share, share_of
-from moorage_shim.workloads.settings import Settings
-from moorage_shim.workloads.view import Cause, View
-from moorage_shim.workloads.work import Writer
-from moorage_shim.workloads.workload_messages import workload_message
+from moorage_shim.workloads.settings import EVICTION_DEADLINE, Settings
+from moorage_shim.workloads.view import Cause
+from moorage_shim.workloads.workload_messages import bare_message, workload_message
+from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Note, Write
 
 WORKERS = 8
 RECHECK_SECONDS = 2.0
+
+log = structlog.get_logger()
 
 
 class WorkloadReconciler:
@@ -44,20 +54,36 @@ class WorkloadReconciler:
         self,
         host: Host,
         settings: Settings,
-        view: View,
+        costing: Costing,
         workloads: Mapping[str, Workload],
         jobs: JobIndex,
         members: Members,
         writer: Writer,
         count: Callable[[str, Share | None], None],
     ) -> None:
-        self._host, self._settings, self._view = host, settings, view
+        self._host, self._settings, self._view = host, settings, costing.view
         self._workloads, self._jobs, self._members = workloads, jobs, members
         self._writer, self._count = writer, count
-        self._costing = Costing(view, settings.excluded_resource_prefixes, host.per_term_default)
+        self._costing = costing
         self._exchanges: dict[str, Exchange] = {}
         self._keys: dict[str, str] = {}
+        #: Jobs that came while nobody was leading, and have yet to get their Workloads.
+        self._backlog: set[str] = set()
+        self._one_at_a_time = asyncio.Lock()
         self.queue = WorkQueue(self._reconcile, WORKERS)
+        #: While it is set, the core is still told of changes, but nothing is written.
+        self.paused = False
+
+    def take_up_backlog(self) -> None:
+        """Their Workloads are made one by one, or a newer job could get to free quota first."""
+        for key in self._jobs.without_workload():
+            self._backlog.add(key)
+            self.queue.discard(key)
+            self.queue.add(key)
+
+    def void_offers(self) -> None:
+        for exchange in self._exchanges.values():
+            exchange.renew()
 
     def snapshot(self) -> Iterator[WorkloadCommand]:
         for workload in list(self._workloads.values()):
@@ -69,6 +95,13 @@ class WorkloadReconciler:
         if key := self._keys.get(decision.application):
             self._exchanges[key].hear(decision)
             self.queue.add(key)
+
+    def on_rejection(self, application: str, cause: str) -> bool:
+        if key := self._keys.get(application):
+            self._exchanges[key].refuse(f"It cannot be scheduled: {cause}", time.time())
+            self.publish(self._workloads[key])
+            self.queue.add(key)
+        return key is not None
 
     def publish(self, workload: Workload) -> Facts:
         known, put = self._observe(workload)
@@ -92,39 +125,63 @@ class WorkloadReconciler:
         return self._exchanges[key]
 
     def _observe(self, workload: Workload) -> tuple[Facts, WorkloadCommand | None]:
-        meta, view, now = workload.metadata, self._view, time.time()
-        exchange, job = self._exchange(workload), self._jobs.owner_of(workload)
-        costs = self._costing.of(workload)
-        local_stop_policy, cluster_stop_policy = facts.stop_policies(workload, view)
+        """It runs inside the watch and the snapshot, where one failure would stop all the rest."""
+        meta, exchange, now = workload.metadata, self._exchange(workload), time.time()
         known = Facts(
-            now=now,
-            readiness=self._settings.readiness,
-            job=job,
-            has_pods=self._members.has_pods(workload),
+            now,
+            self._settings.readiness,
+            self._jobs.owner_of(workload),
+            self._members.pods_of(workload),
+            self._settings.eviction_deadline or EVICTION_DEADLINE,
+        )
+        try:
+            known, state = self._read(workload, known)
+        except Exception as error:
+            log.exception("cannot read a Workload or its job", object=meta.key)
+            exchange.refuse(f"It cannot be read: {type(error).__name__}", now)
+        if now < exchange.refusal_ends:
+            known = replace(known, obstacle=Cause(MISCONFIGURED, exchange.refusal))
+            state = bare_message(
+                workload, self._view.cluster_queue_name(workload), exchange.refusal
+            )
+        self._count(meta.key, share_of(workload, self._view))
+        return known, exchange.update(state, meta.resource_version)
+
+    def _read(self, workload: Workload, known: Facts) -> tuple[Facts, WorkloadMessage]:
+        view, job, costs = self._view, known.job, self._costing.of(workload)
+        local_stop_policy, cluster_stop_policy = facts.stop_policies(workload, view)
+        known = replace(
+            known,
             suspended=facts.is_marked(workload, job),
             local_stop_policy=local_stop_policy,
             cluster_stop_policy=cluster_stop_policy,
-            obstacle=self._own_obstacle(workload, now)
+            obstacle=self._own_obstacle(workload)
             or facts.find_obstacle(workload, job, costs, view),
             unsupported=facts.find_unsupported(workload, job, costs),
         )
-        self._count(meta.key, share_of(workload, view))
-        state = workload_message(workload, view.cluster_queue_name(workload), costs, known)
-        return known, exchange.update(state, meta.resource_version)
+        return known, workload_message(workload, view.cluster_queue_name(workload), costs, known)
 
-    def _own_obstacle(self, workload: Workload, now: float) -> Cause | None:
-        meta, exchange = workload.metadata, self._exchange(workload)
-        if not self._host.serves(meta.namespace):
+    def _own_obstacle(self, workload: Workload) -> Cause | None:
+        if not self._host.serves(workload.metadata.namespace):
             return Cause(ON_HOLD, "Moorage does not serve its namespace")
-        if meta.deletion_timestamp:
+        if workload.metadata.deletion_timestamp:
             return Cause(ON_HOLD, "It is being deleted")
-        return exchange.refusal if now < exchange.refusal_ends else None
+        return None
 
     async def _reconcile(self, key: str) -> None:
+        in_line = self._backlog and key not in self._workloads
+        try:
+            async with self._one_at_a_time if in_line else nullcontext():
+                await self._take_step(key)
+        finally:
+            self._backlog.discard(key)
+
+    async def _take_step(self, key: str) -> None:
         workload = self._workloads.get(key)
         known = self.publish(workload) if workload else None
         job = known.job if known else self._jobs.awaiting(key)
-        if not (self._host.client.gate.is_open and self._host.serves(key.partition("/")[0])):
+        may_write = self._host.client.gate.is_open and not self.paused
+        if not (may_write and self._host.serves(key.partition("/")[0])):
             return
         if self._writer.is_stale(workload) or self._writer.is_stale(job):
             return
@@ -143,44 +200,60 @@ class WorkloadReconciler:
         if not self._jobs.has_workload_crd():
             self.queue.add_after(key, RECHECK_SECONDS)
             return
-        write = job_control.stop(job, None, "It has not been admitted")
-        write = write or job_workload.create(job, self._view, self._settings.labels_to_copy)
-        await self._send(key, write, None, job)
+        if stop := job_control.stop(job, None, "It has not been admitted"):
+            await self._send_to_job(key, stop, None, job)
+        write = job_workload.create(job, self._view, self._settings.labels_to_copy)
+        await self._send(write, None, job)
 
     async def _advance(self, workload: Workload, known: Facts) -> None:
-        meta, exchange = workload.metadata, self._exchange(workload)
-        deadline = deadlines.next_deadline(workload, known.readiness, known.now)
+        meta, job, exchange = workload.metadata, known.job, self._exchange(workload)
+        deadline = deadlines.next_deadline(workload, known)
         if exchange.refusal_ends > known.now:
             deadline = min(deadline, exchange.refusal_ends)
         self.queue.add_after(meta.key, deadline - known.now)
-        over = meta.deletion_timestamp or workload.status.true(Type.FINISHED)
-        if not (known.job or over) and await self._jobs.has_lost_its_job(workload):
-            await self._writer.send(writes.delete(WORKLOADS, meta))
+        lacks_job = not (job or workload.status.true(Type.FINISHED))
+        if lacks_job and (write := await self._jobs.mend(workload)):
+            await self._send(write, workload, None)
         elif write := steps.next_write(workload, known, exchange.verdicts, self._view):
-            if write.based_on is meta:
-                exchange.writing(meta.resource_version)
+            if job and write.based_on is job.metadata:
+                await self._send_to_job(meta.key, write, workload, job)
+                return
+            admits = exchange.writing(meta.resource_version)
             try:
-                await self._send(meta.key, write, workload, known.job)
+                if not await self._send(write, workload, job) and admits:
+                    raise InvalidError(422, "", "the API server did not store the admission")
             except (InvalidError, ForbiddenError) as error:
-                exchange.refused(str(error), time.time())
+                exchange.write_refused(str(error), time.time())
                 raise
 
-    async def _send(
-        self, key: str, write: Write, workload: Workload | None, job: QueuedJob | None
+    async def _send_to_job(
+        self, key: str, write: Write, workload: Workload | None, job: QueuedJob
     ) -> None:
-        on_job = job is not None and write.based_on is job.metadata
-        # A write to the job has no precondition on the Workload, and a wrong stop kills pods.
-        stops_it = on_job and job is not None and not job.is_suspended()
-        if stops_it and not await freshness.is_current(self._host.client, key, workload):
+        client, may_go = self._host.client, True
+        if not job.is_suspended():
+            # A write to the job has no precondition on the Workload, and a wrong stop kills pods.
+            may_go = await freshness.is_current(client, key, workload)
+        elif workload and write.restores:
+            may_go = await children.restore(client, job, workload)
+        if may_go:
+            await self._send(write, None, job)
+        else:
             self.queue.add_after(key, RECHECK_SECONDS)
-            return
-        await self._writer.send(write)
+
+    async def _send(self, write: Write, workload: Workload | None, job: QueuedJob | None) -> bool:
+        changed = await self._writer.send(write)
         for note in write.notes:
-            self._record(note, None if on_job else workload, job)
+            self._record(note, workload, job)
+        return changed
 
     def _record(self, note: Note, workload: Workload | None, job: QueuedJob | None) -> None:
         """On the job as well, since that is what its user describes."""
         subjects = [(API_VERSION, "Workload", workload.metadata)] if workload else []
-        subjects += [(job.API.api_version, job.KIND, job.metadata)] if job else []
+        if job:
+            subjects.append((job.API.api_version, job.KIND, job.metadata))
+        elif workload and (found := built_in_owner(workload.metadata)):
+            owner = found[1]
+            meta = Meta(name=owner.name, namespace=workload.metadata.namespace, uid=owner.uid)
+            subjects.append((owner.api_version, owner.kind, meta))
         for subject in subjects:
             self._host.events.record(*subject, note.reason, note.message, warning=note.warning)

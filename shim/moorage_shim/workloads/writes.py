@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_shim.kube.client import JSON, JSON_PATCH, MERGE_PATCH
+from moorage_shim.kube.client import JSON, JSON_PATCH, MERGE_PATCH, KubeClient
 from moorage_shim.kube.meta import Kind, Meta
 from moorage_shim.workloads.api.names import IN_USE_FINALIZER
 from moorage_shim.workloads.api.workload import Json
@@ -26,6 +26,13 @@ class Write(NamedTuple):
     #: The version that it replaces; None for a new object.
     based_on: Meta | None
     notes: tuple[Note, ...] = ()
+    #: It takes an admission's additions out of a job's templates.
+    restores: bool = False
+
+    async def send(self, client: KubeClient) -> bytes:
+        return await client.request(
+            self.method, self.path, self.body, content_type=self.content_type
+        )
 
 
 def create(kind: Kind, manifest: Json, *notes: Note) -> Write:

@@ -7,6 +7,7 @@ from tests.support import ApiError, condition, pod
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 SPARK_NAME = "spark.operator/spark-cluster-name"
 JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
+STAGE_NAME = "jobset.sigs.k8s.io/replicatedjob-name"
 IGNORES_EVICTIONS = "ignoresEvictions"
 
 
@@ -43,10 +44,12 @@ async def _job_set(api, mirror, job_set):
         counts[stage["name"]] = _counts(child)
         may_start = all(counts[other["name"]]["succeeded"] for other in stage.get("dependsOn", ()))
         if job_set["spec"]["suspend"]:
-            if child:
-                await api.delete("Job", child_name, namespace)
+            if child and not child["spec"]["suspend"]:
+                await api.patch("Job", child_name, {"spec": {"suspend": True}}, namespace)
         elif may_start and not child:
             await api.create(_child_job(job_set, stage, child_name))
+        elif may_start and child["spec"]["suspend"]:
+            await _resume(api, child, stage["template"]["spec"]["template"])
     status = {"replicatedJobsStatus": [{"name": key, **counts[key]} for key in reversed(counts)]}
     if all(one["succeeded"] for one in counts.values()):
         status["conditions"] = [{"type": "Completed", "status": "True"}]
@@ -54,15 +57,24 @@ async def _job_set(api, mirror, job_set):
         await api.patch("JobSet", name, {"status": status}, namespace, "status")
 
 
+async def _resume(api, child, template):
+    """The JobSet's selector is merged into the Job's, and replaces none of its other keys."""
+    name, namespace = child["metadata"]["name"], child["metadata"]["namespace"]
+    await api.patch("Job", name, {"status": {"startTime": None}}, namespace, "status")
+    placement = {"spec": {"nodeSelector": template["spec"].get("nodeSelector", {})}}
+    await api.patch("Job", name, {"spec": {"suspend": False, "template": placement}}, namespace)
+
+
 def _counts(child):
     done = is_true(child, "Complete")
+    active = child and (child["status"].get("active") or not child["spec"]["suspend"])
     ready = child and child["status"].get("ready") == child["spec"]["parallelism"]
-    return {"active": int(bool(child) and not done), "ready": int(bool(ready)), "succeeded": +done}
+    return {"active": int(bool(active) and not done), "ready": int(bool(ready)), "succeeded": +done}
 
 
 def _child_job(job_set, stage, name):
     spec = stage["template"]["spec"]
-    own = {JOB_SET_NAME: job_set["metadata"]["name"]}
+    own = {JOB_SET_NAME: job_set["metadata"]["name"], STAGE_NAME: stage["name"]}
     meta = spec["template"].get("metadata", {})
     template = spec["template"] | {"metadata": meta | {"labels": meta.get("labels", {}) | own}}
     return {

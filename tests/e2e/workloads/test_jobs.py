@@ -1,5 +1,7 @@
 """Jobs from submission to the end, under the real Job controller."""
 
+import asyncio
+
 from moorage_cli.cluster import objects
 from tests.e2e.workloads.owners import metadata_under
 from tests.e2e.workloads.scenario import for_each_built_in_kind, scenario
@@ -104,6 +106,47 @@ async def test_a_job_with_a_minimum_starts_smaller_and_gets_its_size_back_when_e
     await world.patch_workload("a", active=False)
     await world.sees("a", QuotaReserved="False")
     await world.until(lambda: world.get("Job", "a")["spec"]["parallelism"] == 5)
+
+
+@scenario
+async def test_a_job_that_started_smaller_frees_quota_as_its_last_pods_run(world):
+    await world.open(quota=2)
+    manifest = objects.job("a", pods=3, namespace=world.name, queue="q")
+    manifest["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "1"}
+    await world.api.create(manifest)
+    for pod in await world.running("a"):
+        await world.kubelet.finish(pod)
+    await world.run("Job", "next", pods=1)
+    await world.running("a", 1)
+
+
+@scenario
+async def test_jobs_that_came_while_moorage_was_down_start_by_age(world):
+    async def submit():
+        for name in "zma":
+            await world.submit("Job", name, spec={"suspend": name != "z"})
+            await asyncio.sleep(1)  # Creation times count whole seconds.
+
+    await world.open(quota=2)
+    await world.batch.restart(meanwhile=submit)
+    for name in "zma":
+        await world.sees(name, Admitted="True")
+        await world.api.delete("Job", name, world.name)
+
+
+@scenario
+async def test_a_job_set_that_moves_to_another_flavor_leaves_the_first_ones_selector_behind(world):
+    other = f"{world.name}-other"
+    await world.open()
+    await world.run("JobSet", "a")
+    await world.patch_workload("a", active=False)
+    await world.api.create(objects.node(other, labels={other: "yes"}))
+    await world.api.create(objects.resource_flavor(other, nodeLabels={other: "yes"}))
+    moved = objects.cluster_queue(world.name, {"cpu": 4, "memory": "1Ti"}, flavor=other)
+    await world.patch("ClusterQueue", world.name, **moved["spec"])
+    await world.sees("a", QuotaReserved="False")
+    await world.patch_workload("a", active=True)
+    assert [pod["spec"]["nodeSelector"] for pod in await world.running("a")] == [{other: "yes"}] * 2
 
 
 @scenario

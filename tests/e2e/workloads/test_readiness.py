@@ -27,8 +27,23 @@ async def test_a_readiness_timeout_backs_off_and_the_next_deactivates(world, kin
 
 
 @scenario
+async def test_a_spark_cluster_is_ready_when_its_pods_are_though_its_operator_never_says(world):
+    await world.open()
+    await world.submit("SparkCluster", "etl")
+    pods = await world.running("etl")
+    await world.sees("etl", PodsReady="True")
+    await world.age("etl", "Admitted", TIMEOUT)
+    await world.kubelet.set_ready(pods[0], False)
+    await world.sees("etl", PodsReady="False")
+    assert world.states("etl", "Evicted") == {""}
+    await world.age("etl", "PodsReady", RECOVERY_TIMEOUT)
+    await world.sees("etl", Evicted="True/PodsReadyTimeout")
+
+
+@scenario
 async def test_a_spark_cluster_that_ignores_a_readiness_timeout_stays_charged(world):
     await world.open(quota=2)
+    world.kubelet.becomes_ready = lambda pod: False
     await world.run("SparkCluster", "etl")
     await world.age("etl", "Admitted", TIMEOUT)
     await world.sees("etl", Evicted="True/PodsReadyTimeout", Admitted="True")

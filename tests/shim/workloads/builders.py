@@ -2,10 +2,14 @@
 
 import msgspec
 
-from moorage_shim.kube.meta import format_time
+from moorage_shim.binder.events import EventRecorder
+from moorage_shim.kube.meta import Object, format_time
+from moorage_shim.kube.objects import Pod
+from moorage_shim.plugin import Host
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds.job import Job
 from moorage_shim.workloads.kinds.jobset import JobSet
+from moorage_shim.workloads.pods import Member, Pods
 from tests.support import job as job_manifest
 from tests.support import pod_spec
 
@@ -15,6 +19,21 @@ META = {"name": "w", "namespace": "team", "uid": "0123456789", "resourceVersion"
 
 def decoded(shape, manifest):
     return msgspec.json.decode(msgspec.json.encode(manifest), type=shape)
+
+
+def host(client, send, reconnect=None):
+    """A shim that serves the namespaces `default` and `team`, and sends the core no pods."""
+    return Host(
+        client=client,
+        events=EventRecorder(client),
+        namespaces={"default": Object(), "team": Object()},
+        per_term_default=False,
+        scheduler_names=frozenset({"moorage"}),
+        serves=lambda namespace: True,
+        send=send,
+        requeue_pod=lambda uid: None,
+        reconnect=reconnect,
+    )
 
 
 def conditions(since=NOW, **states):
@@ -47,6 +66,25 @@ def admitted(status=None, **states):
             **{"QuotaReserved": "True/QuotaReserved", "Admitted": "True/Admitted"} | states
         ),
     } | (status or {})
+
+
+def pod(*, spec=None, status=None, **metadata):
+    metadata = {"namespace": "team", "uid": "pod-uid"} | metadata
+    return decoded(Pod, {"metadata": metadata, "spec": spec or {}, "status": status or {}})
+
+
+def running(ready=True, **metadata):
+    return pod(
+        spec={"nodeName": "n"}, status={"conditions": conditions(Ready=f"{ready}/")}, **metadata
+    )
+
+
+def terminating(grace_ends=NOW, grace=30):
+    return running(deletionTimestamp=format_time(grace_ends), deletionGracePeriodSeconds=grace)
+
+
+def pods(*members, **succeeded):
+    return Pods({str(index): Member(one, "") for index, one in enumerate(members)}, succeeded)
 
 
 def job(*, status=None, metadata=None, pod=None, **spec):

@@ -9,15 +9,12 @@ import pytest
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.cluster import objects
-from moorage_shim.binder.events import EventRecorder
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import InvalidError, UnreachableError
-from moorage_shim.kube.meta import Object
-from moorage_shim.plugin import Host
 from moorage_shim.workloads.controller import WorkloadController
 from moorage_shim.workloads.settings import Settings
 from tests.e2e.workloads.world import World
-from tests.shim.workloads.builders import admitted
+from tests.shim.workloads.builders import admitted, host
 from tests.support import eventually, never
 from tests.support.crds import install_crds
 
@@ -52,17 +49,8 @@ class Client(KubeClient):
 class Core:
     def __init__(self, client):
         self.client, self.puts = client, []
-        host = Host(
-            client=client,
-            events=EventRecorder(client),
-            namespaces={"default": Object()},
-            per_term_default=False,
-            scheduler_names=frozenset({"moorage"}),
-            serves=lambda namespace: True,
-            send=lambda key, command: self.receive(command),
-            requeue_pods=lambda namespace: None,
-        )
-        self.controller = WorkloadController(host, Settings())
+        lent = host(client, lambda key, command: self.receive(command))
+        self.controller = WorkloadController(lent, Settings())
 
     def receive(self, command):
         if command.HasField("put_workload"):

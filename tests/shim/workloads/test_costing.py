@@ -1,6 +1,8 @@
 import pytest
 
+from moorage_cli.cluster.objects import cluster_queue, local_queue
 from moorage_shim.workloads.api.policies import LimitRange, RuntimeClass
+from moorage_shim.workloads.api.queues import ClusterQueue, LocalQueue
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.view import View
 from tests.shim.workloads.builders import decoded, workload
@@ -12,6 +14,8 @@ def cost(resources, *limits, excluded=(), **pod):
         "scheduling": {"nodeSelector": {"vm": "y"}},
     }
     view = View(
+        cluster_queues={"cq": decoded(ClusterQueue, cluster_queue("cq", {"net.example/fast": 0}))},
+        local_queues={"team/q": decoded(LocalQueue, local_queue("q", "cq", "team"))},
         runtime_classes={"heavy": decoded(RuntimeClass, runtime)},
         limit_ranges={"team": {"r": decoded(LimitRange, {"spec": {"limits": limits}})}},
     )
@@ -31,10 +35,13 @@ def container(**limit):
         ({}, [container(defaultRequest={"cpu": "1"})], 1000),
         ({}, [container(default={"cpu": "3"})], 3000),
         ({"requests": {"cpu": "2"}}, [container(defaultRequest={"cpu": "1"})], 2000),
-        ({"limits": {"cpu": "2"}}, [container(defaultRequest={"cpu": "1"})], 1000),
+        ({"limits": {"cpu": "2"}}, [container(defaultRequest={"cpu": "1"})], 2000),
+        ({}, [container(default={"cpu": "3"}, defaultRequest={"cpu": "1"})], 1000),
     ],
 )
-def test_defaults_come_first_and_then_limits_stand_in_for_requests(resources, limits, cpu):
+def test_a_containers_own_limit_stands_in_for_its_request_before_any_default(
+    resources, limits, cpu
+):
     assert dict(cost(resources, *limits).message.requests) == {"cpu": cpu}
 
 
@@ -49,9 +56,11 @@ def test_a_null_in_a_template_reads_as_absent():
     assert (found.fault, dict(found.message.requests)) == ("", {"cpu": 1000})
 
 
-def test_excluded_resources_take_no_quota():
-    found = cost({"requests": {"cpu": "1", "net.example/nic": 1}}, excluded=("net.example/",))
-    assert dict(found.message.requests) == {"cpu": 1000}
+def test_an_excluded_resource_needs_room_and_any_quota_that_its_queue_does_set():
+    requests = {"cpu": "1", "net.example/nic": 1, "net.example/fast": 2}
+    found = cost({"requests": requests}, excluded=("net.example/",)).message
+    assert dict(found.requests) == {"cpu": 1000, "net.example/fast": 2}
+    assert dict(found.excluded_requests) == {"net.example/nic": 1}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
+import pytest
+
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.workloads.exchange import Exchange
+from moorage_shim.workloads.lifecycle import Verdicts
 
 ADMISSION = pb.Admission(cluster_queue="cq")
 
@@ -60,8 +63,33 @@ def test_an_earlier_cores_unwritten_offer_is_void():
     assert exchange.verdicts.admission is None
 
 
+def test_a_written_offer_is_answered_even_if_the_workload_looks_as_it_did_before():
+    exchange = offered()
+    exchange.writing("1")
+    assert exchange.update(waiting(), "4").put_workload.answered == 1
+
+
+def test_an_offer_that_is_preempted_before_it_is_written_is_given_up():
+    exchange = offered()
+    exchange.hear(pb.WorkloadDecision(preempted={"message": "for another"}))
+    put = exchange.update(waiting(), "1").put_workload
+    assert (put.answered, put.HasField("admission")) == (1, False)
+    assert exchange.verdicts == Verdicts()
+
+
+@pytest.mark.parametrize("cause", pb.PreemptionCause.values()[2:])
+def test_each_cause_of_preemption_has_a_reason_of_its_own(cause):
+    def reason(cause):
+        exchange = Exchange("w")
+        exchange.hear(pb.WorkloadDecision(preempted={"cause": cause}))
+        return exchange.verdicts.preemption.reason
+
+    assert list(map(reason, pb.PreemptionCause.values())).count(reason(cause)) == 1
+
+
 def test_a_preemption_lasts_as_long_as_the_admission_that_it_was_for():
     exchange = offered()
+    exchange.writing("1")
     exchange.hear(pb.WorkloadDecision(preempted={"message": "for another"}))
     exchange.update(waiting(admission=ADMISSION), "2")
     assert exchange.verdicts.preemption

@@ -1,11 +1,14 @@
 import pytest
 
+from moorage_shim.kube.meta import format_time
 from moorage_shim.workloads import job_control, job_workload
 from moorage_shim.workloads.api.queues import Flavor, PriorityClass
 from moorage_shim.workloads.api.workload import Workload
+from moorage_shim.workloads.facts import Facts, find_obstacle
 from moorage_shim.workloads.run_limits import run_limit
 from moorage_shim.workloads.view import View
-from tests.shim.workloads.builders import admitted, decoded, job, workload
+from moorage_shim.workloads.workload_messages import workload_message
+from tests.shim.workloads.builders import NOW, admitted, decoded, job, workload
 
 SPOT = {"key": "spot", "operator": "Exists"}
 VIEW = View(
@@ -51,6 +54,51 @@ def test_a_workload_priority_class_passes_on_its_new_value_even_while_admitted()
         job_workload.update(item, workload_for(item, admitted()), raised).body["spec"]["priority"]
         == 9
     )
+
+
+@pytest.mark.parametrize("status", [{}, admitted()])
+def test_a_priority_that_was_edited_stays_until_its_class_changes(status):
+    item = job(metadata=BY_LABEL)
+    edited = workload_for(item, status)
+    edited.spec.priority = 1
+    assert job_workload.update(item, edited, VIEW) is None
+    raised = View(workload_priority_classes={"top": PriorityClass(value=9)})
+    change = job_workload.update(item, edited, raised).body
+    assert change["spec"] == {"priority": 9}
+    edited.metadata.annotations |= change["metadata"]["annotations"]
+    assert job_workload.update(item, edited, raised) is None
+
+
+def test_a_workload_that_kueue_stored_keeps_its_priority_and_follows_later_changes():
+    item = job(metadata=BY_LABEL)
+    old = workload_for(item)
+    old.spec.priority, old.spec.priority_class_ref, old.metadata.annotations = 1, None, {}
+    change = job_workload.update(item, old, VIEW).body
+    assert change["spec"] == {}
+    assert change["metadata"]["annotations"] == workload_for(item).metadata.annotations
+
+
+def test_a_workload_repeats_no_key_that_kueues_schema_wants_once():
+    env = [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}]
+    ports = [{"containerPort": 1}, *({"containerPort": 1, "protocol": p} for p in ("TCP", "UDP"))]
+    containers = [{"name": "main", "env": env, "ports": ports}]
+    item = job(pod={"initContainers": containers, "imagePullSecrets": [{"name": "s"}] * 2})
+    spec = job_workload.create(item, VIEW, ()).body["spec"]["podSets"][0]["template"]["spec"]
+    assert spec["initContainers"] == [{"name": "main", "env": [env[2], env[1]], "ports": ports[1:]}]
+    assert spec["imagePullSecrets"] == [{"name": "s"}]
+    started = template_in(job_control.steer(item, workload_for(item, admitted()), VIEW))
+    assert started["spec"]["initContainers"] == containers
+
+
+def test_the_core_is_told_the_jobs_name_and_age():
+    item = job(metadata={"creationTimestamp": format_time(NOW)})
+    message = workload_message(workload_for(item), "cq", [], Facts(NOW, job=item))
+    assert (message.owner_kind, message.owner_name, message.queue_time) == ("Job", "a", NOW)
+
+
+@pytest.mark.parametrize("now", [job(suspend=False), job(parallelism=1)])
+def test_a_job_that_runs_or_has_changed_is_not_offered_quota(now):
+    assert find_obstacle(workload_for(job()), now, [], VIEW).reason == "PendingEvaluation"
 
 
 def test_an_edit_of_a_waiting_job_reaches_its_workload():

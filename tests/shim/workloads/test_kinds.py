@@ -30,26 +30,12 @@ def test_a_stage_that_depends_on_nothing_counts_before_it_starts():
 def test_a_job_set_takes_quota_for_every_stage_and_returns_that_of_finished_jobs():
     found = job_set(STAGES, prepare={"succeeded": 1})
     assert [(part.name, part.pods) for part in found.parts()] == [("prepare", 6), ("train", 6)]
-    assert found.reclaimable() == {"prepare": 3, "train": 0}
+    assert found.remaining() == {"prepare": 3, "train": 6}
 
 
-@pytest.mark.parametrize(
-    ("parallelism", "completions", "status", "pods", "reclaimable"),
-    [
-        (4, 2, {}, 2, 0),
-        (4, 2, {"succeeded": 1}, 2, 1),
-        (3, 10, {"succeeded": 7}, 3, 0),
-        (3, 10, {"succeeded": 8}, 3, 1),
-        (3, None, {"succeeded": 1}, 3, 1),
-        (5, 5, {"succeeded": 1, "failedIndexes": "0,2-3"}, 5, 4),
-    ],
-)
-def test_a_job_holds_quota_only_for_pods_that_it_may_still_need(
-    parallelism, completions, status, pods, reclaimable
-):
-    found = job(parallelism=parallelism, completions=completions, status=status)
-    assert found.parts()[0].pods == pods
-    assert found.reclaimable() == {"main": reclaimable}
+@pytest.mark.parametrize(("completions", "pods"), [(2, 2), (10, 4), (None, 4)])
+def test_a_job_asks_for_the_pods_that_can_run_at_once(completions, pods):
+    assert job(parallelism=4, completions=completions).parts()[0].pods == pods
 
 
 def test_a_pod_that_has_succeeded_counts_as_ready_even_before_it_is_tallied():

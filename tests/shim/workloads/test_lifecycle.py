@@ -10,9 +10,20 @@ from moorage_shim.workloads.facts import Facts
 from moorage_shim.workloads.lifecycle import Verdicts, next_status, why_not_queued
 from moorage_shim.workloads.settings import Readiness
 from moorage_shim.workloads.view import Cause
-from tests.shim.workloads.builders import NOW, admitted, conditions, job, state, workload
+from tests.shim.workloads.builders import (
+    NOW,
+    admitted,
+    conditions,
+    job,
+    pods,
+    running,
+    state,
+    terminating,
+    workload,
+)
 
 PREEMPTION = Cause("InClusterQueue", "for another")
+LIVE = pods(running())
 OUTSIDE = {"ownerReferences": [{"kind": "SparkCluster", "controller": True}]}
 
 
@@ -26,7 +37,11 @@ def after(item, verdicts=None, now=NOW, **facts):
         ({"job": job(suspend=False)}, False),
         ({"job": job(status={"active": 1})}, False),
         ({"job": job(status={"startTime": "2027-01-01T00:00:00Z"})}, False),
-        ({"job": job(), "has_pods": True}, False),
+        ({"job": job(), "pods": LIVE}, False),
+        ({"job": job(), "pods": pods(terminating(NOW - 299))}, False),
+        ({"job": job(), "pods": pods(terminating(NOW - 300), terminating())}, False),
+        ({"job": job(), "pods": pods(terminating(NOW - 300))}, True),
+        ({"job": job(), "pods": pods(terminating(grace=0))}, True),
         ({"job": None}, False),
         ({"job": job()}, True),
     ],
@@ -50,9 +65,9 @@ def test_a_drained_job_queues_again_only_when_its_queue_admits(queue):
 
 
 def test_a_resume_that_overtakes_the_release_is_still_a_resume():
-    item = after(workload(status=admitted()), Verdicts(preemption=PREEMPTION), has_pods=True)
-    item = after(item, job=job(), has_pods=True, suspended=True)
-    item = after(after(item, job=job(), has_pods=True), job=job())
+    item = after(workload(status=admitted()), Verdicts(preemption=PREEMPTION), pods=LIVE)
+    item = after(item, job=job(), pods=LIVE, suspended=True)
+    item = after(after(item, job=job(), pods=LIVE), job=job())
     assert item.status.admission is None
     assert state(item.status, "Requeued") == "True/Resumed"
 
@@ -87,8 +102,8 @@ def test_a_backoff_holds_also_when_an_outside_owner_says_requeued():
 
 def test_a_recovery_timeout_of_zero_never_evicts():
     item = workload(status=admitted(PodsReady="False/WaitForRecovery"))
-    assert next_deadline(item, Readiness(recovery_timeout=5), NOW) == NOW + 5
-    assert next_deadline(item, Readiness(recovery_timeout=0), NOW) == NEVER
+    assert next_deadline(item, Facts(NOW, Readiness(recovery_timeout=5))) == NOW + 5
+    assert next_deadline(item, Facts(NOW, Readiness(recovery_timeout=0))) == NEVER
 
 
 @pytest.mark.parametrize(
@@ -96,7 +111,7 @@ def test_a_recovery_timeout_of_zero_never_evicts():
 )
 def test_execution_time_adds_up_across_admissions(spelling):
     item = workload(status=admitted({spelling: 30}), maximumExecutionTimeSeconds=100)
-    assert next_deadline(item, None, NOW) == NOW + 70
+    assert next_deadline(item, Facts(NOW)) == NOW + 70
     assert after(item, Verdicts(preemption=PREEMPTION), NOW + 5, job=job()).status.seconds_run == 35
 
 
@@ -112,6 +127,101 @@ def test_a_waiting_workload_keeps_its_stored_cause_until_a_new_core_gives_one():
     )
 
 
+def test_an_admission_is_stored_before_it_is_given_back():
+    verdicts = Verdicts(Admission("cq"), preemption=PREEMPTION)
+    assert after(workload(), verdicts, job=job()).status.reservation
+
+
+def switched(item, active):
+    return replace(item, spec=replace(item.spec, active=active))
+
+
+@pytest.mark.parametrize("earlier", [{}, {"Evicted": "True/Preempted"}])
+def test_a_deactivation_frees_quota_only_once_stored_and_then_for_good(earlier):
+    item = workload(status=admitted(**earlier), metadata=OUTSIDE, active=False)
+    assert item.is_charged
+    item = after(item, pods=LIVE)
+    assert not item.is_charged
+    assert not after(switched(item, True), pods=LIVE).is_charged
+
+
+def test_an_owner_that_ignores_a_deactivation_is_charged_again_while_its_pods_run():
+    item = after(workload(status=admitted(), metadata=OUTSIDE, active=False), pods=LIVE)
+    assert next_deadline(item, Facts(NOW, pods=LIVE)) == NOW + 300
+    item = after(item, now=NOW + 300, pods=LIVE)
+    assert item.is_charged
+    assert not after(item, now=NOW + 301, pods=pods(terminating(NOW + 330))).is_charged
+
+
+def test_an_owner_that_waits_for_a_pod_on_a_dead_node_keeps_no_quota_past_the_deadline():
+    item = workload(status=admitted(Evicted="True/Preempted"), metadata=OUTSIDE)
+    stuck = pods(terminating(NOW + 30))
+    assert next_deadline(item, Facts(NOW + 300, pods=stuck)) == NOW + 330
+    assert after(item, now=NOW + 329, pods=stuck).is_charged
+    assert not after(item, now=NOW + 330, pods=stuck).is_charged
+    assert after(item, now=NOW + 330).is_charged  # With no pod at all, the owner is only slow.
+
+
+@pytest.mark.parametrize(
+    ("metadata", "owner"),
+    [
+        ({"labels": {"kueue.x-k8s.io/job-uid": "orphaned"}}, None),
+        ({}, job(metadata={"deletionTimestamp": "2027-01-01T00:00:00Z"})),
+        ({}, job(status={"conditions": conditions(Complete="True/")})),
+    ],
+)
+def test_pods_that_outlive_their_job_keep_its_quota(metadata, owner):
+    item = workload(status=admitted(), metadata=metadata)
+    assert after(item, job=owner, pods=LIVE).is_charged
+    assert after(item, job=owner).status.true("Finished")
+
+
+def observed(item, *members, **succeeded):
+    return after(item, readiness=Readiness(), pods=pods(*members, **succeeded))
+
+
+def test_readiness_is_judged_from_the_pods_where_the_owner_does_not_report_it():
+    item = observed(workload(status=admitted(), metadata=OUTSIDE), running(), running(False))
+    assert not observed(item, running()).status.get("PodsReady")
+    assert observed(item, running(), main=1).status.true("PodsReady")
+    item = observed(item, running(), running(), running(False))  # The third is an extra.
+    assert next_deadline(item, Facts(NOW, Readiness())) == NEVER
+    assert observed(item, running()).status == item.status  # It has scaled down.
+    lapsed = observed(item, running(), running(False))
+    assert next_deadline(lapsed, Facts(NOW, Readiness(recovery_timeout=5))) == NOW + 5
+    lapsed.status.admission = None
+    assert not observed(lapsed).status.get("PodsReady")
+
+
+@pytest.mark.parametrize("written", ["True/Started", "False/WaitForStart"])
+@pytest.mark.parametrize("ready", [True, False])
+def test_an_owners_own_report_of_readiness_stands(written, ready):
+    item = workload(status=admitted(PodsReady=written), metadata=OUTSIDE)
+    assert observed(item, running(ready), running(ready)).status == item.status
+
+
+@pytest.mark.parametrize(
+    ("whole", "parallelism", "completions", "status", "reclaimable"),
+    [
+        (2, 4, 2, {}, 0),
+        (2, 4, 2, {"succeeded": 1}, 1),
+        (3, 3, 10, {"succeeded": 7}, 0),
+        (3, 3, 10, {"succeeded": 8}, 1),
+        (3, 3, None, {"succeeded": 1}, 1),
+        (5, 5, 5, {"succeeded": 1, "failedIndexes": "0,2-3"}, 4),
+        (6, 4, 6, {}, 0),
+        (6, 4, 6, {"succeeded": 4}, 4),
+        (6, 4, None, {"succeeded": 1}, 3),
+    ],
+)
+def test_a_job_holds_quota_only_for_pods_that_it_may_still_need(
+    whole, parallelism, completions, status, reclaimable
+):
+    owner = job(parallelism=parallelism, completions=completions, status=status, suspend=False)
+    found = after(workload(count=whole, status=admitted()), job=owner).status
+    assert found.reclaimable.get("main", 0) == reclaimable
+
+
 STEPS = st.fixed_dictionaries(
     {
         "active": st.booleans(),
@@ -119,7 +229,7 @@ STEPS = st.fixed_dictionaries(
         "preemption": st.sampled_from([None, PREEMPTION]),
         "seconds": st.sampled_from([0, 100, 2000]),
         "job": st.sampled_from([None, job(), job(suspend=False, status={"ready": 2})]),
-        "has_pods": st.booleans(),
+        "pods": st.sampled_from([pods(), LIVE]),
         "suspended": st.booleans(),
         "cluster_stop_policy": st.sampled_from(["None", "None", "Hold", "HoldAndDrain"]),
     }
@@ -140,4 +250,4 @@ def test_any_history_settles_at_once_and_never_frees_the_quota_of_live_pods(step
         held = item.status.reservation
         item = after(after(item, verdicts, now, **facts), verdicts, now, **facts)
         assert after(item, verdicts, now, **facts).status == item.status
-        assert item.status.reservation or not (held and step["has_pods"])
+        assert item.status.reservation or not (held and step["pods"].members)

@@ -41,7 +41,7 @@ def test_only_active_unfinished_workloads_count_and_reclaimed_pods_do_not():
         workload(status={"conditions": conditions(Suspended="True/SuspendedByUser")}),
         workload(status=admitted()),
         workload(status=admitted({"reclaimablePods": [{"name": "main", "count": 1}]})),
-        workload(status=admitted(), active=False),
+        workload(status=admitted(Evicted="True/Deactivated"), active=False),
         workload(status=admitted(Finished="True/Succeeded")),
     )
     assert (status.pending_workloads, status.admitted_workloads) == (1, 2)
@@ -92,6 +92,23 @@ def test_what_a_queue_cannot_honour_shows_in_its_status(given, active, reported)
     status = status_of(view(**given))
     assert state(status, "Active") == active
     assert reported in status.get("Supported").message if reported else not status.get("Supported")
+
+
+@pytest.mark.parametrize("place", ["annotations", "labels"])
+@pytest.mark.parametrize(
+    ("policy", "best_effort", "active"),
+    [
+        ("best-effort", True, "True/Ready"),
+        ("backfill", False, "True/Ready"),
+        ("besteffort", False, "False/Misconfigured"),
+    ],
+)
+def test_a_queue_can_turn_reservations_off(place, policy, best_effort, active):
+    seen = view()
+    queue = seen.cluster_queues["cq"]
+    setattr(queue.metadata, place, {"moorage.io/policy": policy})
+    assert cluster_queue_message(queue, held=False).best_effort == best_effort
+    assert state(status_of(seen), "Active") == active
 
 
 def test_both_api_versions_mean_the_same_to_the_core():

@@ -22,6 +22,7 @@ class Type(StrEnum):
     # The rest are Moorage's own.
     SUSPENDED = "Suspended"
     EVICTION_OVERDUE = "EvictionOverdue"
+    QUOTA_CHARGED = "QuotaCharged"
     SUPPORTED = "Supported"
 
 
@@ -41,6 +42,17 @@ class Reason(StrEnum):
     WAIT_FOR_START = "WaitForStart"
     WAIT_FOR_RECOVERY = "WaitForRecovery"
     RECOVERED = "Recovered"
+    # Of a `PodsReady` that Moorage writes because the Workload's owner does not.
+    OBSERVED_READY = "ObservedReady"
+    OBSERVED_NOT_READY = "ObservedNotReady"
+
+
+def stored_time(text: str | None) -> float:
+    """0 if it cannot be read. A custom resource's schema lets odd times through, such as year 0."""
+    try:
+        return parse_time(text)
+    except ValueError:
+        return 0
 
 
 class Condition(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -55,7 +67,7 @@ class Condition(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
     @property
     def since(self) -> float:
-        return parse_time(self.last_transition_time)
+        return stored_time(self.last_transition_time)
 
 
 class Conditions(Fields):

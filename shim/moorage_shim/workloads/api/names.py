@@ -24,9 +24,13 @@ POD_SET_LABEL = f"{GROUP}/podset"
 LOCAL_QUEUE_LABEL = f"{GROUP}/local-queue-name"
 CLUSTER_QUEUE_LABEL = f"{GROUP}/cluster-queue-name"
 WORKLOAD_ANNOTATION = f"{GROUP}/workload"
+GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.
 SUSPENDED_ANNOTATION = "moorage.io/suspended"
 MAX_RUNTIME_ANNOTATION = "moorage.io/max-runtime"
 ADMIT_KEY = "moorage.io/admit"
+POLICY_KEY = "moorage.io/policy"
+# On a Workload: the value of its WorkloadPriorityClass when that was last passed on.
+CLASS_VALUE_ANNOTATION = "moorage.io/priority-class-value"

@@ -6,7 +6,7 @@ from msgspec import Raw, field
 
 from moorage_shim.kube.meta import Fields, Object
 from moorage_shim.kube.objects import Quantities
-from moorage_shim.workloads.api.conditions import Conditions, Type
+from moorage_shim.workloads.api.conditions import Conditions, Reason, Type
 
 Json = dict[str, Any]
 
@@ -32,8 +32,17 @@ class WorkloadSpec(Fields):
     active: bool = True
     priority: int = 0
     priority_class_ref: PriorityClassRef | None = None
+    priority_class_v1beta1: str = field(name="priorityClassName", default="")
+    priority_source_v1beta1: str = field(name="priorityClassSource", default="")
     maximum_execution_time_seconds: int = 0
     preemption_gates: tuple[Json, ...] = ()
+
+    @property
+    def priority_class(self) -> tuple[str, str]:
+        """Its class's API group and name, in either version's spelling."""
+        if ref := self.priority_class_ref:
+            return ref.group, ref.name
+        return self.priority_source_v1beta1.partition("/")[0], self.priority_class_v1beta1
 
 
 class PodSetAssignment(Fields):
@@ -89,8 +98,39 @@ class Workload(Object):
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
 
+    @property
+    def is_active(self) -> bool:
+        """Whether it may queue or, if it has an admission, whether that is charged.
+
+        Only the status frees quota. `spec.active` may be true again before anything has stopped,
+        and by then the quota would be in other hands.
+        """
+        status = self.status
+        if not status.reservation:
+            return self.spec.active
+        if not (eviction := status.true(Type.EVICTED)):
+            return True
+        if charged := status.get(Type.QUOTA_CHARGED):
+            return charged.status == "True"
+        return self.spec.active or not eviction.reason.startswith(Reason.DEACTIVATED)  # Kueue's
+
+    @property
+    def is_charged(self) -> bool:
+        status = self.status
+        return bool(status.reservation) and self.is_active and not status.true(Type.FINISHED)
+
+    @property
+    def only_pod_set(self) -> str:
+        """Its name; empty if there are several."""
+        return self.spec.pod_sets[0].name if len(self.spec.pod_sets) == 1 else ""
+
     def count_of(self, name: str) -> int:
         return next((one.count for one in self.spec.pod_sets if one.name == name), 0)
 
     def admitted_count(self, assignment: PodSetAssignment) -> int:
         return self.count_of(assignment.name) if assignment.count is None else assignment.count
+
+    def needed_count(self, assignment: PodSetAssignment) -> int:
+        """Those of the admitted pods that are not reclaimable."""
+        needed = self.count_of(assignment.name) - self.status.reclaimable.get(assignment.name, 0)
+        return max(min(needed, self.admitted_count(assignment)), 0)

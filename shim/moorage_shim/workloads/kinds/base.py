@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
-from moorage_shim.kube.meta import Kind, Meta, Object
+from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
 
@@ -32,6 +32,25 @@ class Claim(NamedTuple):
     pod_set: str
 
 
+class Owner(NamedTuple):
+    """What pods and Workloads are matched by."""
+
+    namespace: str
+    kind: str
+    name_or_uid: str
+
+
+def names_of(namespace: str, kind: str, job: Meta | OwnerReference) -> set[Owner]:
+    return {Owner(namespace, kind, job.uid), Owner(namespace, kind, job.name)}
+
+
+class Children(NamedTuple):
+    """The jobs, of one template each, that a larger job keeps while it is suspended."""
+
+    kind: type["QueuedJob"]
+    label: str
+
+
 class QueuedJob(Object):
     """A job with a `spec.suspend`. Subclass it and list the class in `kinds.JOB_KINDS`."""
 
@@ -59,8 +78,8 @@ class QueuedJob(Object):
     def outcome(self) -> Outcome | None:
         raise NotImplementedError
 
-    def reclaimable(self) -> dict[str, int]:
-        """By pod set, the pods that it will not need again."""
+    def remaining(self) -> dict[str, int]:
+        """By pod set, the pods that have yet to do their work. Quota for any more is given back."""
         raise NotImplementedError
 
     def deadline(self) -> int:
@@ -74,6 +93,13 @@ class QueuedJob(Object):
     def resized(self, pods: int) -> Json:
         """The spec fields that make a job with `min_pods` run this many."""
         return {}
+
+    def children(self) -> Children | None:
+        return None
+
+    def part_of(self, child: Meta) -> str:
+        """The name of the part that one of its children was made from."""
+        raise NotImplementedError
 
 
 def outcome_of(status: Conditions, success: str) -> Outcome | None:

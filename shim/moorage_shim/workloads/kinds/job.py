@@ -74,9 +74,8 @@ class Job(QueuedJob):
     def outcome(self) -> Outcome | None:
         return outcome_of(self.status, "Complete")
 
-    def reclaimable(self) -> dict[str, int]:
-        remaining = max(self.spec.needed - self._done(), 0)
-        return {POD_SET: max(self.spec.pods - remaining, 0)}
+    def remaining(self) -> dict[str, int]:
+        return {POD_SET: max(self.spec.needed - self._done(), 0)}
 
     def deadline(self) -> int:
         return self.spec.active_deadline_seconds

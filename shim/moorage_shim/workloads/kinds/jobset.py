@@ -7,10 +7,11 @@ from msgspec import field
 from moorage_shim.kube.meta import Fields, Kind, Meta
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
-from moorage_shim.workloads.kinds.base import Claim, Outcome, Part, QueuedJob, outcome_of
-from moorage_shim.workloads.kinds.job import JobSpec
+from moorage_shim.workloads.kinds.base import Children, Claim, Outcome, Part, QueuedJob, outcome_of
+from moorage_shim.workloads.kinds.job import Job, JobSpec
 
 NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
+UID_LABEL = "jobset.sigs.k8s.io/jobset-uid"
 STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 
 
@@ -56,8 +57,9 @@ class JobSet(QueuedJob):
 
     @staticmethod
     def claim_of(pod: Meta) -> Claim | None:
-        name = pod.labels.get(NAME_LABEL)
-        return Claim(name, pod.labels.get(STAGE_LABEL, "").lower()) if name else None
+        owner = pod.labels.get(UID_LABEL) or pod.labels.get(NAME_LABEL)
+        stage = pod.labels.get(STAGE_LABEL, "").lower()
+        return Claim(owner, stage) if owner and Job.claim_of(pod) else None
 
     def parts(self) -> list[Part]:
         return [
@@ -88,11 +90,17 @@ class JobSet(QueuedJob):
     def outcome(self) -> Outcome | None:
         return outcome_of(self.status, "Completed")
 
-    def reclaimable(self) -> dict[str, int]:
+    def remaining(self) -> dict[str, int]:
         return {
-            stage.name.lower(): min(counts.succeeded, stage.replicas) * stage.template.spec.pods
+            stage.name.lower(): max(stage.replicas - counts.succeeded, 0) * stage.template.spec.pods
             for stage, counts in self._stages()
         }
+
+    def children(self) -> Children:
+        return Children(Job, f"{NAME_LABEL}={self.metadata.name}")
+
+    def part_of(self, child: Meta) -> str:
+        return child.labels.get(STAGE_LABEL, "").lower()
 
     def _stages(self) -> list[tuple[ReplicatedJob, Counts]]:
         by_name = {counts.name: counts for counts in self.status.replicated_jobs_status}

@@ -26,15 +26,15 @@ class Writer:
         if old:
             self._replaced.pop(old.metadata.uid, None)
 
-    async def send(self, write: Write) -> None:
+    async def send(self, write: Write) -> bool:
+        """Returns whether it changed anything."""
         old, changed = write.based_on, False
         if old:
             self._replaced[old.uid] = old.resource_version
         try:
-            reply = await self._client.request(
-                write.method, write.path, write.body, content_type=write.content_type
-            )
+            reply = await write.send(self._client)
             changed = not old or _version_in(reply) != old.resource_version
+            return changed
         finally:
             if old and not changed:
                 self._replaced.pop(old.uid, None)

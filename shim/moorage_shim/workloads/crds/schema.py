@@ -79,6 +79,8 @@ def definition(
             "group": group,
             "scope": "Namespaced" if namespaced else "Cluster",
             "names": {"kind": kind, "plural": plural, "shortNames": list(short_names)},
+            # The null makes `kubectl apply` remove the conversion webhook of Kueue's own CRD.
+            "conversion": {"strategy": "None", "webhook": None},
             "versions": [
                 {"name": name, "storage": name == stored} | version
                 for name in (older_version, stored)

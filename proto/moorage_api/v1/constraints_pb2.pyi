@@ -278,7 +278,7 @@ class Toleration(_message.Message):
     key: _builtins.str
     """Empty matches every key."""
     operator: _builtins.str
-    """Equal (or empty) or Exists."""
+    """Equal (or empty), Exists, Gt or Lt. The last two compare the taint's value with this one."""
     value: _builtins.str
     effect: _builtins.str
     """Empty matches every effect."""

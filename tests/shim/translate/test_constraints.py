@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage_api.v1.constraints_pb2 import Constraints
+from moorage_api.v1.constraints_pb2 import Constraints, Toleration
 from tests.core.fit import manifests as m
 from tests.core.fit.manifests import HOST, ZONE, pod, term
 from tests.core.fit.world import constraints_of
@@ -64,3 +64,9 @@ def test_host_ports_come_from_containers_sidecars_and_the_host_network():
     sidecar = {"ports": [{"containerPort": 2, "hostPort": 2}], "restartPolicy": "Always"}
     manifest = m.with_ports(pod("p", hostNetwork=True, initContainers=[setup, sidecar]), {})
     assert [each.port for each in message(manifest).host_ports] == [2, 80]
+
+
+@pytest.mark.parametrize("operator", ["Gt", "Lt"])
+def test_a_toleration_that_compares_numbers_reaches_the_core_as_it_is(operator):
+    written = {"key": "sla", "operator": operator, "value": "950", "effect": "NoSchedule"}
+    assert list(message(pod("p", tolerations=[written])).tolerations) == [Toleration(**written)]

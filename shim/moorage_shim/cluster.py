@@ -8,6 +8,8 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.constraints_pb2 import ClusterObject
 from moorage_api.v1.workloads_pb2 import WorkloadCommand
 from moorage_shim.daemons import Daemons
+from moorage_shim.finished import Finished
+from moorage_shim.groups import Groups
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod, age_order
@@ -15,11 +17,9 @@ from moorage_shim.kube.watch import Ending, Watch
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
 from moorage_shim.translate import storage
-from moorage_shim.translate.gangs import POD_GROUPS, PodGroup, pod_group_name
+from moorage_shim.translate.resource_quotas import RESOURCE_QUOTAS, ResourceQuota
 
 T = TypeVar("T")
-
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Cluster:
@@ -33,11 +33,15 @@ class Cluster:
         #: Told the key of each claim or volume that has changed.
         self.storage_listeners: list[Callable[[str], None]] = []
 
-        ending = Ending[Pod](lambda pod: pod.finished, UNFINISHED)
+        self.finished = Finished()
+        ending = Ending[Pod](lambda pod: pod.finished, self.finished.remember, self.finished.forget)
         self.pod_watch = Watch(client, PODS, Pod, self._on_pod, ending=ending)
         self.nodes = Watch(client, NODES, Node, self._on_node)
         self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
-        self.pod_groups = Watch(client, POD_GROUPS, PodGroup, self._on_pod_group, optional=True)
+        self.groups = Groups(client, self.requeue_pod)
+        #: By namespace and name.
+        self.quotas: dict[str, dict[str, ResourceQuota]] = {}
+        self._quotas = Watch(client, RESOURCE_QUOTAS, ResourceQuota, self._on_quota)
         self.priority_classes = Watch(
             client, translate.PRIORITY_CLASSES, translate.PriorityClass, self._on_class
         )
@@ -54,8 +58,12 @@ class Cluster:
         self.volumes = cast(dict[str, storage.Volume], by_kind[storage.VOLUMES])
 
     def watches(self) -> list[Watch[Any]]:
-        single = self.pod_watch, self.nodes, self.namespaces, self.pod_groups, self._budgets
-        return [*single, self.priority_classes, self.daemons.watch, *self._storage.values()]
+        return [
+            *(self.pod_watch, self.nodes, self.namespaces, self.priority_classes),
+            *(self._budgets, self._quotas, self.daemons.watch),
+            *self.groups.watches.values(),
+            *self._storage.values(),
+        ]
 
     def start_snapshot(self) -> Changes:
         """Count everything as changed: a snapshot is only the changes since nothing."""
@@ -98,10 +106,11 @@ class Cluster:
             del self.pods[meta.uid], self._uids[meta.namespace][meta.uid]
             if not self._uids[meta.namespace]:
                 del self._uids[meta.namespace]
-            if self.changes and old and old.status.phase == "Succeeded":
+            if self.changes and old and old.did_its_work:
                 self.changes.succeeded.add(meta.uid)
         self.requeue_pod(meta.uid)
         self.daemons.on_pod(old, new)
+        self.groups.on_pod(old, new)
         for listener in self.pod_listeners:
             listener(old, new)
 
@@ -121,13 +130,17 @@ class Cluster:
         for listener in self.namespace_listeners:
             listener(name)
 
-    def _on_pod_group(self, old: PodGroup | None, new: PodGroup | None) -> None:
-        if old and new and old.spec == new.spec:
-            return
-        group = _either(old, new).metadata
-        for pod in self.pods_in(group.namespace):
-            if pod_group_name(pod.metadata) == group.name:
-                self.requeue_pod(pod.metadata.uid)
+    def _on_quota(self, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
+        meta = _either(old, new).metadata
+        quotas = self.quotas.setdefault(meta.namespace, {})
+        if new:
+            quotas[meta.name] = new
+        else:
+            del quotas[meta.name]
+        if not quotas:
+            del self.quotas[meta.namespace]
+        if self.changes and not (old and new and old.spec == new.spec):
+            self.changes.quota(meta.namespace)
 
     def _on_class(self, old: Object | None, new: Object | None) -> None:
         if self.changes:

@@ -6,6 +6,7 @@ from pathlib import Path
 from moorage_api.address import DEFAULT_CORE_ADDRESS, Address
 from moorage_api.tls import TlsFiles
 from moorage_shim.kube.objects import Pod
+from moorage_shim.translate.gangs import MAX_TIMEOUT_SECONDS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +23,7 @@ class Settings:
     config_map: str = "yunikorn-configs"
     admission_config: Path | None = None
     per_term_default: bool = False
+    max_gang_timeout: float = MAX_TIMEOUT_SECONDS
     shadow: bool = False
     leader_elect: bool = False
     lease_name: str = "moorage"

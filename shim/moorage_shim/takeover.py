@@ -6,7 +6,7 @@ import time
 import anyio
 import structlog
 
-from moorage_shim.cluster import UNFINISHED, Cluster
+from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import Meta
@@ -14,6 +14,7 @@ from moorage_shim.kube.objects import PODS
 from moorage_shim.kube.watch import identify, pages
 
 LEADER_LABEL = "moorage.io/leader"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # A watch that has just been opened is still replaying what it missed.
 REPLAY_SECONDS = 0.3
 POLL_SECONDS = 0.02

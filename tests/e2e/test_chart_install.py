@@ -16,7 +16,7 @@ import pytest
 from moorage_cli.cluster import objects
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
-from tests.e2e.shim.helpers import daemon_pod, daemon_set
+from tests.e2e.shim.helpers import daemon_pod, daemon_set, group_pod, pod_group
 from tests.support import (
     ApiError,
     audit,
@@ -36,6 +36,12 @@ MANAGED = {"moorage.io/managed": "true"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "jobs"}
 # The log shows a server-side apply as a patch, even when it creates the object.
 UNSEEN = {("moorage", "", "configmaps", "create")}
+# Kubernetes' own gangs are newer than this API server, so the shim gets no further than a list.
+UNSEEN |= set(
+    itertools.product(
+        ["moorage"], ["scheduling.k8s.io"], ["podgroups", "workloads"], ["get", "watch"]
+    )
+)
 QUEUES = """
 partitions:
   - name: default
@@ -260,6 +266,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
     await read_queues_only_with_the_token(api, core)
     assert await api.get("Lease", "moorage", OWN)
     await api.create(node("large", cpu=32))
+    await api.create_all([pod_group("gang", 1), group_pod("member", "gang")])
     await fail_a_bind(api)
     await repeat_a_warning(api)
     await claim_volumes(api)

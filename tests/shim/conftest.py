@@ -4,8 +4,9 @@ import pytest
 
 from tests.shim.proxy import proxy
 from tests.shim.relay import relay
+from tests.shim.scripted_core import scripted
 
-__all__ = ["proxy", "relay"]
+__all__ = ["proxy", "relay", "scripted"]
 
 
 @pytest.fixture

@@ -42,6 +42,9 @@ class Proxy:
         self._rules = []
         self._watches = {}
         self.requests = []
+        #: Edits each reply and each event of a watch.
+        self.rewrite = lambda body: body
+        self.reroute = lambda path: path
 
     async def __aenter__(self):
         tls = ssl.create_default_context(cafile=self._plane.ca_file)
@@ -98,14 +101,14 @@ class Proxy:
             if rule.status and not rule.applied:
                 return _status(rule.status)
         headers = {k: request.headers[k] for k in ("Authorization", "Content-Type", "Accept")}
-        url = self._plane.url + request.path_qs
+        url = self._plane.url + self.reroute(request.path_qs)
         try:
             async with self._session.request(request.method, url, data=body, headers=headers) as r:
                 if rule and rule.applied:
                     return _status(rule.status)
                 if "watch" in request.query and r.ok:
                     return await self._relay(request, r, line)
-                return web.Response(status=r.status, body=await r.read())
+                return web.Response(status=r.status, body=self.rewrite(await r.read()))
         except aiohttp.ClientError:
             return _status(502)
 
@@ -114,8 +117,10 @@ class Proxy:
         self._watches[reply] = line
         with contextlib.suppress(aiohttp.ClientError, ConnectionError):
             await response.prepare(request)
+            rest = b""
             async for chunk in reply.content.iter_any():
-                await response.write(chunk)
+                events, end, rest = (rest + chunk).rpartition(b"\n")
+                await response.write(self.rewrite(events + end))
         del self._watches[reply]
         return response
 

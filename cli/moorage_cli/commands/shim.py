@@ -46,6 +46,9 @@ def shim(
         AffinityMatch,
         typer.Option(help="Whether one pod must meet all of a pod's required affinity terms."),
     ] = AffinityMatch.ALL_TERMS,
+    max_gang_timeout: Annotated[
+        int, typer.Option(min=1, max=2**31, help="The most seconds that task groups may ask for.")
+    ] = 3600,
     own_namespace: Annotated[
         str,
         typer.Option(help="Where the Lease and the ConfigMap are.", show_default="the context's"),
@@ -102,6 +105,7 @@ def shim(
         config_map=config_map and _name("--config-map", config_map),
         admission_config=admission_config,
         per_term_default=affinity_match is AffinityMatch.PER_TERM,
+        max_gang_timeout=max_gang_timeout,
         shadow=shadow,
         leader_elect=leader_elect,
         lease_name=_name("--lease-name", lease_name),

@@ -4,7 +4,9 @@ from typing import Protocol
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.workloads_pb2 import WorkloadDecision
+from moorage_shim.binder.group_checks import Assumption
 from moorage_shim.kube.objects import Pod
+from moorage_shim.translate.submission import Submission
 
 
 class Actions(Protocol):
@@ -13,7 +15,11 @@ class Actions(Protocol):
     def assumed_node(self, uid: str) -> str:
         """Where the pod is being bound, until the watch shows it bound or the bind has failed."""
 
-    def bind(self, pod: Pod, binding: pb.Binding) -> None: ...
+    def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
+        """The bind is given back unless what is `assumed` of the pod's group is still so."""
+
+    def remember(self, pod: Pod, submitted: Submission) -> None:
+        """The labels of a running pod have changed, and must not move it after a restart."""
 
     def wait(self, pod: Pod, reason: str, message: str) -> None: ...
 

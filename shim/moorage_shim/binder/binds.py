@@ -14,6 +14,7 @@ from moorage_api.v1.constraints_pb2 import VolumeChoice
 from moorage_shim import metrics
 from moorage_shim.backoff import Backoff
 from moorage_shim.binder.events import EventRecorder
+from moorage_shim.binder.group_checks import Assumption, GroupChecks
 from moorage_shim.binder.traffic import Traffic
 from moorage_shim.binder.volumes import VolumeBinder
 from moorage_shim.cluster import Cluster
@@ -47,7 +48,10 @@ class _Bind:
 
 
 class Binder:
-    """`on_failure(uid, cause, backoff)` is called when a pod must be placed again."""
+    """`on_failure(uid, cause, backoff)` is called when a pod must be placed again.
+
+    There is no cause if its gang's minimum has changed, which is no failure of the pod's.
+    """
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class Binder:
         self._backoffs: dict[str, Backoff] = {}
         # It holds at most one entry for each decision about a pending pod.
         self._queue: asyncio.Queue[_Bind] = asyncio.Queue()
+        self._groups = GroupChecks(cluster.groups)
         self._volumes = VolumeBinder(client, cluster)
         self.in_flight = 0
 
@@ -73,12 +78,17 @@ class Binder:
         bind = self._binds.get(uid)
         return bind.node if bind else ""
 
-    def bind(self, pod: Pod, binding: pb.Binding) -> None:
+    def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None) -> None:
         bind = _Bind(
             pod.metadata, binding.node, binding.node_uid, time.monotonic(), list(binding.volumes)
         )
         self._binds[pod.metadata.uid] = bind
-        self._prepare(bind)
+        if assumed:
+            self._groups.check(
+                assumed, partial(self._prepare, bind), partial(self._give_back, bind)
+            )
+        else:
+            self._prepare(bind)
 
     def forget(self, uid: str) -> None:
         """The pod is bound or gone."""
@@ -94,6 +104,7 @@ class Binder:
         async with anyio.create_task_group() as group:
             for _ in range(CONCURRENCY):
                 group.start_soon(self._work)
+            group.start_soon(self._groups.run)
             group.start_soon(self._volumes.run)
 
     def _is_current(self, bind: _Bind) -> bool:
@@ -101,7 +112,7 @@ class Binder:
 
     def _prepare(self, bind: _Bind) -> None:
         node = self._cluster.nodes.objects.get(bind.node)
-        if bind.volumes and node:
+        if bind.volumes and node and self._is_current(bind):
             self._volumes.start(
                 bind.pod.uid, node.metadata, bind.volumes, partial(self._go_on, bind)
             )
@@ -184,7 +195,7 @@ class Binder:
             return
         uid, seconds = bind.pod.uid, 0.0
         del self._binds[uid]
-        if backoff:
+        if backoff and cause:
             fresh = Backoff(FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
             seconds = self._backoffs.setdefault(uid, fresh).pause()
         metrics.BIND_FAILURES.inc()

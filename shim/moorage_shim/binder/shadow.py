@@ -7,8 +7,10 @@ import structlog
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.workloads_pb2 import WorkloadDecision
 from moorage_shim import metrics
+from moorage_shim.binder.group_checks import Assumption
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.objects import Pod
+from moorage_shim.translate.submission import Submission
 
 log = structlog.get_logger()
 
@@ -25,9 +27,12 @@ class Shadow:
     def assumed_node(self, uid: str) -> str:
         return self._nodes.get(uid, "")
 
-    def bind(self, pod: Pod, binding: pb.Binding) -> None:
+    def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         self._nodes[pod.metadata.uid] = binding.node
         self._report("would bind", pod=pod.metadata.key, node=binding.node)
+
+    def remember(self, pod: Pod, submitted: Submission) -> None:
+        pass
 
     def wait(self, pod: Pod, reason: str, message: str) -> None:
         if self._causes.get(pod.metadata.uid) != message:

@@ -1,20 +1,23 @@
 """Carries decisions out on the cluster."""
 
 import anyio
+import msgspec
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.workloads_pb2 import WorkloadDecision
 from moorage_shim.binder.binds import Binder
 from moorage_shim.binder.events import MAX_MESSAGE, EventRecorder
 from moorage_shim.binder.evictions import Evictor
+from moorage_shim.binder.group_checks import Assumption
 from moorage_shim.binder.pod_status import Cause, patch_status
 from moorage_shim.binder.pod_writes import PodWrites
 from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.objects import Pod
+from moorage_shim.kube.objects import SUBMITTED, Pod
 from moorage_shim.plugin import Plugin
 from moorage_shim.settings import Settings
+from moorage_shim.translate.submission import Submission
 from moorage_shim.translate.yunikorn import is_placeholder
 
 
@@ -39,9 +42,10 @@ class Writer:
         urgent = Traffic()
         self._nominations = PodWrites[str](cluster.pods, self._write_nomination, urgent)
         self._failures = PodWrites[Cause](cluster.pods, self._write_failure, urgent)
+        self._submissions = PodWrites[Submission](cluster.pods, self._write_submission, urgent)
         self._evictor = evictor = Evictor(client, settings, cluster, events)
         self._while_pending = self._conditions, self._nominations, self._failures
-        self._writes = *self._while_pending, evictor.marks, evictor.deletions
+        self._writes = *self._while_pending, self._submissions, evictor.marks, evictor.deletions
         self._scheduling = False
         cluster.pod_listeners.append(self._on_pod)
 
@@ -71,9 +75,12 @@ class Writer:
     def assumed_node(self, uid: str) -> str:
         return self.binder.assumed_node(uid)
 
-    def bind(self, pod: Pod, binding: pb.Binding) -> None:
+    def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         self._conditions.forget(pod.metadata.uid)
-        self.binder.bind(pod, binding)
+        self.binder.bind(pod, binding, assumed)
+
+    def remember(self, pod: Pod, submitted: Submission) -> None:
+        self._submissions.want(pod.metadata.uid, submitted)
 
     def wait(self, pod: Pod, reason: str, message: str) -> None:
         self._conditions.want(pod.metadata.uid, Cause(reason, message[:MAX_MESSAGE]))
@@ -97,6 +104,7 @@ class Writer:
             for writes in self._while_pending:
                 writes.forget(uid)
             if new is None:
+                self._submissions.forget(uid)
                 self._evictor.pod_gone(uid)
         elif old:
             for writes in self._while_pending:
@@ -111,11 +119,10 @@ class Writer:
             self._evictor.deletions.want(pod.metadata.uid, cause)
 
     def _bind_failed(self, uid: str, cause: str, backoff: float) -> None:
-        if pod := self._cluster.pods.get(uid):
+        if cause and (pod := self._cluster.pods.get(uid)):
             self.wait(pod, "SchedulerError", cause)
         if changes := self._cluster.changes:
-            changes.unbound[uid] = backoff
-            changes.pod(uid)
+            changes.bind_failed(uid, backoff)
 
     async def _write_condition(self, pod: Pod, cause: Cause) -> None:
         stored = pod.status.condition("PodScheduled")
@@ -134,6 +141,12 @@ class Writer:
     async def _write_failure(self, pod: Pod, cause: Cause) -> None:
         await self._patch_pending(pod, {"phase": "Failed", **cause._asdict()})
         self._record(pod, *cause, warning=True)
+
+    async def _write_submission(self, pod: Pod, submitted: Submission) -> None:
+        if not pod.status.condition(SUBMITTED):
+            cause = Cause("Relabelled", msgspec.json.encode(submitted).decode())
+            status = {"conditions": [cause.condition(SUBMITTED, "True")]}
+            await patch_status(self._client, pod, status, if_unchanged=False)
 
     async def _patch_pending(self, pod: Pod, status: dict[str, object]) -> None:
         """The version is a precondition, so that this never lands on a pod that is bound by now."""

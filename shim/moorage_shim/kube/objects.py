@@ -22,8 +22,11 @@ NAMESPACES = Kind("v1", "namespaces")
 # Custom resources may hold bare numbers where the API server's own kinds hold strings.
 Quantities = dict[str, str | int | float]
 
+#: The condition that keeps what a running pod had asked for before its labels were changed.
+SUBMITTED = "moorage.io/SubmittedAs"
+
 _ABSENT = Raw()
-_CONDITIONS_READ = frozenset({"PodScheduled", "PodResizePending", "DisruptionTarget"})
+_CONDITIONS_READ = frozenset({"PodScheduled", "PodResizePending", "DisruptionTarget", SUBMITTED})
 # Admission gives every pod a token volume with a random name, which would make each one unique.
 _TOKEN_VOLUME = re.compile(rb'"kube-api-access-\w{5}"')
 
@@ -73,6 +76,16 @@ class Named(Fields):
     name: str = ""
 
 
+class SchedulingGroup(Fields):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Fields):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -84,6 +97,8 @@ class PodSpec(Fields):
     termination_grace_period_seconds: int = 30
     host_network: bool = False
     scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -154,6 +169,11 @@ class Pod(Object):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def did_its_work(self) -> bool:
+        """A pod that is evicted also succeeds, if its containers exit with 0 on SIGTERM."""
+        return self.status.phase == "Succeeded" and not self.metadata.deletion_timestamp
 
 
 def age_order(pod: Pod) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -71,15 +72,16 @@ _decode_identity = decoder(_Identified)
 
 @dataclass(frozen=True)
 class Ending(Generic[T]):
-    """A final state, after which an object is of no interest though it may exist for days.
+    """A final state, after which an object is not kept, though it may exist for days.
 
     A field selector on the watch would do too, but then the API server reports the state before
     the last, and nobody learns how the object ended.
     """
 
     reached: Callable[[T], bool]
-    #: A field selector for the objects that have not reached it.
-    others: str
+    #: Is shown each object that has. If it returns true, `forget` gets the key once that has gone.
+    remember: Callable[[T], bool]
+    forget: Callable[[str], None]
 
 
 class Watch(Generic[T]):
@@ -90,7 +92,7 @@ class Watch(Generic[T]):
 
     An `optional` kind may have no CRD: it then counts as synced and empty, with `served` false,
     and is looked for again every few seconds. An object that reaches its `ending` is removed,
-    with that last state as `old`.
+    with that last state as `old`. If the kind is not served, its `older_versions` are tried.
     """
 
     def __init__(
@@ -104,6 +106,7 @@ class Watch(Generic[T]):
         field_selector: str = "",
         label_selector: str = "",
         optional: bool = False,
+        older_versions: tuple[Kind, ...] = (),
         ending: Ending[T] | None = None,
     ) -> None:
         self.kind = kind
@@ -117,11 +120,13 @@ class Watch(Generic[T]):
         #: When the open watch began, on the monotonic clock; infinite while there is none.
         self.live_since = math.inf
         self._client = client
-        self._path = kind.path(namespace)
+        self._namespace = namespace
+        self._versions = kind, *older_versions
         self._decode = decoder(shape)
         self._on_change = on_change
         self.optional = optional
         self._ending = ending
+        self._remembered: set[str] = set()
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {name: value for name, value in selectors.items() if value}
         self._version = ""
@@ -151,7 +156,7 @@ class Watch(Generic[T]):
             self._keep_only(set())
             self.synced.set()
             self._backoff.reset()
-            await anyio.sleep(ABSENT_KIND_SECONDS * random.uniform(0.5, 1))
+            await anyio.sleep(ABSENT_KIND_SECONDS * len(self._versions) * random.uniform(0.5, 1))
             return
         if isinstance(error, ForbiddenError | NotFoundError) and not self.synced.is_set():
             raise KubeError(f"cannot list {self.kind.plural}: {error}")
@@ -162,12 +167,16 @@ class Watch(Generic[T]):
             log.warning("watch is down; trying again", kind=self.kind.plural, cause=str(error))
 
     async def _list(self) -> None:
-        query = dict(self._selectors)
-        if self._ending:
-            wanted = (query.get("fieldSelector"), self._ending.others)
-            query["fieldSelector"] = ",".join(filter(None, wanted))
+        for kind in self._versions[:-1]:
+            self.kind = kind
+            with suppress(NotFoundError):
+                return await self._list_version()
+        self.kind = self._versions[-1]
+        return await self._list_version()
+
+    async def _list_version(self) -> None:
         seen: set[str] = set()
-        async for page in pages(self._client, self._path, query):
+        async for page in pages(self._client, self.kind.path(self._namespace), self._selectors):
             # Copied, or a `Raw` field in one object would keep the whole page alive.
             seen.update(self._put(bytes(item))[0] for item in page.items or ())
             self.heard_at = time.monotonic()
@@ -189,7 +198,9 @@ class Watch(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
         }
-        async with self._client.stream(self._path, query, seconds + OVERDUE_SECONDS) as body:
+        async with self._client.stream(
+            self.kind.path(self._namespace), query, seconds + OVERDUE_SECONDS
+        ) as body:
             rest = b""
             self.live_since, self._reported = time.monotonic(), False
             try:
@@ -233,10 +244,13 @@ class Watch(Generic[T]):
         meta = new.metadata
         key = meta.key
         old = self.objects.get(key)
+        self._forget(key)
         if old is not None and old.metadata.uid != meta.uid:
             self._remove(key)
             old = None
         if self._ending and self._ending.reached(new):
+            if self._ending.remember(new):
+                self._remembered.add(key)
             if old is not None:
                 del self.objects[key]
                 self._report(new, None)
@@ -253,12 +267,18 @@ class Watch(Generic[T]):
             name = next(each.metadata.key for each in (new, old) if each)
             log.exception("cannot follow an object", kind=self.kind.plural, name=name)
 
+    def _forget(self, key: str) -> None:
+        if self._ending and key in self._remembered:
+            self._remembered.remove(key)
+            self._ending.forget(key)
+
     def _remove(self, key: str) -> None:
+        self._forget(key)
         if (old := self.objects.pop(key, None)) is not None:
             self._report(old, None)
 
     def _keep_only(self, keys: set[str]) -> None:
-        for key in self.objects.keys() - keys:
+        for key in (self.objects.keys() | self._remembered) - keys:
             self._remove(key)
 
 

@@ -1,13 +1,19 @@
 """Applications, which Kubernetes does not have: made for a first pod and removed with the last."""
 
 import asyncio
+import math
 import time
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.meta import Meta, parse_time
 from moorage_shim.kube.objects import Pod
+from moorage_shim.settings import Settings
+from moorage_shim.stream.gang_quota import GangQuota, Holder
 from moorage_shim.stream.shapes import Shapes
 from moorage_shim.translate import gangs, yunikorn
 from moorage_shim.translate.pods import (
@@ -16,10 +22,12 @@ from moorage_shim.translate.pods import (
     application_key,
     application_message,
 )
+from moorage_shim.translate.submission import Submission, submission
 
 # How long a pod that names a task group waits for the pod that defines it.
 DEFINITION_SECONDS = 30.0
 WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_QUOTA = "WaitingForQuota"
 REJECTED = "ApplicationRejected"
 
 
@@ -31,35 +39,69 @@ class HeldError(Exception):
         self.reason = reason
 
 
+class Founder(NamedTuple):
+    """The pod that the core's copy of an application was made from."""
+
+    uid: str
+    created: float
+    submitted: Submission
+    task_groups: str
+
+    @classmethod
+    def of(cls, meta: Meta, submitted: Submission) -> "Founder":
+        task_groups = meta.annotations.get(gangs.TASK_GROUPS, "")
+        return cls(meta.uid, parse_time(meta.creation_timestamp), submitted, task_groups)
+
+
 @dataclass(slots=True, eq=False)
 class Application:
     key: ApplicationKey
     id: str
-    members: dict[str, None] = field(default_factory=dict)
-    gang: gangs.Gang | None = None
-    #: The pod that the core's copy was made from; None while the core has no copy.
-    founder: Meta | None = None
+    #: What each pod had asked for when it was last without a node.
+    members: dict[str, Submission] = field(default_factory=dict)
+    #: None while the core has no copy.
+    founder: Founder | None = None
     forced: bool = False
     answered: bool = True
     refusal: str = ""
+    gang: gangs.Gang | None = None
+    #: By pod set, the gang's members that have done their work.
+    finished: Counter[str] | None = None
+    holder: Holder | None = None
+    #: Why the core would not have the gang. Its running pods are then counted without one.
+    gang_refusal: str = ""
+    #: The batch that last changed the gang. Until the core has applied it, it goes by the old one.
+    gang_sent_in: float = 0
 
     @property
     def originator(self) -> str:
         """The UID of the pod that drives it, such as a Spark driver."""
-        driven = self.founder and not (self.key.generated or self.key.pod_group)
+        driven = self.founder and not (self.key.generated or self.key.group)
         return self.founder.uid if self.founder and driven else ""
+
+    @property
+    def excess(self) -> str | None:
+        """Why its gang may hold no room: see `Holder`."""
+        return self.holder.excess if self.holder else ""
 
 
 class Applications:
     def __init__(
-        self, cluster: Cluster, shapes: Shapes, out: list[pb.Command], *, per_term_default: bool
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        shapes: Shapes,
+        quota: GangQuota,
+        out: list[pb.Command],
     ) -> None:
         self._cluster = cluster
+        self._settings = settings
         self._shapes = shapes
+        self._quota = quota
         self._out = out
-        self._per_term_default = per_term_default
         self._by_key: dict[ApplicationKey, Application] = {}
         self._by_pod: dict[str, Application] = {}
+        self._gangs_changed: list[Application] = []
         self.by_id: dict[str, Application] = {}
 
     def join(self, pod: Pod, *, running: bool) -> Application:
@@ -68,13 +110,24 @@ class Applications:
         if meta.namespace not in self._cluster.namespaces.objects and not running:
             raise HeldError  # its annotations may set a quota, and its watch is about to deliver
         if (app := self._by_pod.get(meta.uid)) is None:
-            app = self._by_pod[meta.uid] = self._find(application_key(pod))
-            app.members[meta.uid] = None
-        self._learn_gang(app, meta, running=running)
-        if app.refusal and (app.forced or not running):
-            raise HeldError(REJECTED, f"application {app.id} was refused: {app.refusal}")
+            submitted = submission(pod)
+            app = self._by_pod[meta.uid] = self._find(application_key(pod, submitted))
+            app.members[meta.uid] = submitted
+        elif not running:
+            app.members[meta.uid] = submission(pod)
+        self._learn_gang(app, pod, running=running)
+        if app.refusal and app.forced and app.gang and not app.gang_refusal:
+            app.gang_refusal = app.refusal
+            self._forget(app)
+        refusal = app.refusal if running else app.refusal or app.gang_refusal
+        if refusal and (app.forced or not running):
+            raise HeldError(REJECTED, f"application {app.id} was refused: {refusal}")
+        if app.excess != "" and not running:
+            raise HeldError(WAITING_FOR_QUOTA, app.excess) if app.excess else HeldError
         if app.founder is None or app.refusal:
-            self._add(app, meta, force=running)
+            app.founder = Founder.of(meta, app.members[meta.uid])
+            app.forced, app.answered, app.refusal = running, False, ""
+            self._describe(app, app.founder, "add_application")
         return app
 
     def is_outdated(self, pod: Pod) -> bool:
@@ -82,10 +135,10 @@ class Applications:
         app = self._by_pod.get(pod.metadata.uid)
         if app is None:
             return False
-        meta, was = pod.metadata, app.founder
-        if app.refusal and was and was.uid == meta.uid:
-            return (was.labels, was.annotations) != (meta.labels, meta.annotations)
-        return self._by_key.get(application_key(pod)) is not app
+        meta, submitted, was = pod.metadata, submission(pod), app.founder
+        if app.refusal and was and was.uid == meta.uid and was != Founder.of(meta, submitted):
+            return True
+        return self._by_key.get(application_key(pod, submitted)) is not app
 
     def close(self, name: str) -> None:
         """Pods that come later, such as a Job's replacements, start a new application."""
@@ -97,11 +150,18 @@ class Applications:
         app = self._by_pod.get(uid)
         return app is not None and application not in ("", app.id)
 
-    def leave(self, uid: str) -> None:
-        """Call it after the pod's ask was released."""
-        if app := self._by_pod.pop(uid, None):
-            del app.members[uid]
-            self._settle(app)
+    def leave(self, uid: str, *, ran_in: str | None = None, finished: bool = False) -> None:
+        """Call it after the pod's ask was released. `ran_in` is its pod set, if it had a node."""
+        if (app := self._by_pod.pop(uid, None)) is None:
+            return
+        del app.members[uid]
+        if app.finished is not None and ran_in is not None and finished:
+            app.finished["" if app.key.group else ran_in] += 1
+        if app.holder:
+            if ran_in is not None and not finished:
+                app.holder.lost_at = time.time()
+            self._quota.changed(app.holder)
+        self._settle(app)
 
     def answered(self, name: str, refusal: str = "") -> Application | None:
         """Note the answer to an addition. Returns the application, if one was due."""
@@ -111,6 +171,11 @@ class Applications:
         app.answered, app.refusal = True, refusal
         self._settle(app)
         return app
+
+    def sent(self, sequence: int) -> None:
+        """All commands so far are in batches up to this one."""
+        while self._gangs_changed:
+            self._gangs_changed.pop().gang_sent_in = sequence
 
     def retry(self, namespace: str = "") -> None:
         """Offer refused applications again, since whatever refused them may have changed."""
@@ -132,28 +197,48 @@ class Applications:
             app = self._by_key[key] = self.by_id[name] = Application(key, name)
         return app
 
-    def _learn_gang(self, app: Application, meta: Meta, *, running: bool) -> None:
+    def _learn_gang(self, app: Application, pod: Pod, *, running: bool) -> None:
         """Raises if the pod must wait, so that no member starts before its gang is known."""
+        if app.holder:
+            self._quota.changed(app.holder)
         try:
-            gang = self._declared_gang(app, meta)
+            gang = self._declared_gang(app, pod.metadata)
         except (HeldError, yunikorn.AnnotationError):
             if running:
                 return
             raise
-        if gang != app.gang:
-            app.gang = gang
-            self._update(app)
-            self._requeue(app)
+        if gang == app.gang:
+            return
+        if app.finished is None:
+            since = self._cluster.groups.created(app.key.group) if app.key.group else 0
+            ended = self._cluster.finished
+            app.finished = ended.beside(pod, app.key, since=since, besides=app.members)
+        app.gang = gang
+        if gang and gang.pod_sets:
+            on_verdict = partial(self._changed, app)
+            app.holder = Holder(app.key.namespace, gang, app.members, app.finished, on_verdict)
+            self._quota.add(app.holder, running=running)
+        if app.founder:
+            app.gang_sent_in = math.inf
+            self._gangs_changed.append(app)
+        self._changed(app)
 
     def _declared_gang(self, app: Application, meta: Meta) -> gangs.Gang | None:
-        if app.key.pod_group:
-            group = self._cluster.pod_groups.objects.get(f"{meta.namespace}/{app.key.name}")
-            if group is None:
-                raise HeldError(WAITING_FOR_GANG, f"PodGroup {app.key.name} does not exist")
-            return gangs.pod_group_gang(group)
+        if group := app.key.group:
+            if (minimum := self._cluster.groups.minimum(group)) is None:
+                raise HeldError(WAITING_FOR_GANG, f"{group} does not exist")
+            if minimum > gangs.MAX_MEMBERS:
+                cause = f"{group} has a minimum of {minimum}, and the limit is {gangs.MAX_MEMBERS}"
+                raise HeldError(REJECTED, cause)
+            # It waits for ever: coscheduling's timeout only starts another attempt.
+            return gangs.Gang(min_members=minimum) if minimum > 1 else None
         if app.gang or not meta.annotations:
             return app.gang
-        gang = gangs.task_group_gang(meta, per_term_default=self._per_term_default)
+        gang = gangs.task_group_gang(
+            meta,
+            per_term_default=self._settings.per_term_default,
+            max_timeout=self._settings.max_gang_timeout,
+        )
         if gang is None and (name := meta.annotations.get(gangs.TASK_GROUP_NAME)):
             left = parse_time(meta.creation_timestamp) + DEFINITION_SECONDS - time.time()
             if left > 0:
@@ -162,26 +247,27 @@ class Applications:
                 raise HeldError(WAITING_FOR_GANG, message)
         return gang
 
-    def _add(self, app: Application, founder: Meta, *, force: bool) -> None:
-        app.founder, app.forced, app.answered, app.refusal = founder, force, False, ""
-        self._describe(app, founder, "add_application")
+    def _changed(self, app: Application) -> None:
+        self._update(app)
+        self._requeue(app)
 
     def _update(self, app: Application) -> None:
         if app.founder and not app.refusal:
             self._describe(app, app.founder, "update_application")
 
-    def _describe(self, app: Application, founder: Meta, verb: str) -> None:
-        namespace = self._cluster.namespaces.objects.get(founder.namespace)
-        tags, _ = yunikorn.namespace_tags(
-            namespace.metadata if namespace else Meta(name=founder.namespace)
-        )
+    def _describe(self, app: Application, founder: Founder, verb: str) -> None:
+        name = app.key.namespace
+        namespace = self._cluster.namespaces.objects.get(name)
+        tags, _ = yunikorn.namespace_tags(namespace.metadata if namespace else Meta(name=name))
         if app.forced:
             tags[FORCE_TAG] = "true"  # what already runs must be counted, whatever the rules say
-        message = application_message(app.id, founder, tags)
-        gang = app.gang or gangs.Gang()
-        shapes = [self._shapes.acquire(each.shape) for each in gang.pod_sets]
-        if app.gang:
-            message.gang.CopyFrom(gang.message(founder.namespace, [each.number for each in shapes]))
+        message = application_message(app.id, founder.submitted, founder.created, tags)
+        message.inactive = app.excess != ""
+        gang = None if app.gang_refusal or (app.holder and app.holder.dissolved) else app.gang
+        shapes = [self._shapes.acquire(each.shape) for each in gang.pod_sets] if gang else []
+        if gang:
+            message.gang.CopyFrom(gang.message(name, [each.number for each in shapes]))
+            message.gang.finished.update(app.finished or {})
         command = pb.Command()
         getattr(command, verb).CopyFrom(message)
         self._out.append(command)
@@ -194,6 +280,8 @@ class Applications:
         if not app.members:
             self.close(app.id)
             del self.by_id[app.id]
+            if app.holder:
+                self._quota.remove(app.holder)
             if app.founder and not app.refusal:
                 self._out.append(pb.Command(remove_application=pb.RemoveApplication(id=app.id)))
         elif app.refusal and app.founder and app.founder.uid not in app.members:

@@ -1,6 +1,9 @@
 """Keeps the core's asks equal to the cluster's pods."""
 
+from itertools import islice
+
 import msgspec
+import structlog
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
@@ -8,14 +11,20 @@ from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.applications import Applications, HeldError
 from moorage_shim.stream.changes import Changes
 from moorage_shim.stream.context import Context
+from moorage_shim.stream.gang_quota import GangQuota
 from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
 from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
 from moorage_shim.translate.shapes import Shape, ShapeCompiler
+from moorage_shim.translate.submission import submission
 
 UNSCHEDULABLE = "Unschedulable"
 NO_QUEUE_FILE = "InvalidQueueFile"
+MAX_LABELS = 2000
+MAX_CONSTRAINT_BYTES = 512 << 10
+
+log = structlog.get_logger()
 
 
 class Plan(msgspec.Struct, gc=False):
@@ -48,9 +57,8 @@ class Asks:
         self._out = out
         self._compiler = ShapeCompiler(per_term_default=settings.per_term_default)
         self._shapes = Shapes(out)
-        self.applications = Applications(
-            cluster, self._shapes, out, per_term_default=settings.per_term_default
-        )
+        self.quota = GangQuota(cluster, changes)
+        self.applications = Applications(cluster, settings, self._shapes, self.quota, out)
         self.sent: dict[str, Sent] = {}
         #: Pods that the core will not have, with their condition's reason and message.
         self.refused: dict[str, tuple[str, str]] = {}
@@ -60,8 +68,9 @@ class Asks:
         pod = self._cluster.pods.get(uid)
         if (retry_after := self._changes.unbound.pop(uid, None)) is not None:
             self._unbind(uid, retry_after)
+        self.quota.on_pod(uid, pod)
         if pod is None:
-            self._drop(uid, replace=uid not in self._changes.succeeded)
+            self._drop(uid, finished=uid in self._changes.succeeded)
             self._changes.succeeded.discard(uid)
             self.refused.pop(uid, None)
             return
@@ -74,12 +83,14 @@ class Asks:
             self._drop(uid)
         try:
             plan = self._plan(pod, node)
-        except (HeldError, MoorageError) as error:
+        except Exception as error:
+            if not isinstance(error, HeldError | MoorageError):
+                log.exception("cannot translate a pod", pod=pod.metadata.key)
             if not node:
                 self._hold(pod, error)
                 return
             plan = self._bare_plan(pod, node)
-        self._put(pod, plan)
+        self._put(pod, _within_limits(plan) if node else plan)
         if self.applications.has_left(uid, plan.application):
             self.applications.leave(uid)
 
@@ -97,18 +108,20 @@ class Asks:
 
     def _plan(self, pod: Pod, node: str) -> Plan:
         meta = pod.metadata
-        if refusal := self.refused.get(meta.uid):
+        refusal, member = self.refused.get(meta.uid), self._plugin.member_of(pod)
+        if refusal and (member or not node):
             raise HeldError(*refusal)
-        member = self._plugin.member_of(pod)
         foreign = member is None and not self._settings.schedules(pod)
         required = "" if foreign or member else self._cluster.daemons.required_node(pod)
         shape = self._compiler.shape(pod, foreign=foreign, required_node=required)
+        if refusal:  # It runs, so it goes without its rules rather than without its queue.
+            shape = Shape(shape.requests)
         plan = Plan(shape, meta.labels, node, bool(meta.deletion_timestamp))
         if foreign:
             return plan
         priority_class = self._cluster.priority_classes.objects.get(pod.spec.priority_class_name)
         plan.spare = not yunikorn.allows_preemption(pod, priority_class)
-        plan.max_runtime = max_runtime(pod)
+        plan.max_runtime = max_runtime(pod, running=bool(node))
         if member is not None:
             plan.application, plan.pod_set = member
         elif self._queue_file.fault and not node:
@@ -117,6 +130,8 @@ class Asks:
             app = self.applications.join(pod, running=bool(node))
             plan.application, plan.originator = app.id, app.originator == meta.uid
             plan.pod_set = meta.annotations.get(TASK_GROUP_NAME, "")
+            if pod.spec.node_name and app.members[meta.uid] != submission(pod):
+                self._actions.remember(pod, app.members[meta.uid])
         return plan
 
     def _bare_plan(self, pod: Pod, node: str) -> Plan:
@@ -145,7 +160,7 @@ class Asks:
             self._shapes.release(before.shape)
         plan.shape = shape.shape
         self.sent[uid] = Sent(plan, shape)
-        ask = ask_message(pod, plan.application, shape.number)
+        ask = ask_message(pod, plan.application, shape.number, plan.labels)
         ask.pod_set, ask.originator = plan.pod_set, plan.originator
         ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
         if plan.node:
@@ -160,11 +175,22 @@ class Asks:
             failure = pb.BindFailed(key=uid, retry_after=retry_after)
             self._out.append(pb.Command(bind_failed=failure))
 
-    def _drop(self, uid: str, *, replace: bool = False) -> None:
-        self._release(uid, replace=replace)
-        self.applications.leave(uid)
+    def _drop(self, uid: str, *, finished: bool = False) -> None:
+        sent = self.sent.get(uid)
+        self._release(uid, finished=finished)
+        ran_in = sent.plan.pod_set if sent and sent.plan.node else None
+        self.applications.leave(uid, ran_in=ran_in, finished=finished)
 
-    def _release(self, uid: str, *, replace: bool = False) -> None:
+    def _release(self, uid: str, *, finished: bool = False) -> None:
         if sent := self.sent.pop(uid, None):
-            self._out.append(pb.Command(release_ask=pb.ReleaseAsk(key=uid, replace=replace)))
+            self._out.append(pb.Command(release_ask=pb.ReleaseAsk(key=uid, replace=not finished)))
             self._shapes.release(sent.shape)
+
+
+def _within_limits(plan: Plan) -> Plan:
+    """The core refuses an item of over 1 MiB, and a running pod must not drop out of its sight."""
+    if len(plan.labels) > MAX_LABELS:
+        plan.labels = dict(islice(plan.labels.items(), MAX_LABELS))
+    if len(plan.shape.constraints) > MAX_CONSTRAINT_BYTES:
+        plan.shape = plan.shape._replace(constraints=b"")
+    return plan

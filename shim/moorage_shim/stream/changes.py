@@ -7,8 +7,13 @@ merge instead of pile up, and the queues can never be longer than the cluster is
 import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from moorage_api.v1 import scheduler_pb2 as pb
+
+
+class QuotaReview(NamedTuple):
+    namespace: str
 
 
 class Changes:
@@ -19,7 +24,8 @@ class Changes:
         #: Ready-made commands, the latest for each object.
         self.commands: OrderedDict[Hashable, pb.Command] = OrderedDict()
         #: By UID. An event in this queue is set once all that came before it has been sent.
-        self.pods: OrderedDict[str | asyncio.Event, None] = OrderedDict()
+        #: A review waits its turn too, so that it counts whole bursts of pods.
+        self.pods: OrderedDict[str | asyncio.Event | QuotaReview, None] = OrderedDict()
         #: Pods in `pods` that have finished their work, so that their gang needs no replacement.
         self.succeeded: set[str] = set()
         #: Pods in `pods` whose bind failed, with the seconds until they may be tried again.
@@ -40,6 +46,14 @@ class Changes:
 
     def pod(self, uid: str) -> None:
         self.pods[uid] = None
+        self.waiting.set()
+
+    def bind_failed(self, uid: str, retry_after: float) -> None:
+        self.unbound[uid] = retry_after
+        self.pod(uid)
+
+    def quota(self, namespace: str) -> None:
+        self.pods[QuotaReview(namespace)] = None
         self.waiting.set()
 
     async def flush(self) -> None:

@@ -3,6 +3,7 @@
 import structlog
 
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.binder.group_checks import Assumption
 from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.asks import UNSCHEDULABLE
 from moorage_shim.stream.context import Context
@@ -30,6 +31,8 @@ class Decisions:
         self._asks = mirror.asks
         self.rejections = 0
         self.config_refusal = ""
+        #: The last batch that the core had applied before it made the decisions now at hand.
+        self.applied = 0
 
     def handle(self, decision: pb.Decision) -> None:
         match decision.WhichOneof("kind"):
@@ -76,8 +79,15 @@ class Decisions:
         plan.node = binding.node
         if self._actions.assumed_node(binding.key):
             self._mirror.changes.pod(binding.key)  # tells the core where the pod is going
-        else:
+            return
+        app = self._asks.applications.by_id.get(plan.application)
+        if app is None or app.key.group is None:
             self._actions.bind(pod, binding)
+        elif app.gang_sent_in > self.applied:
+            self._mirror.changes.bind_failed(binding.key, 0)
+        else:
+            minimum = app.gang.min_members if app.gang else 1
+            self._actions.bind(pod, binding, Assumption(app.key.group, minimum))
 
     def _waiting(self, waiting: pb.Waiting) -> None:
         if waiting.reason == pb.WAIT_REASON_BACKOFF:

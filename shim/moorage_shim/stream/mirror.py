@@ -40,10 +40,12 @@ class Mirror:
             elif not changes.pods:
                 changes.waiting.clear()
                 break
-            elif isinstance(item := changes.pods.popitem(last=False)[0], asyncio.Event):
+            elif isinstance(item := changes.pods.popitem(last=False)[0], str):
+                self.asks.sync(item)
+            elif isinstance(item, asyncio.Event):
                 flushed.append(item)
             else:
-                self.asks.sync(item)
+                self.asks.quota.review(item.namespace)
         commands = self.out.copy()
         self.out.clear()
         return commands, flushed

@@ -133,7 +133,7 @@ class _Stream:
     async def send(self) -> None:
         while await self.mirror.changes.waiting.wait():
             commands, flushed = self.mirror.take()
-            await self._session.send(commands)
+            self.mirror.asks.applications.sent(await self._session.send(commands))
             for event in flushed:
                 event.set()
             await checkpoint()
@@ -142,6 +142,7 @@ class _Stream:
         while True:
             for decision in (await self._session.receive()).decisions:
                 self.decisions.handle(decision)
+            self.decisions.applied = self._session.applied
             if self.mirror.out:
                 self.mirror.changes.waiting.set()
             self._progress.set()

@@ -1,4 +1,4 @@
-"""Gangs, as YuniKorn's task-group annotations and coscheduling's PodGroups declare them."""
+"""Gangs, as YuniKorn's task-group annotations declare them."""
 
 from functools import lru_cache
 from typing import Annotated, NamedTuple
@@ -7,7 +7,7 @@ import msgspec
 
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import scheduler_pb2 as pb
-from moorage_shim.kube.meta import Fields, Kind, Meta, Object
+from moorage_shim.kube.meta import Fields, Meta
 from moorage_shim.kube.objects import Quantities
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.shapes import Shape
@@ -17,19 +17,8 @@ TASK_GROUPS = DOMAIN + "task-groups"
 TASK_GROUP_NAME = DOMAIN + "task-group-name"
 POLICY = DOMAIN + "schedulingPolicyParameters"
 DEFAULT_TIMEOUT_SECONDS = 900
+MAX_TIMEOUT_SECONDS = 3600
 MAX_MEMBERS = 100_000
-
-POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
-POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-OLD_POD_GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
-
-
-class _PodGroupSpec(Fields):
-    min_member: Annotated[int, msgspec.Meta(le=2**31 - 1)] = 0
-
-
-class PodGroup(Object):
-    spec: _PodGroupSpec = msgspec.field(default_factory=_PodGroupSpec)
 
 
 class PodSet(NamedTuple):
@@ -74,16 +63,9 @@ _SPELLINGS = {
 }
 
 
-def pod_group_name(meta: Meta) -> str:
-    return meta.labels.get(POD_GROUP_LABEL) or meta.labels.get(OLD_POD_GROUP_LABEL, "")
-
-
-def pod_group_gang(group: PodGroup) -> Gang | None:
-    """It waits for ever: coscheduling's timeout only starts another attempt."""
-    return Gang(min_members=group.spec.min_member) if group.spec.min_member > 1 else None
-
-
-def task_group_gang(meta: Meta, *, per_term_default: bool = False) -> Gang | None:
+def task_group_gang(
+    meta: Meta, *, per_term_default: bool = False, max_timeout: float = MAX_TIMEOUT_SECONDS
+) -> Gang | None:
     """The gang that this pod's annotations define for its application."""
     text = meta.annotations.get(TASK_GROUPS, "").strip()
     if not text:
@@ -93,7 +75,7 @@ def task_group_gang(meta: Meta, *, per_term_default: bool = False) -> Gang | Non
     except (msgspec.DecodeError, ValueError, AnnotationError, RecursionError) as error:
         raise AnnotationError(f"the annotation {TASK_GROUPS} cannot be used: {error}") from None
     timeout, soft = _policy(meta.annotations.get(POLICY, ""))
-    return Gang(pod_sets, timeout=timeout, soft=soft) if pod_sets else None
+    return Gang(pod_sets, timeout=min(timeout, max_timeout), soft=soft) if pod_sets else None
 
 
 @lru_cache(maxsize=256)
@@ -115,6 +97,8 @@ def _pod_sets(text: str, namespace: str, per_term_default: bool) -> tuple[PodSet
         cost = {name: n for name, n in parse_resources(group.min_resource).items() if n}
         shape = Shape.of(cost, constraints)
         pod_sets[group.name] = PodSet(group.name, group.min_member, shape, group.labels or {})
+    if (members := sum(each.members for each in pod_sets.values())) > MAX_MEMBERS:
+        raise AnnotationError(f"it has {members} members in all, and the limit is {MAX_MEMBERS}")
     return tuple(pod_sets.values())
 
 

@@ -9,6 +9,7 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.objects import Pod
 from moorage_shim.translate import pods
 from moorage_shim.translate.shapes import ShapeCompiler
+from moorage_shim.translate.submission import submission
 
 
 def manifest_messages(manifest: Mapping[str, object]) -> tuple[pb.Application, pb.Shape, pb.Ask]:
@@ -20,7 +21,7 @@ def manifest_messages(manifest: Mapping[str, object]) -> tuple[pb.Application, p
     except (msgspec.ValidationError, TypeError) as error:
         raise MoorageError(f"not a pod: {error}") from None
     name = pods.application_key(pod).name
-    application = pods.application_message(name, pod.metadata, {"namespace": namespace})
+    application = pods.application_message(name, submission(pod), 0, {"namespace": namespace})
     ask = pods.ask_message(pod, name, 1)
     ask.max_runtime = pods.max_runtime(pod)
     return application, shape.message(1), ask

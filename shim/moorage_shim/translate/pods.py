@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from moorage_api.duration import duration_or_seconds
 from moorage_api.v1 import scheduler_pb2 as pb
-from moorage_shim.kube.meta import Meta, parse_time
+from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.translate import yunikorn
-from moorage_shim.translate.gangs import pod_group_name
+from moorage_shim.translate.pod_groups import GroupRef, group_ref
+from moorage_shim.translate.submission import Submission, submission
 
 MAX_RUNTIME = "moorage.io/max-runtime"
 FORCE_TAG = "application.create.force"
@@ -19,38 +20,41 @@ class ApplicationKey(NamedTuple):
 
     namespace: str
     name: str
-    pod_group: bool = False
+    group: GroupRef | None = None
     generated: bool = False
 
 
-def application_key(pod: Pod) -> ApplicationKey:
-    meta = pod.metadata
-    if name := pod_group_name(meta):
-        return ApplicationKey(meta.namespace, name, pod_group=True)
-    if name := yunikorn.declared_application(meta):
-        return ApplicationKey(meta.namespace, name)
-    name = f"{pod.spec.scheduler_name}-{meta.namespace}-autogen"
+def application_key(pod: Pod, submitted: Submission | None = None) -> ApplicationKey:
+    """`submitted` saves reading it from the pod again."""
+    namespace, submitted = pod.metadata.namespace, submitted or submission(pod)
+    if group := group_ref(pod, submitted.pod_group):
+        return ApplicationKey(namespace, group.full_name, group)
+    if submitted.application:
+        return ApplicationKey(namespace, submitted.application)
+    name = f"{pod.spec.scheduler_name}-{namespace}-autogen"
     # Unrelated pods share an application only if that gives each its own queue and user.
-    submission = yunikorn.queue_name(meta), *yunikorn.user_and_groups(meta)
-    if submission != ("", yunikorn.DEFAULT_USER, ()):
-        name += "-" + hashlib.blake2b(repr(submission).encode(), digest_size=6).hexdigest()
-    return ApplicationKey(meta.namespace, name, generated=True)
+    asked = submitted.queue, *yunikorn.parse_user(submitted.user_info)
+    if asked != ("", yunikorn.DEFAULT_USER, ()):
+        name += "-" + hashlib.blake2b(repr(asked).encode(), digest_size=6).hexdigest()
+    return ApplicationKey(namespace, name, generated=True)
 
 
-def application_message(name: str, founder: Meta, tags: dict[str, str]) -> pb.Application:
+def application_message(
+    name: str, submitted: Submission, created: float, tags: dict[str, str]
+) -> pb.Application:
     """The first pod of an application speaks for all of it."""
-    user, groups = yunikorn.user_and_groups(founder)
+    user, groups = yunikorn.parse_user(submitted.user_info)
     return pb.Application(
         id=name,
-        queue=yunikorn.queue_name(founder),
+        queue=submitted.queue,
         user=user,
         groups=groups or (user,),  # as in YuniKorn, so that a limit on every group applies
         tags=tags,
-        created=parse_time(founder.creation_timestamp),
+        created=created,
     )
 
 
-def max_runtime(pod: Pod) -> float:
+def max_runtime(pod: Pod, *, running: bool = False) -> float:
     """The tightest limit that the pod declares; 0 if it has none."""
     deadline = pod.spec.active_deadline_seconds
     if (text := pod.metadata.annotations.get(MAX_RUNTIME)) is None:
@@ -58,7 +62,7 @@ def max_runtime(pod: Pod) -> float:
     try:
         declared = duration_or_seconds(text.strip())
     except ValueError as error:
-        if pod.spec.node_name:
+        if running or pod.spec.node_name:
             return deadline
         cause = f"the annotation {MAX_RUNTIME} is {text[:63]!r}: {error}"
         raise yunikorn.AnnotationError(cause) from None
@@ -69,10 +73,12 @@ def bind_time(pod: Pod) -> float:
     """A pod that was created with its node has no PodScheduled condition until it starts."""
     scheduled = pod.status.condition("PodScheduled")
     since = scheduled.last_transition_time if scheduled and scheduled.status == "True" else None
-    return parse_time(since or pod.metadata.creation_timestamp)
+    return max(parse_time(since or pod.metadata.creation_timestamp), 0)
 
 
-def ask_message(pod: Pod, application: str, shape: int) -> pb.Ask:
+def ask_message(
+    pod: Pod, application: str, shape: int, labels: dict[str, str] | None = None
+) -> pb.Ask:
     """What can be read from the pod alone. The caller adds where it runs, and its role."""
     meta, spec = pod.metadata, pod.spec
     return pb.Ask(
@@ -83,7 +89,7 @@ def ask_message(pod: Pod, application: str, shape: int) -> pb.Ask:
         created=parse_time(meta.creation_timestamp),
         namespace=meta.namespace,
         name=meta.name,
-        labels=meta.labels,
+        labels=meta.labels if labels is None else labels,
         terminating=bool(meta.deletion_timestamp),
         grace=max(spec.termination_grace_period_seconds, 0),
         may_preempt=spec.preemption_policy != "Never",

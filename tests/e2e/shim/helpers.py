@@ -2,7 +2,8 @@ import json
 
 import aiohttp
 
-from moorage_shim.translate.gangs import POD_GROUP_LABEL, POLICY, TASK_GROUP_NAME, TASK_GROUPS
+from moorage_shim.translate.gangs import POLICY, TASK_GROUP_NAME, TASK_GROUPS
+from moorage_shim.translate.pod_groups import POD_GROUP_LABEL
 from tests.support import ApiError, condition, eventually, pod, pod_spec
 
 WRITES = "^(POST|PUT|PATCH|DELETE) "

@@ -1,0 +1,37 @@
+"""What a pod's labels and annotations ask for: its application, its queue and its user."""
+
+from contextlib import suppress
+
+import msgspec
+
+from moorage_shim.kube.decoding import decoder
+from moorage_shim.kube.objects import SUBMITTED, Pod
+from moorage_shim.translate import yunikorn
+from moorage_shim.translate.pod_groups import pod_group_label
+
+
+class Submission(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    application: str = ""
+    pod_group: str = ""
+    queue: str = ""
+    user_info: str = ""
+
+
+_BLANK = Submission()
+_decode = decoder(Submission)
+
+
+def submission(pod: Pod) -> Submission:
+    """A running pod that was relabelled has the original in its status, beyond a tenant's reach."""
+    if recorded := pod.status.condition(SUBMITTED):
+        with suppress(msgspec.DecodeError):
+            return _decode(recorded.message.encode())
+    meta = pod.metadata
+    if not (meta.labels or meta.annotations):
+        return _BLANK
+    return Submission(
+        yunikorn.declared_application(meta),
+        pod_group_label(meta),
+        yunikorn.queue_name(meta),
+        meta.annotations.get(yunikorn.USER_INFO, ""),
+    )

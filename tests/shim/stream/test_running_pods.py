@@ -1,0 +1,30 @@
+"""Nothing that a tenant writes into a running pod takes it out of its queue."""
+
+from moorage_shim.kube.objects import SUBMITTED
+from tests.support import condition, node, pod
+
+
+async def test_new_labels_do_not_move_it_even_after_a_restart(api, scripted):
+    await api.create(pod("p", nodeName="a", labels={"queue": "root.small", "applicationId": "job"}))
+    await scripted.start_shim()
+    await scripted.application_of("p")
+    await api.patch("Pod", "p", {"metadata": {"labels": {"queue": "none", "applicationId": "x"}}})
+
+    async def recorded():
+        return condition(await api.get("Pod", "p"), SUBMITTED)
+
+    await scripted.until(recorded)
+    await scripted.start_shim()
+    application = await scripted.application_of("p")
+    assert (application.id, application.queue) == ("job", "root.small")
+
+
+async def test_it_stays_in_its_application_however_large_it_grows(api, scripted):
+    key = "x" * 60 + ".example.com/" + "y" * 50
+    labels = {f"{key}{i}": "v" * 63 for i in range(2500)}
+    tolerations = [{"key": f"{key}{i}", "operator": "Exists"} for i in range(4200)]
+    await api.create_all([node("a"), pod("p", nodeName="a", tolerations=tolerations)])
+    await api.create(pod("q", nodeName="a", labels=labels))
+    await scripted.start_shim()
+    assert await scripted.application_of("p") and await scripted.application_of("q")
+    assert max(each.ByteSize() for each in scripted.commands) < 400 << 10

@@ -16,13 +16,12 @@ from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
 from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
-from moorage_shim.translate.shapes import Shape, ShapeCompiler
+from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape, ShapeCompiler
 from moorage_shim.translate.submission import submission
 
 UNSCHEDULABLE = "Unschedulable"
 NO_QUEUE_FILE = "InvalidQueueFile"
 MAX_LABELS = 2000
-MAX_CONSTRAINT_BYTES = 512 << 10
 
 log = structlog.get_logger()
 

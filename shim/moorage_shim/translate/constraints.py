@@ -1,5 +1,6 @@
 """Compiles a pod's spec into the Constraints message that the core evaluates."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -183,5 +184,7 @@ def _disks(volume: Volume) -> Iterator[pb.InlineDisk]:
     elif disk := volume.iscsi:
         yield pb.InlineDisk(id=f"iscsi {disk.iqn}", shared=disk.read_only)
     elif disk := volume.rbd:
+        # Hashed, or one pod could make gigabytes of a long name and many monitors.
+        image = hashlib.blake2b(f"{disk.pool} {disk.image}".encode(), digest_size=12).hexdigest()
         for monitor in disk.monitors:  # One monitor in common makes it the same Ceph cluster.
-            yield pb.InlineDisk(id=f"rbd {monitor} {disk.pool} {disk.image}", shared=disk.read_only)
+            yield pb.InlineDisk(id=f"rbd {monitor} {image}", shared=disk.read_only)

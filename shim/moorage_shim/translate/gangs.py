@@ -10,7 +10,7 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.meta import Fields, Meta
 from moorage_shim.kube.objects import Quantities
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
-from moorage_shim.translate.shapes import Shape
+from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape
 from moorage_shim.translate.yunikorn import DOMAIN, AnnotationError
 
 TASK_GROUPS = DOMAIN + "task-groups"
@@ -49,7 +49,8 @@ class _TaskGroup(Fields):
     name: Annotated[str, msgspec.Meta(min_length=1)]
     min_member: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMBERS)]
     min_resource: Quantities
-    labels: dict[str, str] | None = None
+    #: As short as a pod's must be, for each affinity term may copy them.
+    labels: dict[str, Annotated[str, msgspec.Meta(max_length=63)]] | None = None
     annotations: dict[str, str] | None = None
 
 
@@ -99,6 +100,8 @@ def _pod_sets(text: str, namespace: str, per_term_default: bool) -> tuple[PodSet
         pod_sets[group.name] = PodSet(group.name, group.min_member, shape, group.labels or {})
     if (members := sum(each.members for each in pod_sets.values())) > MAX_MEMBERS:
         raise AnnotationError(f"it has {members} members in all, and the limit is {MAX_MEMBERS}")
+    if sum(len(each.shape.constraints) for each in pod_sets.values()) > MAX_CONSTRAINT_BYTES:
+        raise AnnotationError(f"its placement rules take over {MAX_CONSTRAINT_BYTES >> 10} KiB")
     return tuple(pod_sets.values())
 
 

@@ -11,6 +11,7 @@ from moorage_shim.translate.constraints import AFFINITY_MATCH, PlacementSpec, po
 from moorage_shim.translate.cost import Amounts, pod_cost
 
 CACHE_SIZE = 4096
+MAX_CONSTRAINT_BYTES = 512 << 10
 
 
 class Shape(NamedTuple):

@@ -52,7 +52,7 @@ def test_every_container_is_locked_down_probed_and_given_arguments_that_exist(va
 def test_a_shadow_has_no_right_to_write_but_its_own_token_and_no_webhook():
     objects = chart.render(shadow=True)
     rules = [rule for role in of_kind(objects, "Role", "ClusterRole") for rule in role["rules"]]
-    [writes] = [rule for rule in rules if set(rule["verbs"]) - {"list", "watch"}]
+    [writes] = [rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}]
     assert (writes["resources"], writes["resourceNames"]) == (["secrets"], ["moorage-http"])
     assert not of_kind(objects, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 

@@ -663,6 +663,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 webhooks:
   - name: manage.moorage.io
+    failurePolicy: Fail
     admissionReviewVersions: [v1]
     sideEffects: None
     clientConfig:
@@ -670,7 +671,6 @@ webhooks:
         name: moorage-webhook
         namespace: moorage
         path: /manage
-    failurePolicy: Fail
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -710,6 +710,7 @@ webhooks:
           : [oldObject.?spec.?template.orValue({})]).map(t, [t.?metadata.?annotations[?'yunikorn.apache.org/user.info'], optional.of(dyn(t.?spec.?schedulerName.orValue('') in ["moorage"]))])
   # Moorage also serves pods elsewhere that ask for it, so their users are checked too.
   - name: identify.moorage.io
+    failurePolicy: Fail
     admissionReviewVersions: [v1]
     sideEffects: None
     clientConfig:
@@ -717,7 +718,6 @@ webhooks:
         name: moorage-webhook
         namespace: moorage
         path: /identify
-    failurePolicy: Fail
     rules:
       - apiGroups: [""]
         apiVersions: [v1]

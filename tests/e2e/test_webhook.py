@@ -274,3 +274,28 @@ async def test_the_authority_is_shared_renewed_and_repaired(control_plane, api, 
 
     program.send_signal(signal.SIGCONT)
     await eventually(lambda: chart.hands_over_pods(api, "team"))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["moorage", "yunikorn"], {"on": "moorage", "off": "default-scheduler"}),
+        (["moorage"], {"on": "default-scheduler", "off": "moorage"}),  # YuniKorn may still run.
+    ],
+)
+async def test_in_yunikorns_place_its_annotation_overrides_the_label(api, webhook, names, expected):
+    enable = "yunikorn.apache.org/namespace.enableYuniKorn"
+    chosen = {"moorage.io/managed": "true"}
+    await api.create(namespace("on", annotations={enable: "true"}))
+    await api.create(namespace("off", labels=chosen, annotations={enable: "false"}))
+    program = await webhook(schedulerNames=names)
+    for where, scheduler in expected.items():
+        created = await api.create(pod("p", namespace=where, **ANY), user="alice")
+        assert created["spec"]["schedulerName"] == scheduler
+        assert scheduler != "moorage" or user_of(created) == "alice"
+    assert not (await api.create(pod("unmarked", **ANY)))["metadata"].get("annotations")
+
+    await api.patch("Namespace", "off", {"metadata": {"annotations": None}})
+    await eventually(lambda: chart.hands_over_pods(api, "off"))
+    assert program.stop() == 0
+    await api.create(pod("not-ours", **ANY))

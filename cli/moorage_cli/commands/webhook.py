@@ -27,7 +27,10 @@ def webhook(
     own_namespace: Annotated[
         str, typer.Option(help="Where Moorage runs. Default: the kubeconfig's namespace.")
     ] = "",
-    scheduler_name: Annotated[str, typer.Option(help="The name to give pods.")] = "moorage",
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(help="A name of Moorage's. Pods get the first.", show_default="moorage"),
+    ] = None,
     trusted_user: Annotated[
         list[str] | None,
         typer.Option(help="A controller that may act for other users; * matches any text."),
@@ -48,7 +51,7 @@ def webhook(
         core_http=Address.parse(core_http),
         name=name,
         own_namespace=own_namespace or client.config.namespace,
-        scheduler_name=scheduler_name,
+        scheduler_names=scheduler_name or ["moorage"],
         trusted_users=trusted_user or (),
         extra_hosts=host or (),
     )

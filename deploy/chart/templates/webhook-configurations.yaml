@@ -12,7 +12,6 @@ clientConfig:
 {{- define "moorage.podWebhook" -}}
 {{- $root := first . -}}
 {{ include "moorage.webhookClient" . }}
-failurePolicy: {{ $root.Values.webhook.failurePolicy }}
 rules:
   - apiGroups: [""]
     apiVersions: [v1]
@@ -73,6 +72,7 @@ metadata:
   labels: {{- include "moorage.labels" (list . "webhook") | nindent 4 }}
 webhooks:
   - name: manage.moorage.io
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "moorage.podWebhook" (list . "/manage") | nindent 4 }}
         {{- with .Values.namespaces }}
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
@@ -83,6 +83,7 @@ webhooks:
   {{- if not .Values.namespaces }}
   # Moorage also serves pods elsewhere that ask for it, so their users are checked too.
   - name: identify.moorage.io
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "moorage.podWebhook" (list . "/identify") | nindent 4 }}
         - {key: moorage.io/managed, operator: NotIn, values: ["true"]}
     matchConditions: {{- include "moorage.newOrUserChanged" . | nindent 6 }}
@@ -91,6 +92,15 @@ webhooks:
           {{- include "moorage.templatesOf" "object" | nindent 10 }}
           .exists(t, {{ include "moorage.namesMoorage" . }}
           || {{ include "moorage.userOfTemplate" . }}.hasValue())
+  {{- if has "yunikorn" .Values.schedulerNames }}
+  # No selector matches YuniKorn's annotation, so this one sees pods that are not Moorage's too.
+  - name: enable-yunikorn.moorage.io
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    {{- include "moorage.podWebhook" (list . "/manage-if-enabled") | nindent 4 }}
+        - {key: moorage.io/managed, operator: NotIn, values: ["true"]}
+    matchConditions: {{- include "moorage.newOrUserChanged" . | nindent 6 }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -24,7 +24,9 @@ spec:
             - --name={{ $name }}
             - --own-namespace={{ .Release.Namespace }}
             - --core-http={{ .Release.Name }}-replicas.{{ .Release.Namespace }}.svc:9080
-            - --scheduler-name={{ first .Values.schedulerNames }}
+            {{- range .Values.schedulerNames }}
+            - --scheduler-name={{ . }}
+            {{- end }}
             {{- range .Values.webhook.trustedUsers }}
             - {{ print "--trusted-user=" . | quote }}
             {{- end }}
@@ -83,4 +85,9 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  {{- if has "yunikorn" .Values.schedulerNames }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
 {{- end }}

@@ -17,6 +17,7 @@ ALLOW_PREEMPTION = DOMAIN + "allow-preemption"
 PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 OLD_PLACEHOLDER = DOMAIN + "placeholder"
 DEFAULT_USER = "nobody"
+SCHEDULER_NAME = "yunikorn"
 
 _UNIQUE_SUFFIX = "-uniqueautogen"
 _TRUE = frozenset({"1", "t", "T", "true", "True", "TRUE"})
@@ -77,6 +78,12 @@ def is_placeholder(meta: Meta) -> bool:
     """Whether YuniKorn made the pod, to hold room for a member of a gang."""
     notes = meta.annotations
     return notes.get(PLACEHOLDER) in _TRUE or notes.get(OLD_PLACEHOLDER) in _TRUE
+
+
+def is_enabled(namespace: Object | None) -> bool | None:
+    """Whether the namespace asks for YuniKorn to place its pods; None if it does not say."""
+    value = namespace and namespace.metadata.annotations.get(DOMAIN + "namespace.enableYuniKorn")
+    return None if value is None else value == "true"
 
 
 def namespace_tags(meta: Meta) -> tuple[dict[str, str], list[str]]:

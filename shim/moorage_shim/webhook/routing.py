@@ -9,10 +9,11 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 
 
 def route(request: Request, scheduler_name: str) -> Iterator[Json]:
+    """With no `scheduler_name`, pods keep theirs."""
     if not request.is_creation:
         return
     manifest = request.object
-    if request.kind.kind == "Pod" and _wants_any_scheduler(manifest):
+    if scheduler_name and request.kind.kind == "Pod" and _wants_any_scheduler(manifest):
         # Templates keep their own name, so that leaving Moorage needs no change to a job.
         yield assign(manifest, ("spec", "schedulerName"), scheduler_name)
     if request.kind.kind in ("Job", "JobSet") and _is_queued(manifest):

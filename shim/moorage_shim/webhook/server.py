@@ -1,7 +1,7 @@
 """The webhook's HTTPS server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -15,6 +15,10 @@ from moorage_api.errors import MoorageError
 from moorage_api.http_server import serve_http
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import KubeError
+from moorage_shim.kube.meta import Object
+from moorage_shim.kube.objects import NAMESPACES
+from moorage_shim.kube.watch import Watch
+from moorage_shim.translate import yunikorn
 from moorage_shim.webhook.certificate import ManagedCertificate
 from moorage_shim.webhook.identity import BUILT_IN_CONTROLLERS, record_submitter
 from moorage_shim.webhook.queue_file import check_queue_file
@@ -34,7 +38,8 @@ class Settings:
     core_http: Address
     name: str
     own_namespace: str
-    scheduler_name: str
+    #: Pods are given the first.
+    scheduler_names: Sequence[str]
     trusted_users: Sequence[str] = ()
     extra_hosts: Sequence[str] = ()
 
@@ -42,7 +47,10 @@ class Settings:
 class Reviewer:
     """One method for each path that the chart's webhook configurations name."""
 
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, settings: Settings, session: aiohttp.ClientSession, namespaces: Mapping[str, Object]
+    ) -> None:
+        self._namespaces = namespaces
         self._settings = settings
         self._session = session
         self._trusted = (*BUILT_IN_CONTROLLERS, *settings.trusted_users)
@@ -52,7 +60,12 @@ class Reviewer:
         if self._is_exempt(request):
             return allow(request)
         submitter = record_submitter(request, self._trusted)
-        return allow(request, [*submitter, *route(request, self._settings.scheduler_name)])
+        name = "" if self._enables_yunikorn(request) is False else self._settings.scheduler_names[0]
+        return allow(request, [*submitter, *route(request, name)])
+
+    async def manage_if_enabled(self, request: Request) -> Json:
+        """Where YuniKorn's annotation may choose the namespace: no selector can match on it."""
+        return await self.manage(request) if self._enables_yunikorn(request) else allow(request)
 
     async def identify(self, request: Request) -> Json:
         """In any other, for a pod that asks for Moorage by name."""
@@ -63,6 +76,9 @@ class Reviewer:
     async def check_queues(self, request: Request) -> Json:
         warnings = await check_queue_file(request.object, self._session, self._settings.core_http)
         return allow(request, warnings=warnings)
+
+    def _enables_yunikorn(self, request: Request) -> bool | None:
+        return yunikorn.is_enabled(self._namespaces.get(request.namespace))
 
     def _is_exempt(self, request: Request) -> bool:
         """The chart leaves these namespaces out too, so that they work with the webhook down."""
@@ -77,8 +93,13 @@ async def serve(client: KubeClient, settings: Settings) -> None:
         await certificate.refresh()
     except KubeError as error:
         raise MoorageError(f"cannot set up the webhook's certificate: {error}") from None
-    async with aiohttp.ClientSession() as session:
-        app = _application(Reviewer(settings, session))
+    namespaces = Watch(client, NAMESPACES, Object, lambda old, new: None)
+    async with aiohttp.ClientSession() as session, anyio.create_task_group() as group:
+        # Until Moorage answers to that name, the annotation is for a YuniKorn that may still run.
+        if yunikorn.SCHEDULER_NAME in settings.scheduler_names:
+            group.start_soon(namespaces.run)
+            await namespaces.synced.wait()
+        app = _application(Reviewer(settings, session, namespaces.objects))
         async with serve_http(app, settings.listen, certificate.context, SHUTDOWN_SECONDS) as bound:
             log.info("listening", protocol="webhook", address=str(bound))
             log.info("ready")
@@ -101,6 +122,7 @@ def _application(reviewer: Reviewer) -> web.Application:
     application = web.Application(client_max_size=MAX_REVIEW_BYTES)
     application.router.add_get("/readyz", ready)
     application.router.add_post("/manage", _handler(reviewer.manage))
+    application.router.add_post("/manage-if-enabled", _handler(reviewer.manage_if_enabled))
     application.router.add_post("/identify", _handler(reviewer.identify))
     application.router.add_post("/check-queues", _handler(reviewer.check_queues))
     return application

@@ -45,6 +45,7 @@ from moorage_shim.workloads.writer import Writer
 T = TypeVar("T", bound=Object)
 
 PATIENCE_SECONDS = 3.0
+_HELD = "WaitingForAdmission"
 
 log = structlog.get_logger()
 
@@ -153,14 +154,20 @@ class WorkloadController:
         self._queues.review()
 
     def on_namespace(self, name: str) -> None:
+        self._requeue(self._members.claimants_in(name))
         self._wake_namespace(name)
 
     def member_of(self, pod: Pod) -> Membership | None:
-        if self._in_snapshot.is_set():
-            return self._members.member_of(pod)
-        meta = pod.metadata
-        if any(map(self._may_have_workload, self._members.claims(meta.uid))):
-            raise HeldError("WaitingForAdmission", "Workloads cannot be listed: see moorage doctor")
+        owners = self._members.claims(pod.metadata.uid)
+        if not self._in_snapshot.is_set():
+            if any(map(self._may_have_workload, owners)):
+                raise HeldError(_HELD, "Workloads cannot be listed: see moorage doctor")
+            return None
+        if (member := self._members.member_of(pod)) or pod.spec.node_name:
+            return member
+        # Without the webhook, a queued job may be created running.
+        if self._workloads.served and any(map(self._jobs.is_queued, owners)):
+            raise HeldError(_HELD, "Its job has not been admitted")
         return None
 
     def _may_have_workload(self, owner: Owner) -> bool:
@@ -265,6 +272,8 @@ class WorkloadController:
         self._jobs.on_job(old, new)
         if job := new or old:
             self._reconciler.queue.add(self._jobs.key_of(job))
+            if not (old and new and old.metadata.labels == new.metadata.labels):
+                self._requeue(self._members.claimants_of(job))
 
     def _on_limit_range(self, old: LimitRange | None, new: LimitRange | None) -> None:
         if item := new or old:

@@ -17,7 +17,7 @@ from moorage_shim.plugin import Membership
 from moorage_shim.workloads.api.names import POD_SET_LABEL, WORKLOAD_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, spark
-from moorage_shim.workloads.kinds.base import Owner, names_of
+from moorage_shim.workloads.kinds.base import Owner, QueuedJob, names_of
 from moorage_shim.workloads.pods import Member, Pods
 
 
@@ -99,6 +99,15 @@ class Members:
 
     def claimants(self) -> Iterable[str]:
         return self._claimants.keys()
+
+    def claimants_of(self, job: QueuedJob) -> Iterable[str]:
+        owners = names_of(job.metadata.namespace, job.KIND, job.metadata)
+        return (uid for owner in owners for uid in self._pods.get(owner, ()))
+
+    def claimants_in(self, namespace: str) -> Iterable[str]:
+        return (
+            uid for one, pods in self._pods.items() if one.namespace == namespace for uid in pods
+        )
 
     def pods_of(self, workload: Workload) -> Pods:
         meta = workload.metadata

@@ -74,6 +74,19 @@ async def test_a_pod_that_only_names_a_jobs_workload_stays_under_the_queue_files
 
 
 @scenario
+async def test_a_job_that_is_created_running_starts_no_pod_before_its_admission(world):
+    async def submit():
+        await world.submit("Job", "eager", spec={"suspend": False})
+        await world.until(lambda: len(world.pods("eager")) == 2)
+
+    await world.open(quota=1)
+    await world.batch.restart(meanwhile=submit)
+    await world.sees("eager", QuotaReserved="False/ExceedsMaxQuota")
+    await world.stopped("eager")
+    assert not any(pod["spec"].get("nodeName") for pod in world.mirror.history("Pod", world.name))
+
+
+@scenario
 async def test_a_template_that_the_core_refuses_is_reported_and_hides_no_admission(world):
     odd = objects.pod_spec(tolerations=[{"key": "k", "operator": "Maybe"}])
     await world.open(quota=2)

@@ -40,7 +40,7 @@ def conditions(since=NOW, **states):
     """Each is written `Status/Reason`."""
     return [
         dict(zip(("status", "reason"), state.split("/"), strict=True))
-        | {"type": kind, "lastTransitionTime": format_time(since)}
+        | {"type": kind, "message": "", "lastTransitionTime": format_time(since)}
         for kind, state in states.items()
     ]
 

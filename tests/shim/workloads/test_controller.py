@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import anyio
@@ -11,10 +12,12 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.cluster import objects
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import InvalidError, UnreachableError
+from moorage_shim.stream.applications import HeldError
 from moorage_shim.workloads.controller import WorkloadController
 from moorage_shim.workloads.settings import Settings
+from tests.e2e.workloads.owners import metadata_under
 from tests.e2e.workloads.world import World
-from tests.shim.workloads.builders import admitted, host
+from tests.shim.workloads.builders import admitted, host, pod
 from tests.support import eventually, never
 from tests.support.crds import install_crds
 
@@ -48,8 +51,9 @@ class Client(KubeClient):
 
 class Core:
     def __init__(self, client):
-        self.client, self.puts = client, []
+        self.client, self.puts, self.requeued = client, [], []
         lent = host(client, lambda key, command: self.receive(command))
+        lent = replace(lent, requeue_pod=self.requeued.append)
         self.controller = WorkloadController(lent, Settings())
 
     def receive(self, command):
@@ -162,6 +166,27 @@ async def test_a_new_leader_whose_watch_is_behind_stops_no_admitted_job(api, con
         core.client.stalled = False
         await caught_up
         assert core.puts[-1].put_workload.HasField("admission")
+
+
+async def test_the_pod_of_a_job_with_no_workload_waits_only_while_the_job_is_queued(
+    api, control_plane
+):
+    def is_held():
+        try:
+            return core.controller.member_of(member) is not None
+        except HeldError:
+            return True
+
+    await install_crds(api)
+    labels = {"kueue.x-k8s.io/queue-name": "q", "kueue.x-k8s.io/priority-class": "missing"}
+    job = await api.create(objects.job("a", labels=labels))
+    member = pod(**metadata_under(job, "a-0", {}))
+    async with started(control_plane) as core:
+        core.controller.on_pod(None, member)
+        assert is_held()
+        await api.patch("Job", "a", {"metadata": {"labels": None}})
+        await eventually(lambda: core.requeued)
+        assert not is_held()
 
 
 async def test_crds_are_picked_up_when_they_appear(api, control_plane):

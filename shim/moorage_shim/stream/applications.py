@@ -22,6 +22,7 @@ from moorage_shim.translate.pods import (
     application_key,
     application_message,
 )
+from moorage_shim.translate.shapes import Shape
 from moorage_shim.translate.submission import Submission, submission
 
 # How long a pod that names a task group waits for the pod that defines it.
@@ -51,6 +52,13 @@ class Founder(NamedTuple):
     def of(cls, meta: Meta, submitted: Submission) -> "Founder":
         task_groups = meta.annotations.get(gangs.TASK_GROUPS, "")
         return cls(meta.uid, parse_time(meta.creation_timestamp), submitted, task_groups)
+
+
+class Ran(NamedTuple):
+    """A member that had a node."""
+
+    pod_set: str
+    shape: Shape
 
 
 @dataclass(slots=True, eq=False)
@@ -150,16 +158,16 @@ class Applications:
         app = self._by_pod.get(uid)
         return app is not None and application not in ("", app.id)
 
-    def leave(self, uid: str, *, ran_in: str | None = None, finished: bool = False) -> None:
-        """Call it after the pod's ask was released. `ran_in` is its pod set, if it had a node."""
+    def leave(self, uid: str, *, ran: Ran | None = None, finished: bool = False) -> None:
+        """Call it after the pod's ask was released."""
         if (app := self._by_pod.pop(uid, None)) is None:
             return
         del app.members[uid]
-        if app.finished is not None and ran_in is not None and finished:
-            app.finished["" if app.key.group else ran_in] += 1
+        if ran and finished and app.finished is not None:
+            app.finished["" if app.key.group else ran.pod_set] += 1
+        elif ran and app.gang:
+            self._holder(app, app.gang, running=True).lose(dict(ran.shape.requests))
         if app.holder:
-            if ran_in is not None and not finished:
-                app.holder.lost_at = time.time()
             self._quota.changed(app.holder)
         self._settle(app)
 
@@ -214,14 +222,23 @@ class Applications:
             ended = self._cluster.finished
             app.finished = ended.beside(pod, app.key, since=since, besides=app.members)
         app.gang = gang
-        if gang and gang.pod_sets:
-            on_verdict = partial(self._changed, app)
-            app.holder = Holder(app.key.namespace, gang, app.members, app.finished, on_verdict)
-            self._quota.add(app.holder, running=running)
+        if app.holder:
+            app.holder.gang = gang or gangs.Gang()
+        elif gang and gang.pod_sets:
+            self._holder(app, gang, running=running)
         if app.founder:
             app.gang_sent_in = math.inf
             self._gangs_changed.append(app)
         self._changed(app)
+
+    def _holder(self, app: Application, gang: gangs.Gang, *, running: bool) -> Holder:
+        """Task groups hold room from the start, and other gangs once they have lost a member."""
+        if app.holder is None:
+            assert app.finished is not None
+            on_verdict = partial(self._changed, app)
+            app.holder = Holder(app.key.namespace, gang, app.members, app.finished, on_verdict)
+            self._quota.add(app.holder, running=running)
+        return app.holder
 
     def _declared_gang(self, app: Application, meta: Meta) -> gangs.Gang | None:
         if group := app.key.group:

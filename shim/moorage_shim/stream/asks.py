@@ -8,7 +8,7 @@ import structlog
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.objects import Pod
-from moorage_shim.stream.applications import Applications, HeldError
+from moorage_shim.stream.applications import Applications, HeldError, Ran
 from moorage_shim.stream.changes import Changes
 from moorage_shim.stream.context import Context
 from moorage_shim.stream.gang_quota import GangQuota
@@ -177,8 +177,8 @@ class Asks:
     def _drop(self, uid: str, *, finished: bool = False) -> None:
         sent = self.sent.get(uid)
         self._release(uid, finished=finished)
-        ran_in = sent.plan.pod_set if sent and sent.plan.node else None
-        self.applications.leave(uid, ran_in=ran_in, finished=finished)
+        ran = Ran(sent.plan.pod_set, sent.plan.shape) if sent and sent.plan.node else None
+        self.applications.leave(uid, ran=ran, finished=finished)
 
     def _release(self, uid: str, *, finished: bool = False) -> None:
         if sent := self.sent.pop(uid, None):

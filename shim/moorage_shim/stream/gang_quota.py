@@ -1,4 +1,4 @@
-"""Counts the room that is held for task groups against their namespace's ResourceQuotas.
+"""Counts the room that is held for gangs against their namespace's ResourceQuotas.
 
 The API server counts only pods, and a hold is none. So a namespace's pods and holds are added up
 here, and a gang whose holds do not fit is inactive: the core holds nothing for it. The pods are
@@ -9,9 +9,10 @@ now and then count twice.
 import asyncio
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from moorage_api.quantity import QuantityError, human_quantity
@@ -20,7 +21,7 @@ from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate.cost import Amounts, pod_cost
-from moorage_shim.translate.gangs import TASK_GROUP_NAME, Gang
+from moorage_shim.translate.gangs import DEFAULT_TIMEOUT_SECONDS, TASK_GROUP_NAME, Gang
 from moorage_shim.translate.pods import bind_time
 from moorage_shim.translate.resource_quotas import ResourceQuota, Traits
 
@@ -43,7 +44,7 @@ class _Holds(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Holder:
-    """A gang of task groups. `on_verdict` is called when `excess` or `dissolved` has changed."""
+    """A gang that holds room. `on_verdict` is called when `excess` or `dissolved` has changed."""
 
     namespace: str
     gang: Gang
@@ -56,7 +57,15 @@ class Holder:
     dissolved: bool = False
     #: When a member last left without finishing, for the core then holds its room afresh.
     lost_at: float = 0
+    #: What such members had asked for, the latest first, if the gang has no task groups to say.
+    lost: deque[Amounts] = field(default_factory=deque)
     holds: _Holds | None = None
+
+    def lose(self, requests: Amounts) -> None:
+        self.lost_at = time.time()
+        self.lost.appendleft(requests)
+        while len(self.lost) > self.gang.min_members:
+            self.lost.pop()
 
 
 @dataclass(slots=True)
@@ -157,9 +166,12 @@ class GangQuota:
     def _holds(self, holder: Holder) -> _Holds:
         if holder.holds is None:
             pods = [pod for uid in holder.members if (pod := self._cluster.pods.get(uid))]
-            amounts = _unclaimed(holder, pods)
-            bound = [bind_time(pod) for pod in pods if pod.spec.node_name]
-            until = max(min(bound), holder.lost_at) + holder.gang.timeout if bound else math.inf
+            if holder.gang.pod_sets:
+                amounts = _unclaimed(holder, pods)
+                bound = (bind_time(pod) for pod in pods if pod.spec.node_name)
+                until = max(min(bound, default=math.inf), holder.lost_at) + holder.gang.timeout
+            else:
+                amounts, until = _unreplaced(holder, pods), holder.lost_at + DEFAULT_TIMEOUT_SECONDS
             created = (parse_time(pod.metadata.creation_timestamp) for pod in pods)
             traits = {Traits.of(pod.spec, amounts) for pod in pods}
             holder.holds = _Holds(amounts, traits, min(created, default=math.inf), until)
@@ -189,6 +201,17 @@ def _unclaimed(holder: Holder, pods: list[Pod]) -> Counter[str]:
     return +amounts
 
 
+def _unreplaced(holder: Holder, pods: list[Pod]) -> Counter[str]:
+    waiting = [pod for pod in pods if not pod.spec.node_name]
+    missing = holder.gang.min_members - holder.finished[""] - (len(pods) - len(waiting))
+    amounts = Counter[str]()
+    for requests in islice(holder.lost, max(missing, 0)):
+        amounts.update(requests)
+    for pod in waiting:
+        amounts.subtract(_cost(pod))
+    return +amounts
+
+
 def _take(holds: _Holds, left: list[tuple[ResourceQuota, Amounts]]) -> str:
     """Take the holds from every quota that selects them, or say why they do not fit."""
     selecting = [(quota, free) for quota, free in left if any(map(quota.selects, holds.traits))]
@@ -196,7 +219,7 @@ def _take(holds: _Holds, left: list[tuple[ResourceQuota, Amounts]]) -> str:
         for resource, amount in holds.amounts.items():
             if amount > free.get(resource, amount):
                 return (
-                    f"its task groups would hold {resource}={human_quantity(resource, amount)} "
+                    f"its gang would hold {resource}={human_quantity(resource, amount)} "
                     f"for pods yet to come, more than ResourceQuota {quota.metadata.name} has left"
                 )
     for _, free in selecting:

@@ -1,6 +1,6 @@
 """The room that task groups hold counts against their namespace's ResourceQuotas."""
 
-from tests.e2e.shim.helpers import task_group_pod, waits
+from tests.e2e.shim.helpers import group_pod, install_pod_groups, pod_group, task_group_pod, waits
 from tests.support import bound, node, pod
 
 
@@ -80,3 +80,24 @@ async def test_a_running_pod_is_counted_though_the_core_refuses_its_gang(api, sc
     await scripted.until(lambda: "job" in scripted.applications)
     await scripted.ask("runs", lambda ask: ask.application == "job")
     await waits(api, "waits", "ApplicationRejected")
+
+
+async def test_room_held_for_a_pod_groups_lost_member_counts_too(api, scripted):
+    await install_pod_groups(api)
+    await api.create_all([quota("q", {"cpu": "5"}), pod_group("g", 2)])
+    await api.create(group_pod("small", "g", nodeName="a"))
+    await api.create(group_pod("large", "g", nodeName="a", cpu=4))
+    await scripted.start_shim()
+    await api.delete("Pod", "large")
+    await scripted.until(lambda: scripted.sent("release_ask"))
+    await api.create(pod("takes-its-quota", cpu=4))
+    await is_active(scripted, "g", False)
+
+    await api.delete("Pod", "takes-its-quota")
+    await is_active(scripted, "g", True)
+    scripted.commands.clear()
+    await api.create(group_pod("replacement", "g", cpu=4))  # It takes the hold's place.
+    await scripted.application_of("replacement")
+    await api.create(pod("later", cpu=0))
+    await scripted.application_of("later")
+    assert not scripted.sent("update_application")

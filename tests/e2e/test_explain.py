@@ -6,9 +6,11 @@ import json
 import yaml
 
 from moorage_cli.cluster import objects
-from tests.e2e.shim.helpers import event
-from tests.support import bound, eventually, job, node, pod, run_moorage
+from tests.e2e.shim.helpers import event, group_pod, pod_group
+from tests.support import bound, eventually, job, namespace, node, pod, run_moorage
 from tests.support.crds import install_crds
+
+OVERHEAD = {"podFixed": {"cpu": "4"}}
 
 
 async def explain(pair, *args):
@@ -47,3 +49,42 @@ async def test_explain_agrees_with_what_kubernetes_is_told(api, control_plane, m
     assert queued["placements"] == [{"pod_set": "main", "node": "n1", "pods": 2}]
     await api.create(pod("p", cpu=1))
     assert await bound(api, "p") == plain["placements"][0]["node"]
+
+
+async def test_a_file_is_tried_as_the_cluster_would_store_it(api, control_plane, moorage, tmp_path):
+    def made(version, kind, name, **fields):
+        return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
+
+    await install_crds(api)
+    defaults = {"limits": [{"type": "Container", "defaultRequest": {"ephemeral-storage": "1Gi"}}]}
+    limit_range = made("v1", "LimitRange", "disk", spec=defaults)
+    limit_range["metadata"]["namespace"] = "ranged"
+    await api.create(namespace("ranged"))
+    await api.create_all(
+        [
+            node("n1", cpu=4),
+            limit_range,
+            namespace("capped", annotations={"yunikorn.apache.org/namespace.quota": '{"cpu": 1}'}),
+            made("node.k8s.io/v1", "RuntimeClass", "vm", handler="vm", overhead=OVERHEAD),
+            pod_group("five", 5),
+        ]
+    )
+    pair = await moorage.pair()
+    await api.create(pod("first", cpu="1m"))
+    await bound(api, "first")
+    jobs = [
+        pod("fits"),
+        pod("defaulted", namespace="ranged"),
+        pod("over-quota", namespace="capped", cpu=2),
+        pod("heavy", runtimeClassName="vm"),
+        group_pod("member", "five"),
+    ]
+    (file := tmp_path / "jobs.yaml").write_text(yaml.safe_dump_all(jobs))
+    answers = await explain(pair, "-f", file, "--kubeconfig", control_plane.kubeconfig)
+    assert [each["outcome"] for each in answers] == ["starts", *["waits"] * 4]
+    assert len(await api.list_all("Pod")) == 1
+
+    stranger = control_plane.write_kubeconfig("stranger", {"token": control_plane.token, "as": "x"})
+    fits, *_ = await explain(pair, "-f", file, "--kubeconfig", stranger)
+    assert fits["outcome"] == "starts"
+    assert ["forbidden" in note for note in fits["assumed"]] == [True, True]

@@ -40,7 +40,7 @@ def explain(
     ] = "",
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(help="With --file: look up its LocalQueue and priority class here."),
+        typer.Option(help="With --file: apply this cluster's defaults, queues and classes."),
     ] = None,
     partition: InPartition = "",
     as_json: AsJson = False,

@@ -1,42 +1,34 @@
-"""Looks up what a job's file only names: its LocalQueue and its priority class."""
+"""Adds to a job's file what only the cluster knows. What it has to assume goes into the notes."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from moorage_cli.look.manifests import Question
+import msgspec
+
+from moorage_cli.look.manifests import Question, describe_pods
 from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.errors import ApiError, ForbiddenError, NotFoundError
+from moorage_shim.kube.meta import Object
+from moorage_shim.kube.objects import NAMESPACES, PODS
+from moorage_shim.translate.yunikorn import namespace_tags
 from moorage_shim.workloads.api import names
+from moorage_shim.workloads.kinds.base import Part
 
 
 async def resolve(question: Question, kubeconfig: Path | None) -> None:
-    """With no kubeconfig, it assumes, and says so in the question's notes."""
-    request = question.request
-    if not (question.local_queue or question.priority_class):
-        return
     if kubeconfig is None:
         _assume(question)
-        return
-    async with KubeClient.from_kubeconfig(kubeconfig) as client:
-
-        async def get(*steps: str) -> Any:
-            return await client.get("/apis/" + "/".join(steps), dict[str, Any])
-
-        if name := question.priority_class:
-            found = await get("scheduling.k8s.io/v1/priorityclasses", quote(name, safe=""))
-            request.priority = request.priority or found["value"]
-            for pods in request.pod_sets:
-                pods.ask.priority = found["value"]
-                pods.ask.may_preempt &= found.get("preemptionPolicy") != "Never"
-        if name := question.local_queue:
-            namespace, name = quote(question.namespace, safe=""), quote(name, safe="")
-            found = await get(names.API_VERSION, "namespaces", namespace, "localqueues", name)
-            request.cluster_queue = found["spec"]["clusterQueue"]
-            if name := question.workload_priority_class:
-                found = await get(
-                    names.API_VERSION, "workloadpriorityclasses", quote(name, safe="")
-                )
-                request.priority = found["value"]
+    else:
+        async with KubeClient.from_kubeconfig(kubeconfig) as client:
+            parts = [await _as_admitted(client, question, part) for part in question.parts]
+            describe_pods(question, parts)
+            await _read_priority_and_queue(client, question)
+            if not question.local_queue:
+                await _read_namespace(client, question)
+                await _read_group(client, question)
+    _form_gang(question)
 
 
 def _assume(question: Question) -> None:
@@ -45,4 +37,69 @@ def _assume(question: Question) -> None:
         question.notes.append(f"LocalQueue {name} leads to the ClusterQueue of the same name.")
     if name := question.workload_priority_class or question.priority_class:
         question.notes.append(f"Priority class {name} has the value 0.")
+    question.notes.append("No namespace annotation, LimitRange, RuntimeClass or webhook applies.")
     question.notes.append("Give --kubeconfig to look that up.")
+
+
+async def _as_admitted(client: KubeClient, question: Question, part: Part) -> Part:
+    """A dry run of the API server's own: defaults, LimitRanges, RuntimeClasses and webhooks."""
+    meta = {key: part.template["metadata"].get(key) for key in ("labels", "annotations")}
+    pod = {"metadata": meta | {"generateName": "explain-"}, "spec": part.template["spec"]}
+    path = PODS.path(quote(question.namespace, safe=""))
+    try:
+        reply = await client.request("POST", path, pod, query={"dryRun": "All"})
+    except ApiError as error:
+        question.notes.append(f"Pod set {part.name} is created as written, though: {error}")
+        return part
+    return part._replace(template=msgspec.json.decode(reply))
+
+
+async def _read_priority_and_queue(client: KubeClient, question: Question) -> None:
+    request = question.request
+
+    async def get(*steps: str) -> Any:
+        return await client.get("/apis/" + "/".join(steps), dict[str, Any])
+
+    if name := question.priority_class:
+        found = await get("scheduling.k8s.io/v1/priorityclasses", quote(name, safe=""))
+        for pods in request.pod_sets:
+            pods.ask.priority = found["value"]
+            pods.ask.may_preempt &= found.get("preemptionPolicy") != "Never"
+    if name := question.local_queue:
+        namespace, name = quote(question.namespace, safe=""), quote(name, safe="")
+        found = await get(names.API_VERSION, "namespaces", namespace, "localqueues", name)
+        request.cluster_queue = found["spec"]["clusterQueue"]
+        if name := question.workload_priority_class:
+            found = await get(names.API_VERSION, "workloadpriorityclasses", quote(name, safe=""))
+            request.priority = found["value"]
+        elif request.pod_sets:
+            request.priority = request.priority or request.pod_sets[0].ask.priority
+
+
+async def _read_namespace(client: KubeClient, question: Question) -> None:
+    try:
+        found = await client.get(NAMESPACES.path("", quote(question.namespace, safe="")), Object)
+    except (ForbiddenError, NotFoundError) as error:
+        question.notes.append(f"The namespace has no annotations; it cannot be read: {error}")
+    else:
+        question.request.application.tags.update(namespace_tags(found.metadata)[0])
+
+
+async def _read_group(client: KubeClient, question: Question) -> None:
+    if (group := question.group) and question.minimum is None:
+        for version in group.kind.versions:
+            path = version.path(quote(group.namespace, safe=""), quote(group.name, safe=""))
+            with suppress(ForbiddenError, NotFoundError):
+                question.minimum = (await client.get(path, group.kind.struct)).minimum(group.part)
+
+
+def _form_gang(question: Question) -> None:
+    request, group, minimum = question.request, question.group, question.minimum
+    if group is None or minimum == 1:
+        return
+    request.gang, count = True, sum(pods.count for pods in request.pod_sets)
+    if minimum and minimum != count and len(request.pod_sets) == 1:
+        request.pod_sets[0].count = min(minimum, 2**31)  # The core names its own limit.
+        question.notes.append(f"The {minimum} pods that {group} starts with are like these.")
+    elif minimum != count:
+        question.notes.append(f"These {count} pods are the ones that {group} starts with.")

@@ -16,8 +16,11 @@ from moorage_api.errors import ConfigError, MoorageError
 from moorage_api.files import read_bytes
 from moorage_api.v1 import query_pb2 as pb
 from moorage_shim.kube.meta import Meta
+from moorage_shim.kube.objects import Pod
 from moorage_shim.translate.gangs import task_group_gang
 from moorage_shim.translate.manifest import manifest_messages
+from moorage_shim.translate.pod_groups import GroupRef
+from moorage_shim.translate.pods import application_key
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.kinds import JOB_KINDS
@@ -37,6 +40,11 @@ class Question:
     local_queue: str = ""
     priority_class: str = ""
     workload_priority_class: str = ""
+    #: Each template has the metadata that its pods would have.
+    parts: list[Part] = field(default_factory=list)
+    group: GroupRef | None = None
+    #: Of that group, if it is in the file too.
+    minimum: int | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,7 +58,10 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
             raise ConfigError(f"it holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}{found}")
         if len(jobs) > MAX_JOBS:
             raise ConfigError(f"it holds {len(jobs)} jobs, and the limit is {MAX_JOBS}")
-        return [_question(job, namespace) for job in jobs]
+        questions = [_question(job, namespace) for job in jobs]
+        for question in questions:
+            question.minimum = _minimum_among(objects, question.group, namespace)
+        return questions
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, str(path)) from None
     except (MoorageError, msgspec.ValidationError, yaml.YAMLError, TypeError, ValueError) as error:
@@ -105,30 +116,47 @@ def _question(manifest: Json, namespace: str) -> Question:
             label = names.MAX_EXECUTION_LABEL
             most = _as_stored(int(meta.labels.get(label, 0)), label)
             limit = min(filter(None, (job.deadline(), declared_limit(meta), most)), default=0)
-    for part in parts:
-        _add_pods(question, part)
-    request.gang |= bool(question.local_queue)
+    describe_pods(question, [_as_pods(part, question.namespace) for part in parts])
     request.application.id = f"{kind} {question.namespace}/{meta.name or '(unnamed)'}"
     request.application.max_runtime = limit
     return question
 
 
-def _add_pods(question: Question, part: Part) -> None:
+def _as_pods(part: Part, namespace: str) -> Part:
     if not 0 <= part.pods < 2**31:
         raise MoorageError(f"pod set {part.name!r} cannot have {part.pods} pods")
-    template, request = msgspec.convert(part.template, dict[str, Any]), question.request
+    template = msgspec.convert(part.template, dict[str, Any])
     spec = msgspec.convert(template.get("spec", {}), dict[str, Any])
     if not spec.get("containers"):
         raise MoorageError(f"pod set {part.name!r} has no containers")
     meta = msgspec.convert(template.get("metadata", {}), dict[str, Any])
-    meta |= {"namespace": question.namespace}
-    meta["labels"] = meta.get("labels", {}) | (part.labels or {})
-    application, shape, ask = manifest_messages({"metadata": meta, "spec": spec})
+    meta |= {"namespace": namespace, "labels": meta.get("labels", {}) | (part.labels or {})}
+    return part._replace(template={"metadata": meta, "spec": spec})
+
+
+def describe_pods(question: Question, parts: list[Part]) -> None:
+    """Put these pods into the request, in the place of any that it has."""
+    request = question.request
+    name, limit = request.application.id, request.application.max_runtime
+    question.parts, request.gang = parts, bool(question.local_queue)
+    question.priority_class = ""
+    del request.pod_sets[:]
+    for part in parts:
+        _add_pods(question, part)
+    request.application.id, request.application.max_runtime = name, limit
+
+
+def _add_pods(question: Question, part: Part) -> None:
+    request, spec = question.request, part.template["spec"]
+    application, shape, ask = manifest_messages(part.template)
     if not request.pod_sets:
         request.application.CopyFrom(application)
     if "priority" not in spec:
         question.priority_class = question.priority_class or str(spec.get("priorityClassName", ""))
-    gang = task_group_gang(msgspec.json.decode(msgspec.json.encode(meta), type=Meta))
+    pod = msgspec.json.decode(msgspec.json.encode(part.template), type=Pod)
+    if not question.local_queue:
+        question.group = question.group or application_key(pod).group
+    gang = task_group_gang(pod.metadata)
     if gang is None or question.local_queue:
         request.pod_sets.add(name=part.name, count=part.pods, shape=shape, ask=ask)
     elif not request.gang:
@@ -139,3 +167,16 @@ def _add_pods(question: Question, part: Part) -> None:
                 name=group.name, count=group.members, shape=group.shape.message(1), ask=ask
             )
             pods.ask.labels.update(group.labels)
+
+
+def _minimum_among(objects: list[Json], group: GroupRef | None, namespace: str) -> int | None:
+    if group is None:
+        return None
+    kinds = [(version.api_version, group.kind.name) for version in group.kind.versions]
+    for each in objects:
+        if (each.get("apiVersion"), each.get("kind")) in kinds:
+            found = msgspec.convert(_as_stored(each), group.kind.struct)
+            meta = found.metadata
+            if (meta.namespace or namespace, meta.name) == (group.namespace, group.name):
+                return found.minimum(group.part)
+    return None

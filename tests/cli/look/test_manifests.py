@@ -6,6 +6,7 @@ import yaml
 from moorage_api.errors import MoorageError
 from moorage_cli.look.cluster_names import resolve
 from moorage_cli.look.manifests import read_questions
+from tests.e2e.shim.helpers import pod_group
 
 SPEC = {"containers": [{"name": "main", "resources": {"requests": {"cpu": "500m"}}}]}
 POD = {"kind": "Pod", "metadata": {"name": "p", "creationTimestamp": None}, "spec": SPEC}
@@ -93,3 +94,13 @@ async def test_without_a_kubeconfig_assumptions_are_stated(read):
     await resolve(question, None)
     assert question.request.cluster_queue == "lq"
     assert "ClusterQueue of the same name" in question.notes[0]
+    assert any("LimitRange" in note for note in question.notes)
+
+
+@pytest.mark.parametrize(("minimum", "gang", "pods"), [(1, False, 3), (2, True, 2), (3, True, 3)])
+async def test_a_pod_group_in_the_file_gives_the_gang_its_size(read, minimum, gang, pods):
+    template = {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "spec": SPEC}
+    job = {"kind": "Job", "spec": JOB_SPEC | {"template": template}}
+    (question,) = read(yaml.safe_dump_all([pod_group("other", 9), job, pod_group("g", minimum)]))
+    await resolve(question, None)
+    assert (question.request.gang, pod_sets(question)) == (gang, [("main", pods, 500)])

@@ -2,10 +2,12 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+FAULTS ?= 1000
+SEED ?= 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo test lint format hooks stubs manifest lock clean
+.PHONY: help install demo test faults lint format hooks stubs manifest lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +20,9 @@ demo: $(INSTALLED) ## Schedule sample jobs on a throwaway real control plane
 test: $(INSTALLED) ## Run the tests, end-to-end ones included; ARGS goes to pytest
 	$(BIN)/python scripts/fetch_test_tools.py
 	$(BIN)/pytest $(ARGS)
+
+faults: $(INSTALLED) ## Check every limit through 1,000 faults; FAULTS and SEED change the run
+	MOORAGE_FAULTS=$(FAULTS) MOORAGE_FAULT_SEED=$(SEED) $(BIN)/pytest -qs tests/e2e/faults
 
 lint: $(INSTALLED) ## Check style, types and the layering of imports
 	$(BIN)/ruff check

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import ssl
+import time
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -40,6 +41,7 @@ class Proxy:
     def __init__(self, plane):
         self._plane = plane
         self._rules = []
+        self._delayed_until = {}
         self._watches = {}
         self.requests = []
         #: Edits each reply and each event of a watch.
@@ -83,6 +85,10 @@ class Proxy:
             if re.search(pattern, line):
                 reply.close()
 
+    def delay_watches(self, pattern, seconds):
+        """Keep their events back for so long, and then pass them all on."""
+        self._delayed_until[pattern] = time.monotonic() + seconds
+
     def seen(self, pattern):
         return [line for line in self.requests if re.search(pattern, line)]
 
@@ -119,6 +125,9 @@ class Proxy:
             await response.prepare(request)
             rest = b""
             async for chunk in reply.content.iter_any():
+                for pattern, until in list(self._delayed_until.items()):
+                    if re.search(pattern, line):
+                        await asyncio.sleep(until - time.monotonic())
                 events, end, rest = (rest + chunk).rpartition(b"\n")
                 await response.write(self.rewrite(events + end))
         del self._watches[reply]

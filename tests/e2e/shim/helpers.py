@@ -57,9 +57,11 @@ async def rest(program, path):
     return json.loads(text)
 
 
-def queue_file(*queues, rules=({"name": "provided"},), **root):
+def queue_file(*queues, rules=({"name": "provided"},), preemption=None, **root):
     tree = {"name": "root", "submitacl": "*", "queues": queues, **root}
     partition = {"name": "default", "placementrules": rules, "queues": [tree]}
+    if preemption:
+        partition["preemption"] = preemption
     return json.dumps({"partitions": [partition]})
 
 

@@ -1,0 +1,3 @@
+from tests.shim.proxy import proxy
+
+__all__ = ["proxy"]

@@ -1,0 +1,181 @@
+"""Seeded faults under churn, with spells of calm. `make faults` is the long run.
+
+The seed fixes the faults and their order. Their timing is the real processes' own.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import time
+from collections import Counter
+
+import anyio
+import pytest
+
+from tests.e2e.faults import checker, layout
+from tests.e2e.faults.history import ADMISSION, API_DOWN, EVICTION, History, read_state
+from tests.e2e.faults.injector import WEIGHTS, Injector
+from tests.e2e.faults.plain_jobs import PlainJobs
+from tests.e2e.faults.queued_jobs import QueuedJobs
+from tests.e2e.faults.replicas import Replica
+from tests.e2e.faults.state import State
+from tests.e2e.shim.helpers import rest
+from tests.support import eventually
+
+FAULTS = int(os.environ.get("MOORAGE_FAULTS", len(WEIGHTS)))
+SEED = int(os.environ.get("MOORAGE_FAULT_SEED", 1))
+FAULTS_BETWEEN_CALMS = 50
+"""A later fault, or a job's end, would cure most deadlocks before anyone saw them."""
+PATIENCE, SHORT_PATIENCE = 120, 1
+
+GANG_BIND, POD_EVICTION = "a gang's bind", "a pod's eviction"
+WRITES = {GANG_BIND: "POST .*/gang[^/]*/binding", POD_EVICTION: "DELETE .*/pods/"}
+MOMENTS = {ADMISSION: 4, EVICTION: 4, GANG_BIND: 1, POD_EVICTION: 1}
+
+
+class Run:
+    def __init__(self, api, kubelet, proxy, injector):
+        self.api, self.proxy, self.injector = api, proxy, injector
+        self.history = History(api)
+        self.plain, self.queued = PlainJobs(api), QueuedJobs(api, kubelet, self.history)
+        self.rng, self.users = random.Random(SEED), random.Random(SEED)
+        self.moments = Counter()
+
+    def plan(self):
+        """Every kind comes once first, so that a short run misses none."""
+        first = self.rng.sample(list(WEIGHTS), len(WEIGHTS))
+        return [*first, *self.rng.choices(list(WEIGHTS), WEIGHTS.values(), k=FAULTS)][:FAULTS]
+
+    async def strike(self, kind, moment, patience):
+        """Just after a Workload's admission or eviction, or while a write is on its way."""
+        held = self.proxy.hold(WRITES[moment], times=1) if moment in WRITES else None
+        with anyio.move_on_after(patience) as waited:
+            await (held.reached.wait() if held else self.history.next(moment))
+        moment = "none" if waited.cancelled_caught else moment
+        self.moments[moment] += 1
+        print(
+            f"{time.strftime('%X')} fault {self.moments.total()}: {kind}, at {moment}", flush=True
+        )
+        if held:
+            held.times = 0
+        await self.injector.inject(kind)
+        if held:
+            held.expire(500)
+
+    async def opening(self, kinds):
+        """Brings about each moment: a queue borrows, and another takes its quota back."""
+        (a, b), (x, y, _) = layout.QUEUES, layout.CLUSTER_QUEUES
+        acts = {
+            GANG_BIND: [(self.plain, a, 6)] * 3,
+            POD_EVICTION: [(self.plain, b, 1)] * 10,
+            ADMISSION: [(self.queued, x, 7)] * 2,
+            EVICTION: [(self.queued, y, layout.NOMINAL_CPUS)],
+        }
+        for kind, (moment, submissions) in zip(kinds, acts.items(), strict=True):
+            async with anyio.create_task_group() as group:
+                for jobs, queue, size in submissions:
+                    group.start_soon(jobs.submit, queue, size)
+                await self.strike(kind, moment, PATIENCE)
+            await self.calm()
+
+    async def storm(self, kinds):
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.churn, self.plain, 0.3)
+            group.start_soon(self.churn, self.queued, 0.15)
+            for kind in kinds:
+                (moment,) = self.rng.choices(list(MOMENTS), MOMENTS.values())
+                await self.strike(kind, moment, SHORT_PATIENCE)
+            group.cancel_scope.cancel()
+
+    async def churn(self, jobs, pause):
+        while True:
+            with contextlib.suppress(*API_DOWN), anyio.CancelScope(shield=True):
+                await jobs.change(self.users)
+            await asyncio.sleep(pause)
+
+    async def calm(self):
+        self.injector.stop()
+        started, obstacles = time.monotonic(), ["nothing"]
+
+        async def is_settled():
+            try:
+                await self.check_settled()
+            except AssertionError as error:
+                obstacles.append(str(error).partition("\n")[0])
+                raise
+            return True
+
+        await eventually(is_settled, PATIENCE, interval=0.3)
+        print(f"settled in {time.monotonic() - started:.0f} s; last: {obstacles[-1]}", flush=True)
+
+    async def check_settled(self):
+        state = State(*(await read_state(self.api))[0])
+        lists = [await self.api.list_all(kind) for kind in ("Job", "ClusterQueue")]
+        checker.check_settled(state, self.plain.wanted, *lists)
+        await self.check_the_core(state)
+
+    async def check_the_core(self, state):
+        """Beyond the checker: a small leak shows in the core before it keeps any job waiting."""
+        leaders = [replica for replica in self.injector.replicas if replica.leads]
+        assert len(leaders) == 1
+        root = await rest(leaders[0].core, "/partition/default/queues")
+        charged = {
+            queue["queuename"]: queue.get("allocatedResource", {}).get("vcore", 0) // 1000
+            for queue in root["children"]
+            if queue["queuename"] in layout.QUEUES
+        }
+        assert Counter(charged) == state.queue_usage(), "quota has leaked"
+        health = await rest(leaders[0].core, "/scheduler/healthcheck")
+        assert health["Healthy"], health
+
+    async def fill(self):
+        """Room or quota that is still held for something would keep one of these waiting."""
+        self.plain.wanted.clear()
+        await self.queued.delete_all()
+        await self.calm()
+        for name in layout.CLUSTER_QUEUES:
+            await self.queued.submit(name, layout.NOMINAL_CPUS)
+        await self.calm()
+        await self.queued.delete_all()
+        await self.plain.submit(layout.QUEUES[0], layout.QUEUE_CPUS)
+        await self.plain.submit(layout.QUEUES[1], layout.PLAIN_CPUS - layout.QUEUE_CPUS)
+        await self.calm()
+
+    async def play(self):
+        plan = self.plan()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.history.run)
+            group.start_soon(self.plain.run)
+            await self.opening(plan[: len(MOMENTS)])
+            for start in range(len(MOMENTS), FAULTS, FAULTS_BETWEEN_CALMS):
+                await self.storm(plan[start : start + FAULTS_BETWEEN_CALMS])
+                await self.calm()
+            await self.fill()
+            self.history.check_the_rest()
+            group.cancel_scope.cancel()
+
+
+@pytest.mark.timeout(600 + 10 * FAULTS)
+async def test_faults_break_no_limit_and_leave_no_job_half_run_or_waiting_in_vain(
+    api, control_plane, moorage, proxy, kubelet, tmp_path
+):
+    await layout.build(api)
+    kubelet.termination_seconds = 0.1
+    (config := tmp_path / "queues.yaml").write_text(layout.queues())
+    replicas = [await Replica(moorage, config, proxy.kubeconfig).start() for _ in range(2)]
+    injector = Injector(control_plane, proxy, replicas, random.Random(SEED))
+    injector.start_controllers()
+    run = Run(api, kubelet, proxy, injector)
+    try:
+        await run.play()
+    finally:
+        for replica in replicas:
+            replica.wire.close()
+        (tmp_path / "history.log").write_text(run.history.story())
+        print(f"The last revisions and the replicas' logs are in {tmp_path}")
+        seen = {"faults": injector.counts, "moments": run.moments, "seen": run.history.counts}
+        print(json.dumps({"seed": SEED, **seen}, indent=2, sort_keys=True))
+    assert set(MOMENTS) <= set(run.moments)
+    assert run.history.counts["evictions: InCohortReclamation"]

@@ -1,6 +1,6 @@
-"""Checks the watch on Workloads against the API server, where being behind would do harm.
+"""Checks the watches against the API server, where being behind would do harm.
 
-This shim's own writes cannot outrun its watch, but those of the leader before it can.
+The last leader's writes can outrun a watch, and so can a write whose reply was lost.
 """
 
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ import anyio
 
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import NotFoundError
+from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.kube.watch import identify, pages
 from moorage_shim.workloads.api.names import WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
@@ -19,9 +20,11 @@ POLL_SECONDS = 0.1
 CATCH_UP_SECONDS = 10.0
 
 
-async def is_current(client: KubeClient, key: str, seen: Workload | None) -> bool:
+async def is_current(client: KubeClient, kind: Kind, key: str, seen: Object | None) -> bool:
     namespace, _, name = key.partition("/")
-    versions = await _versions(client, namespace, {"fieldSelector": f"metadata.name={name}"})
+    versions = await _versions(
+        client, kind.path(namespace), {"fieldSelector": f"metadata.name={name}"}
+    )
     return versions.get(key) == _version(seen)
 
 
@@ -30,7 +33,7 @@ async def catch_up(client: KubeClient, watched: Mapping[str, Workload]) -> None:
     behind: set[str] | None = None
     with suppress(NotFoundError):
         while True:
-            versions = await _versions(client, "", {})
+            versions = await _versions(client, WORKLOADS.path(), {})
             if behind is None:
                 behind, deadline = set(versions), anyio.current_time() + CATCH_UP_SECONDS
             behind = {
@@ -41,10 +44,10 @@ async def catch_up(client: KubeClient, watched: Mapping[str, Workload]) -> None:
             await anyio.sleep(POLL_SECONDS)
 
 
-async def _versions(client: KubeClient, namespace: str, query: dict[str, str]) -> dict[str, str]:
-    listing = pages(client, WORKLOADS.path(namespace), query)
+async def _versions(client: KubeClient, path: str, query: dict[str, str]) -> dict[str, str]:
+    listing = pages(client, path, query)
     return dict([identify(item) async for page in listing for item in page.items or ()])
 
 
-def _version(workload: Workload | None) -> str | None:
-    return workload.metadata.resource_version if workload else None
+def _version(item: Object | None) -> str | None:
+    return item.metadata.resource_version if item else None

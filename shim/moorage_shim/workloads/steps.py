@@ -33,7 +33,8 @@ def _wind_up(workload: Workload, job: QueuedJob | None, facts: Facts, view: View
         return job_control.steer(job, workload, view)
     if (job and job.is_active()) or (workload.is_charged and facts.pods_awaited_until):
         return None
-    return writes.drop_finalizer(WORKLOADS, workload.metadata)
+    write = writes.drop_finalizer(WORKLOADS, workload.metadata)
+    return write and write._replace(releases=workload.is_charged)
 
 
 def _activation(workload: Workload, facts: Facts) -> Write | None:
@@ -48,7 +49,8 @@ def _activation(workload: Workload, facts: Facts) -> Write | None:
 
 def _status(workload: Workload, facts: Facts, verdicts: Verdicts) -> Write | None:
     old, new = workload.status, next_status(workload, facts, verdicts)
-    return writes.status(WORKLOADS, workload.metadata, old, new, *_notes(old, new))
+    write = writes.status(WORKLOADS, workload.metadata, old, new, *_notes(old, new))
+    return write and write._replace(releases=bool(old.reservation and not new.reservation))
 
 
 def _notes(old: WorkloadStatus, new: WorkloadStatus) -> list[Note]:

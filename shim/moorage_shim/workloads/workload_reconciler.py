@@ -24,7 +24,7 @@ from moorage_shim.workloads import (
     steps,
 )
 from moorage_shim.workloads.api.conditions import Type
-from moorage_shim.workloads.api.names import API_VERSION
+from moorage_shim.workloads.api.names import API_VERSION, WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.exchange import Exchange
@@ -218,6 +218,9 @@ class WorkloadReconciler:
             if job and write.based_on is job.metadata:
                 await self._send_to_job(meta.key, write, workload, job)
                 return
+            if job and write.releases and not await self._is_current(job):
+                self.queue.add_after(meta.key, RECHECK_SECONDS)
+                return
             admits = exchange.writing(meta.resource_version)
             try:
                 if not await self._send(write, workload, job) and admits:
@@ -226,13 +229,17 @@ class WorkloadReconciler:
                 exchange.write_refused(str(error), time.time())
                 raise
 
+    async def _is_current(self, job: QueuedJob) -> bool:
+        """A write to the Workload has no precondition on the job, which may have been started."""
+        return await freshness.is_current(self._host.client, job.API, job.metadata.key, job)
+
     async def _send_to_job(
         self, key: str, write: Write, workload: Workload | None, job: QueuedJob
     ) -> None:
         client, may_go = self._host.client, True
         if not job.is_suspended():
             # A write to the job has no precondition on the Workload, and a wrong stop kills pods.
-            may_go = await freshness.is_current(client, key, workload)
+            may_go = await freshness.is_current(client, WORKLOADS, key, workload)
         elif workload and write.restores:
             may_go = await children.restore(client, job, workload)
         if may_go:

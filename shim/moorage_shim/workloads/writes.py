@@ -28,6 +28,8 @@ class Write(NamedTuple):
     notes: tuple[Note, ...] = ()
     #: It takes an admission's additions out of a job's templates.
     restores: bool = False
+    #: It gives quota back because the job is at rest.
+    releases: bool = False
 
     async def send(self, client: KubeClient) -> bytes:
         return await client.request(

@@ -15,6 +15,7 @@ from moorage_shim.kube.errors import InvalidError, UnreachableError
 from moorage_shim.stream.applications import HeldError
 from moorage_shim.workloads.controller import WorkloadController
 from moorage_shim.workloads.settings import Settings
+from tests.e2e.faults.state import admission
 from tests.e2e.workloads.owners import metadata_under
 from tests.e2e.workloads.world import World
 from tests.shim.workloads.builders import admitted, host, pod
@@ -23,10 +24,10 @@ from tests.support.crds import install_crds
 
 
 class Client(KubeClient):
-    """Hands the first write of an admission to `intercept`, and can stall the Workload watch."""
+    """Hands the first write of an admission to `intercept`, and can stall one watch."""
 
     intercept = None
-    stalled = False
+    stalled = None
 
     @contextlib.asynccontextmanager
     async def stream(self, path, *args):
@@ -34,7 +35,7 @@ class Client(KubeClient):
 
             async def readany():
                 chunk = await body.readany()
-                await eventually(lambda: not (self.stalled and path.endswith("/workloads")))
+                await eventually(lambda: path.rpartition("/")[2] != self.stalled)
                 return chunk
 
             yield SimpleNamespace(readany=readany)
@@ -156,14 +157,14 @@ async def test_a_new_leader_whose_watch_is_behind_stops_no_admitted_job(api, con
     await submit(api, "Job")
     async with started(control_plane) as core:
         await eventually(lambda: core.puts)
-        core.client.stalled = True
+        core.client.stalled = "workloads"
         name = (await the_workload(api))["metadata"]["name"]
         await api.patch("Workload", name, {"status": admitted()}, subresource="status")
         await api.patch("Job", "a", {"spec": {"suspend": False}})
         caught_up = asyncio.create_task(core.controller.catch_up())
         await never(is_suspended)
         assert not caught_up.done()
-        core.client.stalled = False
+        core.client.stalled = None
         await caught_up
         assert core.puts[-1].put_workload.HasField("admission")
 
@@ -187,6 +188,30 @@ async def test_the_pod_of_a_job_with_no_workload_waits_only_while_the_job_is_que
         await api.patch("Job", "a", {"metadata": {"labels": None}})
         await eventually(lambda: core.requeued)
         assert not is_held()
+
+
+@pytest.mark.parametrize("ending", ["eviction", "deletion"])
+async def test_a_job_whose_start_is_not_yet_seen_keeps_its_quota(api, control_plane, ending):
+    """As after a start whose reply was lost, or one by the last leader."""
+
+    async def is_released():
+        return not any(map(admission, await api.list_all("Workload")))
+
+    await submit(api, "Job")
+    async with started(control_plane) as core:
+        await eventually(lambda: core.puts)
+        core.client.stalled = "jobs"
+        await api.patch("Job", "a", {"spec": {"suspend": False}})
+        name = (await the_workload(api))["metadata"]["name"]
+        await api.patch("Workload", name, {"status": admitted()}, subresource="status")
+        if ending == "eviction":
+            await api.patch("Workload", name, {"spec": {"active": False}})
+        else:
+            await api.delete("Workload", name)
+        await never(is_released, 2)
+        core.client.stalled = None
+        await eventually(is_released)
+        assert (await api.get("Job", "a"))["spec"]["suspend"]
 
 
 async def test_crds_are_picked_up_when_they_appear(api, control_plane):

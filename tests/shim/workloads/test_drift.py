@@ -175,11 +175,23 @@ def stored_usage(workloads):
     return usage
 
 
-async def check_every_version(api):
-    stored = {}
-    async for change, workload in api.watch("Workload"):
-        stored[workload["metadata"]["uid"]] = {} if change == "DELETED" else workload
-        assert stored_usage(stored.values()).total() <= QUOTA * len(QUEUES), stored
+async def record(api, kind, history):
+    async for change, item in api.watch(kind):
+        meta = item["metadata"]
+        job = meta.get("ownerReferences", [meta])[0]["name"]
+        history.append((int(meta["resourceVersion"]), kind, job, change != "DELETED" and item))
+
+
+def check_every_version(history):
+    """One etcd numbers the versions of both kinds. A watch may not have shown its last ones."""
+    stored = {"Workload": {}, "Job": {}}
+    last = min(max(entry[0] for entry in history if entry[1] == kind) for kind in stored)
+    for _, kind, name, item in sorted(entry for entry in history if entry[0] <= last):
+        stored[kind][name] = item or {}
+        workloads, job = stored["Workload"], stored["Job"].get(name)
+        assert stored_usage(workloads.values()).total() <= QUOTA * len(QUEUES), workloads
+        if job and not job["spec"]["suspend"]:
+            assert holds(workloads[name], "QuotaReserved"), f"{name} runs with no quota"
 
 
 async def has_settled(api, query):
@@ -212,7 +224,7 @@ async def test_the_cores_ledger_ends_equal_to_what_is_stored(api, control_plane,
         quota = {"cpu": QUOTA, "memory": "1Ti"}
         await api.create(objects.cluster_queue(name, quota, cohortName="c", preemption=PREEMPTS))
         await api.create(objects.local_queue(name, name))
-    tenants, restarts = Tenants(api, seed), random.Random(seed)
+    tenants, restarts, history = Tenants(api, seed), random.Random(seed), []
     async with (
         core.serve(core.Settings()) as served,
         QueryClient.connect(served.grpc_address) as query,
@@ -222,7 +234,8 @@ async def test_the_cores_ledger_ends_equal_to_what_is_stored(api, control_plane,
         client.faults = Faults(seed)
         shim = Shim(client, served.grpc_address)
         tasks.start_soon(shim.run)
-        tasks.start_soon(check_every_version, api)
+        for kind in ("Workload", "Job"):
+            tasks.start_soon(record, api, kind, history)
         for _ in range(ROUNDS):
             client.faults.calm = False
             for move in range(MOVES):
@@ -234,3 +247,4 @@ async def test_the_cores_ledger_ends_equal_to_what_is_stored(api, control_plane,
             client.faults.calm = True
             await eventually(lambda: has_settled(api, query), 30)
         tasks.cancel_scope.cancel()
+    check_every_version(history)

@@ -177,7 +177,7 @@ async def repeat_a_warning(api):
 
     async def counted_up():
         await api.patch("Namespace", "odd", {"metadata": {"labels": {"n": str(next(edits))}}})
-        return any(event["count"] > 1 for event in await api.list_all("Event"))
+        return any(event.get("count", 0) > 1 for event in await api.list_all("Event"))
 
     await eventually(counted_up)
 

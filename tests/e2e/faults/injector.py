@@ -6,20 +6,20 @@ from collections import Counter
 from tests.e2e.faults.replicas import LEASE_SECONDS
 
 REPLICA_FAULTS = {
-    "kill_core": 4,
+    "kill_core": 3,
     "kill_shim": 4,
     "terminate_shim": 5,
     "pause_core": 4,
     "pause_shim": 2,
-    "cut_stream": 17,
+    "cut_stream": 12,
 }
 WEIGHTS = REPLICA_FAULTS | {
     "restart_api_server": 0.5,
     "expire_watches": 5,
     "delay_watch": 14,
     "delay_writes": 14,
-    "refuse_writes": 17,
-    "lose_replies": 11,
+    "refuse_writes": 19,
+    "lose_replies": 15,
     "refuse_lease": 2.5,
 }
 WRITES = (

@@ -14,6 +14,7 @@ from collections import Counter
 import anyio
 import pytest
 
+from moorage_api.query_client import QueryClient
 from tests.e2e.faults import checker, layout
 from tests.e2e.faults.history import ADMISSION, API_DOWN, EVICTION, History, read_state
 from tests.e2e.faults.injector import WEIGHTS, Injector
@@ -26,13 +27,13 @@ from tests.support import eventually
 
 FAULTS = int(os.environ.get("MOORAGE_FAULTS", len(WEIGHTS)))
 SEED = int(os.environ.get("MOORAGE_FAULT_SEED", 1))
-FAULTS_BETWEEN_CALMS = 50
-"""A later fault, or a job's end, would cure most deadlocks before anyone saw them."""
+FAULTS_BETWEEN_CALMS = 10
+"""Each new stream to a core cures its leaks and deadlocks, so few faults may go unchecked."""
 PATIENCE, SHORT_PATIENCE = 120, 1
 
 GANG_BIND, POD_EVICTION = "a gang's bind", "a pod's eviction"
 WRITES = {GANG_BIND: "POST .*/gang[^/]*/binding", POD_EVICTION: "DELETE .*/pods/"}
-MOMENTS = {ADMISSION: 4, EVICTION: 4, GANG_BIND: 1, POD_EVICTION: 1}
+MOMENTS = [ADMISSION, EVICTION, *WRITES]
 
 
 class Run:
@@ -48,21 +49,27 @@ class Run:
         first = self.rng.sample(list(WEIGHTS), len(WEIGHTS))
         return [*first, *self.rng.choices(list(WEIGHTS), WEIGHTS.values(), k=FAULTS)][:FAULTS]
 
-    async def strike(self, kind, moment, patience):
-        """Just after a Workload's admission or eviction, or while a write is on its way."""
-        held = self.proxy.hold(WRITES[moment], times=1) if moment in WRITES else None
-        with anyio.move_on_after(patience) as waited:
-            await (held.reached.wait() if held else self.history.next(moment))
-        moment = "none" if waited.cancelled_caught else moment
-        self.moments[moment] += 1
-        print(
-            f"{time.strftime('%X')} fault {self.moments.total()}: {kind}, at {moment}", flush=True
-        )
-        if held:
-            held.times = 0
+    async def strike(self, kind, moments, patience):
+        """At the first of these moments to come."""
+        held = {each: self.proxy.hold(WRITES[each], times=1) for each in moments if each in WRITES}
+        reached = []
+
+        async def wait(moment):
+            await (held[moment].reached.wait() if moment in held else self.history.next(moment))
+            reached.append(moment)
+            waits.cancel_scope.cancel()
+
+        with anyio.move_on_after(patience):
+            async with anyio.create_task_group() as waits:
+                for moment in moments:
+                    waits.start_soon(wait, moment)
+        for rule in held.values():
+            rule.times = 0
+        self.moments[moment := reached[0] if reached else "none"] += 1
+        print(f"{time.strftime('%X')} fault {self.moments.total()}: {kind}, at {moment}")
         await self.injector.inject(kind)
-        if held:
-            held.expire(500)
+        for rule in held.values():
+            rule.expire(500)
 
     async def opening(self, kinds):
         """Brings about each moment: a queue borrows, and another takes its quota back."""
@@ -77,7 +84,7 @@ class Run:
             async with anyio.create_task_group() as group:
                 for jobs, queue, size in submissions:
                     group.start_soon(jobs.submit, queue, size)
-                await self.strike(kind, moment, PATIENCE)
+                await self.strike(kind, [moment], PATIENCE)
             await self.calm()
 
     async def storm(self, kinds):
@@ -85,8 +92,7 @@ class Run:
             group.start_soon(self.churn, self.plain, 0.3)
             group.start_soon(self.churn, self.queued, 0.15)
             for kind in kinds:
-                (moment,) = self.rng.choices(list(MOMENTS), MOMENTS.values())
-                await self.strike(kind, moment, SHORT_PATIENCE)
+                await self.strike(kind, self.rng.sample(MOMENTS, 3), SHORT_PATIENCE)
             group.cancel_scope.cancel()
 
     async def churn(self, jobs, pause):
@@ -120,13 +126,12 @@ class Run:
         """Beyond the checker: a small leak shows in the core before it keeps any job waiting."""
         leaders = [replica for replica in self.injector.replicas if replica.leads]
         assert len(leaders) == 1
-        root = await rest(leaders[0].core, "/partition/default/queues")
-        charged = {
-            queue["queuename"]: queue.get("allocatedResource", {}).get("vcore", 0) // 1000
-            for queue in root["children"]
-            if queue["queuename"] in layout.QUEUES
-        }
-        assert Counter(charged) == state.queue_usage(), "quota has leaked"
+        async with QueryClient.connect(leaders[0].core.grpc_address) as client:
+            used = {each.path: each.used.get("cpu", 0) // 1000 for each in await client.queues()}
+        charged = Counter({path.rpartition("cq=")[2]: cpus for path, cpus in used.items()})
+        stored = state.queue_usage() + state.cluster_queue_usage()
+        for name in (*layout.QUEUES, *layout.CLUSTER_QUEUES):
+            assert charged[name] == stored[name], f"quota has leaked: {charged}, not {stored}"
         health = await rest(leaders[0].core, "/scheduler/healthcheck")
         assert health["Healthy"], health
 

@@ -27,6 +27,9 @@ class Actions(Protocol):
 
     def evict(self, pod: Pod, application: str, message: str) -> None: ...
 
+    def is_evicting(self, uid: str) -> bool:
+        """Whether the pod is as good as deleted. No gang may count on it."""
+
     def fail(self, pod: Pod, reason: str, message: str) -> None: ...
 
     def workload(self, decision: WorkloadDecision) -> None: ...

@@ -35,7 +35,7 @@ class Evictor:
     ) -> None:
         self._client = client
         self._settings = settings
-        self._pods = cluster.pods
+        self._cluster, self._pods = cluster, cluster.pods
         self._events = events
         # Evictions free room, so they do not wait for the binds.
         self.marks = PodWrites[Cause](cluster.pods, self._mark, Traffic())
@@ -60,11 +60,13 @@ class Evictor:
                 stays = pod.spec.node_name and not pod.metadata.deletion_timestamp
                 if stays and self._settings.schedules(pod):
                     running[application_key(pod)].append(pod)
-        cause = Cause("Preempted", "finishing a preemption that was interrupted")
         for pods in running.values():
             if all(map(_is_marked, pods)):
                 for pod in pods:
-                    self.deletions.want(pod.metadata.uid, cause)
+                    uid = pod.metadata.uid
+                    self.evict(pod, uid, "finishing a preemption that was interrupted")
+                    if changes := self._cluster.changes:
+                        changes.pod(uid)
 
     def pod_gone(self, uid: str) -> None:
         self._marked(uid)

@@ -46,6 +46,9 @@ class Shadow:
     def evict(self, pod: Pod, application: str, message: str) -> None:
         self._report("would evict", pod=pod.metadata.key, application=application, cause=message)
 
+    def is_evicting(self, uid: str) -> bool:
+        return False
+
     def fail(self, pod: Pod, reason: str, message: str) -> None:
         self._report("would fail", pod=pod.metadata.key, reason=reason, cause=message)
 

@@ -94,6 +94,9 @@ class Writer:
     def evict(self, pod: Pod, application: str, message: str) -> None:
         self._evictor.evict(pod, application, message)
 
+    def is_evicting(self, uid: str) -> bool:
+        return uid in self._evictor.marks.wishes
+
     def workload(self, decision: WorkloadDecision) -> None:
         self._plugin.on_decision(decision)
 

@@ -115,7 +115,8 @@ class Asks:
         shape = self._compiler.shape(pod, foreign=foreign, required_node=required)
         if refusal:  # It runs, so it goes without its rules rather than without its queue.
             shape = Shape(shape.requests)
-        plan = Plan(shape, meta.labels, node, bool(meta.deletion_timestamp))
+        terminating = bool(meta.deletion_timestamp) or self._actions.is_evicting(meta.uid)
+        plan = Plan(shape, meta.labels, node, terminating)
         if foreign:
             return plan
         priority_class = self._cluster.priority_classes.objects.get(pod.spec.priority_class_name)
@@ -161,6 +162,7 @@ class Asks:
         self.sent[uid] = Sent(plan, shape)
         ask = ask_message(pod, plan.application, shape.number, plan.labels)
         ask.pod_set, ask.originator = plan.pod_set, plan.originator
+        ask.terminating = plan.terminating
         ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
         if plan.node:
             ask.node = plan.node

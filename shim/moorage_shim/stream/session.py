@@ -114,8 +114,9 @@ class CoreLink:
         log.info("snapshot sent", nodes=len(cluster.nodes.objects), pods=len(cluster.pods))
         await self._may_schedule.wait()
         await stream.settle()
-        stream.mirror.send(_scheduling(enabled=True))
         self._context.actions.scheduling_started()
+        await stream.mirror.changes.flush()  # the evictions that it has taken up
+        stream.mirror.send(_scheduling(enabled=True))
         self._context.queue_file.save()
         while True:
             await anyio.sleep(RETRY_REFUSED_SECONDS)

@@ -1,5 +1,7 @@
 """Nothing that a tenant writes into a running pod takes it out of its queue."""
 
+from itertools import takewhile
+
 from moorage_shim.kube.objects import SUBMITTED
 from tests.support import condition, node, pod
 
@@ -28,3 +30,16 @@ async def test_it_stays_in_its_application_however_large_it_grows(api, scripted)
     await scripted.start_shim()
     assert await scripted.application_of("p") and await scripted.application_of("q")
     assert max(each.ByteSize() for each in scripted.commands) < 400 << 10
+
+
+async def test_an_interrupted_eviction_is_known_before_anything_is_placed(api, proxy, scripted):
+    """Or the replacement of a gang's member would be bound beside victims, and be left alone."""
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    for name, application in {"victim": "whole", "marked": "half", "unmarked": "half"}.items():
+        await api.create(pod(name, nodeName="a", labels={"applicationId": application}))
+        if name != "unmarked":
+            await api.patch("Pod", name, {"status": {"conditions": [mark]}}, subresource="status")
+    proxy.fail("DELETE .*/pods/", 500)
+    await scripted.start_shim()
+    before = takewhile(lambda each: not each.set_scheduling.enabled, scripted.commands)
+    assert {each.put_ask.name for each in before if each.put_ask.terminating} == {"victim"}

@@ -66,7 +66,7 @@ def parse(content: bytes) -> Settings:
         job_kinds=frozenset(_framework_kind(name) for name in _texts(integrations["frameworks"])),
         labels_to_copy=_texts(integrations["labelKeysToCopy"]),
         excluded_resource_prefixes=_texts(resources["excludeResourcePrefixes"]),
-        hold_timeout=_seconds(own["holdTimeout"], 0),
+        hold_timeout=_seconds(own["holdTimeout"], Settings().hold_timeout),
         eviction_deadline=_seconds(own["evictionDeadline"], 0),
         unsupported=_unsupported(root),
     )

@@ -40,8 +40,8 @@ class Settings:
     job_kinds: frozenset[str] = frozenset()
     labels_to_copy: tuple[str, ...] = ()
     excluded_resource_prefixes: tuple[str, ...] = ()
-    #: 0 leaves these two to the core.
-    hold_timeout: float = 0
+    hold_timeout: float = 900
+    #: 0 leaves the core to the queue file's `victimdeadline`.
     eviction_deadline: float = 0
     #: The file's settings that Moorage does not honour.
     unsupported: tuple[str, ...] = ()

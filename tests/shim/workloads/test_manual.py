@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from moorage_shim.workloads.config import parse
-from moorage_shim.workloads.settings import Settings
+from moorage_shim.workloads.settings import EVICTION_DEADLINE, Settings
 from tests.support import run_moorage
 from tests.support.crds import install_crds
 
@@ -15,7 +15,7 @@ MANUAL = (Path(__file__).parents[3] / "docs" / "workloads.md").read_text()
 
 def test_the_configuration_shown_is_the_default():
     [text] = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
-    assert parse(text.encode()) == Settings(hold_timeout=300, eviction_deadline=300)
+    assert parse(text.encode()) == Settings(eviction_deadline=EVICTION_DEADLINE)
 
 
 async def test_the_api_server_accepts_every_field_of_the_example(api):

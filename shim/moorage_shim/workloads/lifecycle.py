@@ -244,14 +244,18 @@ class _Draft:
         return not self.workload.metadata.owner_references and bool(self.status.get(Type.SUSPENDED))
 
     def report_charge(self) -> None:
-        """An admission that is not released yet stops being charged, for good, in two cases."""
+        """An admission that is not released yet stops being charged in two cases.
+
+        By then the quota may be in other hands, so a bind that was on its way does not take it
+        back. Only a pod that is left running does.
+        """
         status, facts, kind = self.status, self.facts, Type.QUOTA_CHARGED
         overdue = facts.now >= deadlines.eviction_deadline(status, facts)
         if not (status.reservation and status.true(Type.EVICTED)):
             status.drop(kind)
-        elif overdue and facts.pods.any_running():
+        elif facts.pods.any_running() and (overdue or not status.false(kind)):
             if status.get(kind) or not self.active:
-                self.set(kind, True, "PodsStillRunning", "Its owner has not stopped its pods")
+                self.set(kind, True, "PodsStillRunning", "Its pods have yet to be stopped")
         elif status.false(kind):
             return
         elif status.get(kind) or not self.active:

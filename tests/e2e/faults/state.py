@@ -77,9 +77,7 @@ def admission(workload):
 
 
 def is_charged(workload):
-    """A deactivation frees quota as soon as its eviction is stored."""
-    deactivated = condition(workload, "Evicted").get("reason") == "Deactivated"
-    freed = condition(workload, "QuotaCharged").get("status") == "False" or deactivated
+    freed = condition(workload, "QuotaCharged").get("status") == "False"
     return bool(admission(workload)) and not is_true(workload, "Finished") and not freed
 
 

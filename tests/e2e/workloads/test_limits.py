@@ -3,7 +3,7 @@
 import asyncio
 
 from moorage_cli.cluster import objects
-from tests.e2e.workloads.owners import QUEUE_LABEL, metadata_under
+from tests.e2e.workloads.owners import IGNORES_EVICTIONS, QUEUE_LABEL, metadata_under
 from tests.e2e.workloads.scenario import for_each_built_in_kind, scenario
 from tests.support import condition, eventually, never, unschedulable
 from tests.support.crds import install_crds
@@ -47,6 +47,15 @@ async def test_a_running_job_keeps_its_quota_and_its_queue_label(world, kind):
     await keeps_the_quota(world)
     await world.set_suspended(kind, "a", True)
     await world.running("next")
+
+
+@scenario
+async def test_deactivating_a_job_whose_operator_runs_on_frees_no_quota(world):
+    await world.open(quota=2)
+    await world.run("SparkCluster", "etl", spec={IGNORES_EVICTIONS: True})
+    await world.patch_workload("etl", active=False)
+    await world.sees("etl", Evicted="True/Deactivated")
+    await keeps_the_quota(world)
 
 
 @scenario

@@ -140,13 +140,19 @@ def switched(item, active):
 def test_a_deactivation_frees_quota_only_once_stored_and_then_for_good(earlier):
     item = workload(status=admitted(**earlier), metadata=OUTSIDE, active=False)
     assert item.is_charged
-    item = after(item, pods=LIVE)
+    item = after(item, pods=pods(terminating()))
     assert not item.is_charged
     assert not after(switched(item, True), pods=LIVE).is_charged
 
 
-def test_an_owner_that_ignores_a_deactivation_is_charged_again_while_its_pods_run():
+def test_an_owner_that_ignores_a_deactivation_stays_charged_while_its_pods_run():
     item = after(workload(status=admitted(), metadata=OUTSIDE, active=False), pods=LIVE)
+    assert item.is_charged
+    assert not after(item, pods=pods(terminating())).is_charged
+
+
+def test_a_pod_that_starts_after_a_deactivation_has_freed_the_quota_is_charged_if_it_stays():
+    item = after(workload(status=admitted(), metadata=OUTSIDE, active=False))
     assert next_deadline(item, Facts(NOW, pods=LIVE)) == NOW + 300
     item = after(item, now=NOW + 300, pods=LIVE)
     assert item.is_charged

@@ -72,7 +72,9 @@ def find_obstacle(
 
 def _is_startable(job: QueuedJob, workload: Workload) -> bool:
     """A job that is admitted while it runs would never get its flavor's selector."""
-    return templates.is_at_rest(job) and templates.matches(job, workload)
+    return (
+        job.is_suspended() and not templates.is_injected(job) and templates.matches(job, workload)
+    )
 
 
 def _queue_obstacle(workload: Workload, view: View) -> Cause | None:

@@ -3,7 +3,7 @@
 The last leader's writes can outrun a watch, and so can a write whose reply was lost.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import anyio
@@ -42,6 +42,12 @@ async def catch_up(client: KubeClient, watched: Mapping[str, Workload]) -> None:
             if not behind or anyio.current_time() > deadline:
                 return
             await anyio.sleep(POLL_SECONDS)
+
+
+async def until(is_seen: Callable[[], bool]) -> None:
+    with anyio.move_on_after(CATCH_UP_SECONDS):
+        while not is_seen():
+            await anyio.sleep(POLL_SECONDS / 10)
 
 
 async def _versions(client: KubeClient, path: str, query: dict[str, str]) -> dict[str, str]:

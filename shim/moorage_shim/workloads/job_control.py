@@ -18,7 +18,10 @@ def steer(job: QueuedJob, workload: Workload, view: View) -> Write | None:
         return stop(job, workload, "Its Workload is being deleted")
     if not (status.reservation and status.true(Type.ADMITTED)):
         return stop(job, workload, "It has not been admitted")
-    return reset_status(job) or _start(job, workload, view) if job.is_suspended() else None
+    # Pods from before its admission lack the flavor, so they must go first.
+    if not job.is_suspended() or job.is_active():
+        return None
+    return reset_status(job) or _start(job, workload, view)
 
 
 def stop(job: QueuedJob, workload: Workload | None, why: str) -> Write | None:

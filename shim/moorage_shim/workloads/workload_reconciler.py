@@ -202,6 +202,8 @@ class WorkloadReconciler:
             return
         if stop := job_control.stop(job, None, "It has not been admitted"):
             await self._send_to_job(key, stop, None, job)
+            if key in self._backlog:  # It cannot queue until it is seen to be suspended.
+                await freshness.until(lambda: not self._writer.is_stale(job))
         write = job_workload.create(job, self._view, self._settings.labels_to_copy)
         await self._send(write, None, job)
 

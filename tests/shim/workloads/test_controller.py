@@ -214,6 +214,22 @@ async def test_a_job_whose_start_is_not_yet_seen_keeps_its_quota(api, control_pl
         assert (await api.get("Job", "a"))["spec"]["suspend"]
 
 
+async def test_a_job_that_was_created_running_in_a_downtime_queues_before_a_newer_one(
+    api, control_plane, monkeypatch
+):
+    def queued():
+        return [put.put_workload.owner_name for put in core.puts if not put.put_workload.blocked]
+
+    await submit(api, "Job")
+    await api.patch("Job", "a", {"spec": {"suspend": False}})
+    await api.create(objects.job("b", queue="q"))
+    monkeypatch.setattr(Client, "stalled", "jobs")
+    async with started(control_plane) as core:
+        await never(queued)
+        core.client.stalled = None
+        assert (await eventually(queued))[0] == "a"
+
+
 async def test_crds_are_picked_up_when_they_appear(api, control_plane):
     crd = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
 

@@ -101,6 +101,14 @@ def test_a_job_that_runs_or_has_changed_is_not_offered_quota(now):
     assert find_obstacle(workload_for(job()), now, [], VIEW).reason == "PendingEvaluation"
 
 
+def test_a_job_that_was_created_running_queues_once_suspended_and_starts_once_its_pods_are_gone():
+    stopping = job(status={"startTime": format_time(NOW), "active": 1})
+    assert find_obstacle(workload_for(job()), stopping, [], VIEW).reason != "PendingEvaluation"
+    item = workload_for(job(), admitted())
+    assert job_control.steer(job(status={"active": 1}), item, VIEW) is None
+    assert job_control.steer(job(), item, VIEW)
+
+
 def test_an_edit_of_a_waiting_job_reaches_its_workload():
     edited = job(pod={"nodeSelector": {"disk": "fast"}})
     [pod_set] = job_workload.update(edited, workload_for(job()), VIEW).body["spec"]["podSets"]

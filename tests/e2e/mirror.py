@@ -8,14 +8,14 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.config import default_config
 from moorage_core.engine import Engine
 from moorage_core.engine.commands import DEFAULT_PARTITION
-from moorage_core.engine.decisions import Rejected
 from moorage_core.model import Ask, Labels, ShapeSpec
+from moorage_core.model.decisions import Rejected
 from moorage_core.server.stream.decode import Decoder
 from moorage_shim.kube.objects import Node, Pod
 from moorage_shim.translate.cluster import node_message
 from moorage_shim.translate.pods import ask_message
 from moorage_shim.translate.shapes import ShapeCompiler
-from tests.core.fit.world import cluster_object
+from tests.core.filters.world import cluster_object
 
 
 def _decode(stored, struct):

@@ -10,7 +10,7 @@ from collections import Counter
 import anyio
 import pytest
 
-from tests.core.fit.generator import NAMESPACES, NODES, Generator
+from tests.core.filters.generator import NAMESPACES, NODES, Generator
 from tests.e2e.kube_oracle import kube_oracle
 from tests.e2e.mirror import Mirror
 from tests.support import namespace

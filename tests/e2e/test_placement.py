@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.core.fit import manifests as m
-from tests.core.fit.manifests import HOST, PREFERRED, ZONE, term
+from tests.core.filters import manifests as m
+from tests.core.filters.manifests import HOST, PREFERRED, ZONE, term
 from tests.support import bound, eventually, namespace, never, node, pod, unschedulable
 
 MANUAL = Path(__file__).parents[2] / "docs" / "placement.md"

@@ -20,8 +20,8 @@ from moorage_cli.bench.usage import memory_mib
 from moorage_cli.bench.workload import APP_LABEL, CORE, GIB, Options, make_nodes, queue_file
 from moorage_core.config import parse_config
 from moorage_core.engine import Engine, commands
-from moorage_core.engine.decisions import Bound, Rejected
 from moorage_core.model import Labels, ShapeSpec
+from moorage_core.model.decisions import Bound, Rejected
 from moorage_core.server.observe import Observer
 
 EPOCH = 1_700_000_000.0

@@ -13,7 +13,8 @@ from moorage_api.v1 import workloads_pb2
 from moorage_core.config import Config, PartitionConfig
 from moorage_core.engine import Engine, Scheduler
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import (
+from moorage_core.model import AskState
+from moorage_core.model.decisions import (
     Bound,
     Decision,
     Evict,
@@ -22,8 +23,7 @@ from moorage_core.engine.decisions import (
     Subject,
     WorkloadDecision,
 )
-from moorage_core.engine.waiting import blocker_of, sentence
-from moorage_core.model import AskState
+from moorage_core.pending.reporter import blocker_of, sentence
 
 # The engine reads a time of zero as "now", and traces begin at zero.
 TRACE_EPOCH = 1_000_000.0

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.accounts import QueueAccount
-from moorage_core.engine.decisions import ApplicationChanged, ReleaseCause
-from moorage_core.engine.errors import Refusal
 from moorage_core.engine.gangs import Gang, check_gang
 from moorage_core.engine.placeholders import Placeholders
-from moorage_core.engine.queue_tree import has_sizing
 from moorage_core.model import Account, Application, AppState, AskState, Queue
-from moorage_core.policy.placement import PlacementError, place
+from moorage_core.model.decisions import ApplicationChanged, ReleaseCause
+from moorage_core.model.errors import Refusal
+from moorage_core.quota.queue_file.account import QueueAccount
+from moorage_core.quota.queue_file.placement_rules import PlacementError, place
+from moorage_core.quota.queue_file.tree import has_sizing
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

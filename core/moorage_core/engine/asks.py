@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import ReleaseCause, Released
-from moorage_core.engine.errors import Refusal
 from moorage_core.engine.holds import HOLD_SECONDS
 from moorage_core.engine.placeholders import Placeholders
 from moorage_core.model import Application, AppState, Ask, AskState, Binding, Node, Shape
+from moorage_core.model.decisions import ReleaseCause, Released
+from moorage_core.model.errors import Refusal
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

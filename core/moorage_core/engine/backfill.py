@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from moorage_core.engine.decisions import EvictionCause
 from moorage_core.engine.room import Claim, end_of
 from moorage_core.model import Ask, Node
+from moorage_core.model.decisions import EvictionCause
 from moorage_core.model.resource import add, covers
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate
-from moorage_core.engine.decisions import Bound
+from moorage_core.cluster import gate
 from moorage_core.engine.room import end_of
 from moorage_core.model import AppState, Ask, AskState, Binding, Blocker, Node, WaitReason
+from moorage_core.model.decisions import Bound
 from moorage_core.model.resource import add, covers
 
 if TYPE_CHECKING:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate, lending
+from moorage_core.cluster import gate
+from moorage_core.engine import lending
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.reservations import lane_of
-from moorage_core.engine.sleep import Crowded
 from moorage_core.model import Ask, Blocker, Node, WaitReason
-from moorage_core.policy.lanes import UNTRIED, Entry, Job, Lane, PodLane
+from moorage_core.pending.lanes import UNTRIED, Entry, Job, Lane, PodLane
+from moorage_core.pending.requeue import Crowded
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

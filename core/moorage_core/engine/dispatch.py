@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Rejected, Subject
-from moorage_core.engine.errors import Refusal
+from moorage_core.model.decisions import Rejected, Subject
+from moorage_core.model.errors import Refusal
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

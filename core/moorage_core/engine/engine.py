@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from moorage_core.config import Config
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import ConfigApplied, Decision
 from moorage_core.engine.dispatch import rejection
 from moorage_core.engine.invariants import check_invariants
 from moorage_core.engine.scheduler import Scheduler
+from moorage_core.model.decisions import ConfigApplied, Decision
 
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from moorage_core.engine import gate
+from moorage_core.cluster import gate
+from moorage_core.cluster.node_columns import Column, slots
 from moorage_core.engine.planning import could_ever_fit
 from moorage_core.engine.reservations import lane_of
 from moorage_core.model import Amounts, Application, Ask, Queue, Resource, WaitReason
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Job, Lane, PodLane, age
-from moorage_core.policy.node_columns import Column, slots
-from moorage_core.policy.ordering import blocked_entry
+from moorage_core.pending.lanes import Job, Lane, PodLane, age
+from moorage_core.pending.order import blocked_entry
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from moorage_core.engine.decisions import Evict, EvictionCause
-from moorage_core.engine.preemption.brakes import Brakes
+from moorage_core.actions.rate_limit import Brakes
 from moorage_core.model import Ask
+from moorage_core.model.decisions import Evict, EvictionCause
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

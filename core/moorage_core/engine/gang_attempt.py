@@ -11,7 +11,7 @@ from msgspec import structs
 from moorage_core.engine.gang_search import Search, is_free, place_together, too_few_slots
 from moorage_core.model import Ask, Blocker, Resource, Shape, WaitReason, amounts_of
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Job
+from moorage_core.pending.lanes import Job
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from moorage_core.cluster.node_columns import slots
 from moorage_core.engine import lending
-from moorage_core.engine.sleep import Topic
 from moorage_core.model import (
     NO_LABELS,
     Application,
@@ -19,7 +19,7 @@ from moorage_core.model import (
     WaitReason,
 )
 from moorage_core.model.resource import add, covers
-from moorage_core.policy.node_columns import slots
+from moorage_core.pending.requeue import Topic
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

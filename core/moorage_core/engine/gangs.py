@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate
-from moorage_core.engine.decisions import ReleaseCause
-from moorage_core.engine.errors import Refusal
+from moorage_core.cluster import gate
 from moorage_core.engine.gang_attempt import place_or_park
 from moorage_core.engine.gang_search import room_for
 from moorage_core.engine.holds import HOLD_SECONDS
@@ -23,8 +21,10 @@ from moorage_core.model import (
     Steward,
     WaitReason,
 )
-from moorage_core.policy.lanes import Job, age
-from moorage_core.policy.ordering import blocked_entry
+from moorage_core.model.decisions import ReleaseCause
+from moorage_core.model.errors import Refusal
+from moorage_core.pending.lanes import Job, age
+from moorage_core.pending.order import blocked_entry
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate
+from moorage_core.cluster import gate
 from moorage_core.model import Application, Ask, AskState, Binding, Labels, Node, Shape
-from moorage_core.policy.lanes import PodLane
+from moorage_core.pending.lanes import PodLane
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

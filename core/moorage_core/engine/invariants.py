@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from moorage_core.engine.accounts import QueueAccount
 from moorage_core.engine.room import withheld
 from moorage_core.model import Ask, AskState, Ledger, Queue, Resource
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import PodLane
+from moorage_core.pending.lanes import PodLane
+from moorage_core.quota.queue_file.account import QueueAccount
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

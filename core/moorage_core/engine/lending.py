@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from moorage_core.cluster.node_columns import slots_in
 from moorage_core.engine import backfill
 from moorage_core.model import Ask, Node
 from moorage_core.model.resource import covers
-from moorage_core.policy.lanes import outranks
-from moorage_core.policy.node_columns import slots_in
+from moorage_core.pending.lanes import outranks
 
 if TYPE_CHECKING:
     from moorage_core.engine.reservations import Reservation

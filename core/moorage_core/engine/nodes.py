@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from moorage_core.cluster.node_order import MAX_NODES
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import NodeAccepted, ReleaseCause
-from moorage_core.engine.errors import Refusal
 from moorage_core.model import AskState, Node, Resource
+from moorage_core.model.decisions import NodeAccepted, ReleaseCause
+from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import add, fault_in
-from moorage_core.policy.node_order import MAX_NODES
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING
 
 from moorage_api.quantity import format_quantity
 from moorage_core.engine.commands import PlaceholderSpec
-from moorage_core.engine.decisions import ReleaseCause, Released
-from moorage_core.engine.errors import Refusal
 from moorage_core.model import (
     Application,
     AppState,
@@ -24,6 +22,8 @@ from moorage_core.model import (
     Steward,
     WaitReason,
 )
+from moorage_core.model.decisions import ReleaseCause, Released
+from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import covers
 
 if TYPE_CHECKING:

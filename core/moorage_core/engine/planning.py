@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from moorage_core.cluster.node_columns import Column, Flags, slots, slots_in
 from moorage_core.engine.room import Claim, end_of
 from moorage_core.model import NO_LABELS, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add, covers
-from moorage_core.policy.node_columns import Column, Flags, slots, slots_in
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

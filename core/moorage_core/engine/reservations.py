@@ -14,13 +14,13 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from moorage_core.engine import backfill
-from moorage_core.engine.decisions import Nominated
 from moorage_core.engine.planning import could_ever_fit, has_slot_before, plan
 from moorage_core.engine.room import Claim
-from moorage_core.engine.sleep import Oversized, Topic
 from moorage_core.model import Application, Ask, Node, Queue, Resource, Shape, WaitReason
+from moorage_core.model.decisions import Nominated
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Lane, outranks
+from moorage_core.pending.lanes import Lane, outranks
+from moorage_core.pending.requeue import Oversized, Topic
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

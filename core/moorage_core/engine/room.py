@@ -6,11 +6,11 @@ from math import inf
 
 from sortedcontainers import SortedList
 
-from moorage_core.fit import Fit
+from moorage_core.cluster.node_columns import NodeColumns
+from moorage_core.cluster.node_order import NodeOrder
+from moorage_core.filters import Fit
 from moorage_core.model import NO_LABELS, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add, covers
-from moorage_core.policy.node_columns import NodeColumns
-from moorage_core.policy.node_order import NodeOrder
 
 
 @dataclass(slots=True, eq=False)

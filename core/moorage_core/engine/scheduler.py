@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
+from moorage_core.cluster.shapes import Shapes
+from moorage_core.cluster.timers import Timers
 from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
 from moorage_core.engine.admission import Admission
@@ -13,26 +15,24 @@ from moorage_core.engine.applications import Applications
 from moorage_core.engine.asks import Asks
 from moorage_core.engine.binding import Binder
 from moorage_core.engine.cycle import Cycle
-from moorage_core.engine.decisions import Decision
 from moorage_core.engine.dispatch import handlers, rejection
-from moorage_core.engine.errors import Refusal
 from moorage_core.engine.estimates import Estimates
 from moorage_core.engine.evictions import Evictions
 from moorage_core.engine.holds import Holds
 from moorage_core.engine.lock import ApplicationLock
 from moorage_core.engine.nodes import Nodes
 from moorage_core.engine.preemption import Preemption
-from moorage_core.engine.queue_tree import QueueTree
 from moorage_core.engine.reservations import Reservations
 from moorage_core.engine.room import Room
-from moorage_core.engine.shapes import Shapes
-from moorage_core.engine.sleep import Sleep
-from moorage_core.engine.timers import Timers
-from moorage_core.engine.waiting import Reporter
-from moorage_core.fit import Fit
+from moorage_core.filters import Fit
 from moorage_core.model import Partition, Queue
-from moorage_core.policy.limits import Limits
-from moorage_core.policy.ordering import Order
+from moorage_core.model.decisions import Decision
+from moorage_core.model.errors import Refusal
+from moorage_core.pending.order import Order
+from moorage_core.pending.reporter import Reporter
+from moorage_core.pending.requeue import Sleep
+from moorage_core.quota.queue_file.limits import Limits
+from moorage_core.quota.queue_file.tree import QueueTree
 
 
 class Scheduler:

@@ -21,7 +21,7 @@ from moorage_api.errors import MoorageError
 from moorage_api.tls import TlsFiles
 from moorage_core.config import Config, ConfigError, default_config, load_config
 from moorage_core.engine import Engine
-from moorage_core.engine.decisions import Rejected, Subject
+from moorage_core.model.decisions import Rejected, Subject
 from moorage_core.server.listener import listen
 from moorage_core.server.loop import EngineLoop
 from moorage_core.server.observe import Observer

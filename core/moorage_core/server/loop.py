@@ -16,7 +16,7 @@ import anyio
 
 from moorage_core.engine import Engine
 from moorage_core.engine.commands import Command
-from moorage_core.engine.decisions import Decision
+from moorage_core.model.decisions import Decision
 
 T = TypeVar("T")
 Subscriber = Callable[[list[Decision], float], None]

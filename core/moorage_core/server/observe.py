@@ -12,8 +12,8 @@ from moorage_api.files import MAX_BYTES
 from moorage_api.http_server import serve_http
 from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
 from moorage_core.engine import Engine
-from moorage_core.engine.decisions import Decision
-from moorage_core.engine.views.history import History
+from moorage_core.model.decisions import Decision
+from moorage_core.query.history import History
 from moorage_core.server.health import Health
 from moorage_core.server.http import guard, page_routes, probes
 from moorage_core.server.http.guard import read_token

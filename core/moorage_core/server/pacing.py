@@ -8,7 +8,7 @@ import asyncio
 import time
 from typing import ClassVar, TypeVar
 
-from moorage_core.engine.views.slices import Sliced
+from moorage_core.query.slices import Sliced
 
 Result = TypeVar("Result")
 

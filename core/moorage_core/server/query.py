@@ -10,15 +10,15 @@ import grpc
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1 import query_pb2_grpc
 from moorage_core.engine import Engine
-from moorage_core.engine.views.applications import list_applications
-from moorage_core.engine.views.dry_run import dry_run
-from moorage_core.engine.views.errors import BadQuery, NotFound
-from moorage_core.engine.views.explain import explain
-from moorage_core.engine.views.history import History, event_info
-from moorage_core.engine.views.nodes import list_nodes
-from moorage_core.engine.views.paging import MAX_PAGE_SIZE
-from moorage_core.engine.views.queues import list_queues
-from moorage_core.engine.views.slices import Sliced, each
+from moorage_core.query.applications import list_applications
+from moorage_core.query.dry_run import dry_run
+from moorage_core.query.errors import BadQuery, NotFound
+from moorage_core.query.explain import explain
+from moorage_core.query.history import History, event_info
+from moorage_core.query.nodes import list_nodes
+from moorage_core.query.paging import MAX_PAGE_SIZE
+from moorage_core.query.queues import list_queues
+from moorage_core.query.slices import Sliced, each
 from moorage_core.server.pacing import paced
 
 Answer = TypeVar("Answer")

@@ -15,7 +15,7 @@ import structlog
 
 from moorage_core.config import Config, parse_config
 from moorage_core.engine.commands import BeginSnapshot, SetConfig
-from moorage_core.engine.decisions import Decision
+from moorage_core.model.decisions import Decision
 from moorage_core.server.duplex import Hangup
 from moorage_core.server.loop import EngineLoop
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views.census import take_census
-from moorage_core.engine.views.history import History
+from moorage_core.query.census import take_census
+from moorage_core.query.history import History
 from moorage_core.server.pacing import paced
 
 SAMPLES_PER_MINUTE = 4

@@ -5,8 +5,8 @@ import json
 from moorage_core.config import parse_config
 from moorage_core.engine import INSTANCE_TYPE_LABEL, Engine
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Bound, Evict, Rejected, Waiting
 from moorage_core.model import AskState, ShapeSpec, amounts_of
+from moorage_core.model.decisions import Bound, Evict, Rejected, Waiting
 
 START = 1_000_000.0
 

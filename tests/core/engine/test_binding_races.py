@@ -3,8 +3,8 @@
 import pytest
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Released
 from moorage_core.model import AskState
+from moorage_core.model.decisions import Released
 from tests.core.engine.rig import START, Rig
 
 LIMITED = [{"name": "q", "limits": [{"users": ["ann"], "maxresources": {"vcore": 100}}]}]

@@ -4,9 +4,9 @@ import pytest
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import EvictionCause, ReleaseCause, Released
 from moorage_core.engine.gang_search import MEMBERS_PER_STEP
 from moorage_core.model import AppState, GangSpec, Labels, PodSet, WaitReason
+from moorage_core.model.decisions import EvictionCause, ReleaseCause, Released
 from tests.core.engine.rig import Rig, shape
 
 RING = Labels.of("default", {"app": "ring"})

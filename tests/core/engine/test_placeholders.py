@@ -7,8 +7,8 @@ import pytest
 from moorage_core.config import parse_config
 from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import ApplicationChanged, Bound, Rejected, Released
 from moorage_core.model import ShapeSpec
+from moorage_core.model.decisions import ApplicationChanged, Bound, Rejected, Released
 from tests.core.server.clients import queue_file
 
 TIMEOUT = 60

@@ -13,7 +13,7 @@ from moorage_core.engine import commands as cmd
 from moorage_core.engine import gang_search
 from moorage_core.model import AskState
 from moorage_core.model.resource import covers
-from moorage_core.policy.quota.tree import Usage
+from moorage_core.quota.kueue.tree import Usage
 from tests.core.engine.rig import queue_file
 from tests.core.engine.stateful.cluster import Cluster
 from tests.core.engine.stateful.moves import COHORTS, FLAVORS, QUEUES, Moves

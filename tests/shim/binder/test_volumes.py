@@ -10,7 +10,7 @@ from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Meta
 from moorage_shim.translate.storage import CLAIMS, VOLUMES
-from tests.core.fit.manifests import HOST, SELECTED_NODE, claim, volume
+from tests.core.filters.manifests import HOST, SELECTED_NODE, claim, volume
 from tests.support import eventually, never
 
 CLAIM, VOLUME = "PersistentVolumeClaim", "PersistentVolume"

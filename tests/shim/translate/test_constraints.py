@@ -3,9 +3,9 @@
 import pytest
 
 from moorage_api.v1.constraints_pb2 import Constraints, Toleration
-from tests.core.fit import manifests as m
-from tests.core.fit.manifests import HOST, ZONE, pod, term
-from tests.core.fit.world import constraints_of
+from tests.core.filters import manifests as m
+from tests.core.filters.manifests import HOST, ZONE, pod, term
+from tests.core.filters.world import constraints_of
 
 
 def message(manifest, **options):

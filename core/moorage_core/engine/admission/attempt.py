@@ -15,8 +15,8 @@ from moorage_core.engine.admission.workload import Wait
 from moorage_core.engine.gang_search import place_together
 from moorage_core.engine.gangs import MAX_MEMBERS
 from moorage_core.model import Ask
-from moorage_core.policy.quota.assignment import Assignment, Choice, Mode
-from moorage_core.policy.quota.victims import ANY_NODES, Victim
+from moorage_core.quota.kueue.assignment import Assignment, Choice, Mode
+from moorage_core.quota.kueue.victims import ANY_NODES, Victim
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

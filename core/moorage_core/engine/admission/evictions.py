@@ -8,7 +8,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.attempt import Preemption
 from moorage_core.engine.admission.planning import Claim, Plan
 from moorage_core.engine.admission.workload import Workload
-from moorage_core.policy.quota.victims import CAUSES, Victim
+from moorage_core.quota.kueue.victims import CAUSES, Victim
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.engine import gate
-from moorage_core.engine.admission.account import WorkloadAccount
+from moorage_core.cluster import gate
 from moorage_core.engine.admission.evictions import Evictions
 from moorage_core.engine.admission.invariants import check_admission
 from moorage_core.engine.admission.members import Members
 from moorage_core.engine.admission.planning import Planner
 from moorage_core.engine.admission.preview import Preview, preview
-from moorage_core.engine.admission.queues import ClusterQueue, Queues
 from moorage_core.engine.admission.rounds import Rounds
-from moorage_core.engine.admission.validation import validate
 from moorage_core.engine.admission.workload import Wait, Workload
-from moorage_core.engine.decisions import WorkloadDecision
-from moorage_core.engine.errors import Refusal
 from moorage_core.engine.holds import HOLD_SECONDS
+from moorage_core.engine.validation import validate
 from moorage_core.model import Application, AppState
-from moorage_core.policy.quota.assignment import Assignment
+from moorage_core.model.decisions import WorkloadDecision
+from moorage_core.model.errors import Refusal
+from moorage_core.quota.kueue.account import WorkloadAccount
+from moorage_core.quota.kueue.assignment import Assignment
+from moorage_core.quota.kueue.queues import ClusterQueue, Queues
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from moorage_core.engine import gate
+from moorage_core.cluster import gate
 from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.invariants import require as require
 

@@ -9,7 +9,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.room import Foothold, Need
 from moorage_core.engine.gang_search import place_together
 from moorage_core.model import Ask, AskState, Blocker, Steward, WaitReason
-from moorage_core.policy.ordering import blocked_entry
+from moorage_core.pending.order import blocked_entry
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.engine.admission.queues import ClusterQueue, Queues
 from moorage_core.engine.admission.workload import Wait, Workload
-from moorage_core.policy.quota.assignment import (
+from moorage_core.quota.kueue.assignment import (
     Assignment,
     Choice,
     FlavorAssigner,
     Mode,
     wait_reason,
 )
-from moorage_core.policy.quota.tree import NO_QUOTA, Amounts, Key, Tenant, Usage
-from moorage_core.policy.quota.victims import Preemptor
+from moorage_core.quota.kueue.queues import ClusterQueue, Queues
+from moorage_core.quota.kueue.tree import NO_QUOTA, Amounts, Key, Tenant, Usage
+from moorage_core.quota.kueue.victims import Preemptor
 
 Rank = tuple[int, int, float, int]
 """Among the heads of a cohort's queues: the least borrowing first, then priority, then age."""

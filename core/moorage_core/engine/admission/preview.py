@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine.admission.attempt import Attempt, Outcome, Preemption
-from moorage_core.engine.admission.queues import ClusterQueue
 from moorage_core.engine.admission.room import Need, Seat
 from moorage_core.engine.admission.rounds import BEHIND
 from moorage_core.engine.admission.what_if import WhatIf
 from moorage_core.engine.admission.workload import Wait, Workload
 from moorage_core.model import Application, Queue
+from moorage_core.quota.kueue.queues import ClusterQueue
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

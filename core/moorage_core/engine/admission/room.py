@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.cluster.node_columns import slots
 from moorage_core.engine.admission.workload import Wait, Workload
 from moorage_core.engine.gang_search import room_for
-from moorage_core.engine.sleep import Topic
 from moorage_core.model import (
     Ask,
     Blocker,
@@ -20,9 +20,9 @@ from moorage_core.model import (
     amounts_of,
 )
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Job
-from moorage_core.policy.node_columns import slots
-from moorage_core.policy.quota.flavors import constrained_by
+from moorage_core.pending.lanes import Job
+from moorage_core.pending.requeue import Topic
+from moorage_core.quota.kueue.flavors import constrained_by
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

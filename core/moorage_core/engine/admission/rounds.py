@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 from sortedcontainers import SortedDict
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.engine import gate
+from moorage_core.cluster import gate
 from moorage_core.engine.admission.attempt import Attempt, Preemption
 from moorage_core.engine.admission.planning import Claim, Plan, Rank
-from moorage_core.engine.admission.queues import ClusterQueue, subtree
 from moorage_core.engine.admission.room import Foothold, Need
 from moorage_core.engine.admission.workload import Wait, Workload
-from moorage_core.policy.quota.assignment import Assignment, Mode
-from moorage_core.policy.quota.tree import QuotaNode, Usage
+from moorage_core.quota.kueue.assignment import Assignment, Mode
+from moorage_core.quota.kueue.queues import ClusterQueue, subtree
+from moorage_core.quota.kueue.tree import QuotaNode, Usage
 
 if TYPE_CHECKING:
     from moorage_core.engine.admission.front import Admission

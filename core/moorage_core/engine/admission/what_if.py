@@ -10,8 +10,8 @@ from moorage_core.engine.admission.room import Need, Seat
 from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.gang_search import room_for
 from moorage_core.model import Ask, Binding, Node
-from moorage_core.policy.quota.tree import Tenant
-from moorage_core.policy.quota.victims import Nodes
+from moorage_core.quota.kueue.tree import Tenant
+from moorage_core.quota.kueue.victims import Nodes
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.model import Application
-from moorage_core.policy.quota.assignment import Shortage
-from moorage_core.policy.quota.tree import Tenant
+from moorage_core.quota.kueue.assignment import Shortage
+from moorage_core.quota.kueue.tree import Tenant
 
 if TYPE_CHECKING:
-    from moorage_core.engine.admission.account import WorkloadAccount
     from moorage_core.engine.admission.line import Group
     from moorage_core.engine.admission.members import Members
-    from moorage_core.engine.admission.queues import ClusterQueue
     from moorage_core.engine.admission.room import Foothold
+    from moorage_core.quota.kueue.account import WorkloadAccount
+    from moorage_core.quota.kueue.queues import ClusterQueue
 
 
 @dataclass(frozen=True, slots=True)

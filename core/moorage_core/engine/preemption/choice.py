@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage_core.engine.gangs import Gang
 from moorage_core.engine.preemption.outlook import could_go, is_leaving
-from moorage_core.engine.preemption.rules import Rule
 from moorage_core.engine.preemption.trial import Trial, Victim
 from moorage_core.model import Application, Ask, Resource
-from moorage_core.policy.victims import minimal_set
+from moorage_core.quota.minimal_set import minimal_set
+from moorage_core.quota.queue_file.victims import Rule
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from moorage_core.cluster.node_columns import NodeColumns
 from moorage_core.engine.room import Claim, stays
-from moorage_core.fit.bits import NodeSets
+from moorage_core.filters.bits import NodeSets
 from moorage_core.model import Ask, AskState, Node, Queue, Resource
 from moorage_core.model.resource import add
-from moorage_core.policy.node_columns import NodeColumns
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

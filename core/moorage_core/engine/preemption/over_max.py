@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from moorage_core.engine.decisions import EvictionCause
 from moorage_core.engine.preemption.choice import Chooser
-from moorage_core.engine.preemption.rules import OverMax
 from moorage_core.engine.preemption.trial import Trial
 from moorage_core.model import Queue, Resource
+from moorage_core.model.decisions import EvictionCause
+from moorage_core.quota.queue_file.victims import OverMax
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

@@ -6,11 +6,10 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from moorage_api.v1 import scheduler_pb2
+from moorage_core.cluster import gate
+from moorage_core.cluster.budgets import Budgets
 from moorage_core.config import PartitionConfig
-from moorage_core.engine import gate
-from moorage_core.engine.decisions import EvictionCause
 from moorage_core.engine.preemption import over_max
-from moorage_core.engine.preemption.budgets import Budgets
 from moorage_core.engine.preemption.outlook import Outlook
 from moorage_core.engine.preemption.promises import APPLICATIONS, Promise, Promises
 from moorage_core.engine.preemption.rights import needs_one_node, own_limit, rules_for, why_never
@@ -19,9 +18,10 @@ from moorage_core.engine.preemption.trial import Trial
 from moorage_core.engine.preemption.watches import Watch, Watches
 from moorage_core.engine.reservations import Holder
 from moorage_core.model import Application, Ask, Blocker, Node, Resource, WaitReason
+from moorage_core.model.decisions import EvictionCause
 from moorage_core.model.resource import add
-from moorage_core.policy.lanes import Entry, Job, Lane, PodLane
-from moorage_core.policy.ordering import blocked_entry
+from moorage_core.pending.lanes import Entry, Job, Lane, PodLane
+from moorage_core.pending.order import blocked_entry
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

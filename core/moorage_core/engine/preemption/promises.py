@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from moorage_core.engine.accounts import QueueAccount
 from moorage_core.engine.reservations import Holder
 from moorage_core.model import Application, Ask, Node, Resource
 from moorage_core.model.resource import add
-from moorage_core.policy.limits import Tracker
+from moorage_core.quota.queue_file.account import QueueAccount
+from moorage_core.quota.queue_file.limits import Tracker
 
 APPLICATIONS = ""
 """Stands for a place under `maxapplications`. No resource has this name."""

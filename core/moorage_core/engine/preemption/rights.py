@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from moorage_core.engine.preemption.promises import APPLICATIONS, key_of, total_of, trackers_of
-from moorage_core.engine.preemption.rules import LowerPriority, NeedsNode, Reclaim, Rule
 from moorage_core.engine.preemption.trial import Trial
 from moorage_core.model import Application, Ask, Queue
+from moorage_core.quota.queue_file.victims import LowerPriority, NeedsNode, Reclaim, Rule
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

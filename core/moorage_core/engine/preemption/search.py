@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from moorage_core.engine.preemption.choice import Choice, Chooser
 from moorage_core.engine.preemption.promises import total_of
-from moorage_core.engine.preemption.rules import Rule
 from moorage_core.engine.preemption.trial import Trial, Victim
-from moorage_core.fit.bits import union
+from moorage_core.filters.bits import union
 from moorage_core.model import Application, Ask, Node, Resource
-from moorage_core.policy.victims import minimal_set
+from moorage_core.quota.minimal_set import minimal_set
+from moorage_core.quota.queue_file.victims import Rule
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

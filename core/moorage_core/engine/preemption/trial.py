@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from moorage_core.engine.preemption.budgets import Budget
+from moorage_core.cluster.budgets import Budget
 from moorage_core.engine.preemption.promises import Promise
 from moorage_core.model import NO_LABELS, Application, Ask, Node, Queue, Resource
 from moorage_core.model.resource import add, covers

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from moorage_core.model import Ask, Blocker
-from moorage_core.policy.lanes import Entry, Lane
+from moorage_core.pending.lanes import Entry, Lane
 
 if TYPE_CHECKING:
     from moorage_core.engine.scheduler import Scheduler

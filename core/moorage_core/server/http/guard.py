@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from moorage_api.errors import MoorageError
 from moorage_api.files import read_text
-from moorage_core.engine.views.errors import BadQuery, NotFound
+from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.server.http.replies import error_reply
 
 MAX_TOKEN_BYTES = 4096

@@ -9,14 +9,14 @@ from aiohttp import web
 from moorage_api.plain import plain
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views.applications import list_applications
-from moorage_core.engine.views.census import take_census
-from moorage_core.engine.views.errors import NotFound
-from moorage_core.engine.views.explain import explain
-from moorage_core.engine.views.lookup import schedulers
-from moorage_core.engine.views.nodes import cluster_used, node_info, node_map
-from moorage_core.engine.views.queues import queue_info, tree_order
-from moorage_core.engine.views.slices import each
+from moorage_core.query.applications import list_applications
+from moorage_core.query.census import take_census
+from moorage_core.query.errors import NotFound
+from moorage_core.query.explain import explain
+from moorage_core.query.lookup import schedulers
+from moorage_core.query.nodes import cluster_used, node_info, node_map
+from moorage_core.query.queues import queue_info, tree_order
+from moorage_core.query.slices import each
 from moorage_core.server.http.replies import json_reply, whole_number
 from moorage_core.server.http.sources import SOURCES
 from moorage_core.server.pacing import paced

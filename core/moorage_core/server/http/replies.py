@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from moorage_core.engine.views.errors import BadQuery
+from moorage_core.query.errors import BadQuery
 from moorage_core.server.pacing import Pace
 
 JSON = "application/json"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from moorage_core.engine import Engine
-from moorage_core.engine.views.history import History
+from moorage_core.query.history import History
 from moorage_core.server.health import Health
 from moorage_core.server.http.validation import Validator
 from moorage_core.server.metrics.gauges import Gauges

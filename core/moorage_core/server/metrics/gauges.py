@@ -6,11 +6,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views.census import Census, take_census, usage_until
-from moorage_core.engine.views.nodes import cluster_used
-from moorage_core.engine.views.queues import queue_info
-from moorage_core.engine.views.slices import Sliced, each
 from moorage_core.model import Partition, Queue
+from moorage_core.query.census import Census, take_census, usage_until
+from moorage_core.query.nodes import cluster_used
+from moorage_core.query.queues import queue_info
+from moorage_core.query.slices import Sliced, each
 from moorage_core.server.metrics import labels
 
 _GAUGES = {

@@ -8,7 +8,7 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 from moorage_core.engine import Engine
-from moorage_core.engine.decisions import Bound, Decision, Evict, Rejected, WorkloadDecision
+from moorage_core.model.decisions import Bound, Decision, Evict, Rejected, WorkloadDecision
 from moorage_core.server.metrics.labels import MAX_QUEUES, OTHER, FirstComers
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from moorage_api.si import si_pb2 as si
-from moorage_core.engine import decisions as said
-from moorage_core.engine.decisions import Decision, ReleaseCause, Subject
 from moorage_core.model import AppState, Ask, Partition
+from moorage_core.model import decisions as said
+from moorage_core.model.decisions import Decision, ReleaseCause, Subject
 from moorage_core.server.duplex import clipped
 from moorage_core.server.outbox import Outbox
 from moorage_core.server.si.resources import EchoedShape

@@ -7,7 +7,7 @@ import re
 from moorage_api.si import si_pb2 as si
 from moorage_core.engine.commands import AddApplication, PlaceholderSpec, RemoveApplication
 from moorage_core.model import amounts_of
-from moorage_core.policy.placement import FORCE_TAG
+from moorage_core.quota.queue_file.placement_rules import FORCE_TAG
 from moorage_core.server.duplex import BadItem, shared_keys
 from moorage_core.server.si.allocations import seconds_in
 from moorage_core.server.si.manager import Manager

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from moorage_core.config import Config
 from moorage_core.engine.commands import DEFAULT_PARTITION, BeginSnapshot, EndSnapshot
-from moorage_core.engine.decisions import Decision, Rejected
 from moorage_core.model import Partition
+from moorage_core.model.decisions import Decision, Rejected
 from moorage_core.server.duplex import BadItem, Hangup
 from moorage_core.server.loop import EngineLoop
 from moorage_core.server.si.answers import Answers

@@ -14,7 +14,7 @@ import structlog
 
 from moorage_api.si import si_pb2 as si
 from moorage_core.config import ConfigError
-from moorage_core.engine.decisions import Rejected, Subject
+from moorage_core.model.decisions import Rejected, Subject
 from moorage_core.server.duplex import (
     BadItem,
     Context,

@@ -9,8 +9,8 @@ from typing import Any
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.engine import commands
 from moorage_core.engine.commands import Command
-from moorage_core.engine.decisions import Subject
 from moorage_core.model import NO_LABELS, GangSpec, Labels, PodSet, ShapeSpec, Taint, amounts_of
+from moorage_core.model.decisions import Subject
 from moorage_core.model.resource import fault_in
 from moorage_core.server.duplex import BadItem, refuse_oversized, shared_keys
 

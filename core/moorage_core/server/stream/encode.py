@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage_api.v1 import scheduler_pb2 as pb
-from moorage_core.engine import decisions
-from moorage_core.engine.decisions import Decision, ReleaseCause
+from moorage_core.model import decisions
+from moorage_core.model.decisions import Decision, ReleaseCause
 from moorage_core.server.duplex import clipped
 from moorage_core.server.outbox import MESSAGE_ITEMS, Outbox
 

@@ -14,7 +14,7 @@ import structlog
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.config import ConfigError
 from moorage_core.engine.commands import DEFAULT_PARTITION, SetScheduling
-from moorage_core.engine.decisions import Decision, Rejected, Subject
+from moorage_core.model.decisions import Decision, Rejected, Subject
 from moorage_core.server.duplex import BadItem, Context, Hangup, converse, read
 from moorage_core.server.loop import EngineLoop
 from moorage_core.server.outbox import Outbox

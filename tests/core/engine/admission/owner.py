@@ -2,7 +2,7 @@
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import WorkloadDecision
+from moorage_core.model.decisions import WorkloadDecision
 from tests.core.engine.rig import Rig, resource
 
 LOWER, ANY = pb.VICTIM_POLICY_LOWER_PRIORITY, pb.VICTIM_POLICY_ANY

@@ -1,7 +1,7 @@
 """What is held for a preemptor, and the brakes on eviction."""
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Nominated
+from moorage_core.model.decisions import Nominated
 from tests.core.engine.preemption.teams import DELAY, Teams, queue
 from tests.core.engine.rig import START, queue_file
 

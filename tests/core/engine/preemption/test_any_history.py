@@ -5,9 +5,9 @@ import random
 import pytest
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Nominated
 from moorage_core.engine.preemption.search import Search
 from moorage_core.model import GangSpec
+from moorage_core.model.decisions import Nominated
 from tests.core.engine.preemption.teams import DELAY, Teams, about, queue, role
 from tests.core.engine.rig import queue_file
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from moorage_core.engine.decisions import Bound, Evict, Nominated
+from moorage_core.model.decisions import Bound, Evict, Nominated
 from tests.core.engine.preemption.teams import DELAY, Teams, queue
 
 SEEDS = range(150)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.engine import decisions as dec
 from moorage_core.model import AppState
-from moorage_core.policy.quota.tree import Usage
+from moorage_core.model import decisions as dec
+from moorage_core.quota.kueue.tree import Usage
 from tests.core.engine.admission.owner import Owner, message
 
 

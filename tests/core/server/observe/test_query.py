@@ -6,7 +6,7 @@ import pytest
 
 from moorage_api.channel import CoreError
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.views import paging
+from moorage_core.query import paging
 from moorage_core.server import pacing
 from tests.core.server.observe.watched import Watched
 

@@ -1,13 +1,13 @@
 """Applications, with their requests and allocations."""
 
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views import waits
-from moorage_core.engine.views.applications import REJECTED, finish_time
-from moorage_core.engine.views.census import tally_of, usage_until
-from moorage_core.engine.views.history import Event
-from moorage_core.engine.views.slices import Sliced
-from moorage_core.engine.waiting import blocker_of
 from moorage_core.model import Application, AppState, Ask, AskState, Blocker
+from moorage_core.pending.reporter import blocker_of
+from moorage_core.query import waits
+from moorage_core.query.applications import REJECTED, finish_time
+from moorage_core.query.census import tally_of, usage_until
+from moorage_core.query.history import Event
+from moorage_core.query.slices import Sliced
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource
 from moorage_core.server.http.yunikorn.lists import Pieces, with_lists
 

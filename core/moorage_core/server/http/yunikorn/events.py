@@ -7,9 +7,9 @@ import anyio
 import msgspec
 from aiohttp import web
 
-from moorage_core.engine.views.errors import BadQuery
-from moorage_core.engine.views.history import Event, Kind, sentence
-from moorage_core.engine.views.slices import each
+from moorage_core.query.errors import BadQuery
+from moorage_core.query.history import Event, Kind, sentence
+from moorage_core.query.slices import each
 from moorage_core.server.http.replies import JSON, json_reply, stream_reply, whole_number
 from moorage_core.server.http.sources import SOURCES, Sources
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from moorage_core.engine.views.lookup import node_used
-from moorage_core.engine.views.nodes import is_reserved
-from moorage_core.engine.views.slices import Sliced
 from moorage_core.model import Node, Partition, Resource
 from moorage_core.model.resource import add
+from moorage_core.query.lookup import node_used
+from moorage_core.query.nodes import is_reserved
+from moorage_core.query.slices import Sliced
 from moorage_core.server.http.yunikorn.applications import allocation, foreign_allocation
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, percent, resource
 from moorage_core.server.http.yunikorn.lists import Pieces, with_lists

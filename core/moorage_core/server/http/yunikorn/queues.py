@@ -4,12 +4,12 @@ from collections import Counter
 
 from moorage_core.config import QueueSettings
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views import waits
-from moorage_core.engine.views.census import Census, take_census
-from moorage_core.engine.views.lookup import by_resource, maximum
-from moorage_core.engine.views.queues import queue_state
-from moorage_core.engine.views.slices import Sliced, each
 from moorage_core.model import Partition, Queue, Resource
+from moorage_core.query import waits
+from moorage_core.query.census import Census, take_census
+from moorage_core.query.lookup import by_resource, maximum
+from moorage_core.query.queues import queue_state
+from moorage_core.query.slices import Sliced, each
 from moorage_core.server.http.yunikorn.fields import Fields, go_duration, if_set, percent, resource
 
 

@@ -7,12 +7,12 @@ import anyio
 from aiohttp import hdrs, web
 
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.engine.views.applications import rejected_in
-from moorage_core.engine.views.census import take_census
-from moorage_core.engine.views.errors import BadQuery, NotFound
-from moorage_core.engine.views.lookup import schedulers
 from moorage_core.model import Application, Queue
-from moorage_core.policy.limits import Kind
+from moorage_core.query.applications import rejected_in
+from moorage_core.query.census import take_census
+from moorage_core.query.errors import BadQuery, NotFound
+from moorage_core.query.lookup import schedulers
+from moorage_core.quota.queue_file.limits import Kind
 from moorage_core.server.http.replies import JSON, json_reply, stream_reply
 from moorage_core.server.http.sources import SOURCES
 from moorage_core.server.http.yunikorn import applications, config, nodes, queues, usage

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from moorage_core.engine.views.slices import Sliced
 from moorage_core.model import Resource
 from moorage_core.model.resource import add
-from moorage_core.policy.limits import Kind, Limits
+from moorage_core.query.slices import Sliced
+from moorage_core.quota.queue_file.limits import Kind, Limits
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, resource
 
 

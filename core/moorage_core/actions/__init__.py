@@ -1,0 +1,1 @@
+"""What a turn can do: allocate, preempt, reserve and evict."""

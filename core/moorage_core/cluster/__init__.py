@@ -1,0 +1,1 @@
+"""Nodes, queues, pods and usage, and the Transaction. It reports changes and never calls up."""

@@ -1,0 +1,92 @@
+"""Refuses a malformed command before it has changed anything."""
+
+from collections.abc import Iterable
+from math import isfinite
+
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.model.constraints import parse
+from moorage_core.model.errors import Refusal
+from moorage_core.model.resource import fault_in
+
+MAX_POD_SETS = 64
+
+
+def validate(command: pb.WorkloadCommand) -> None:
+    match command.WhichOneof("command"):
+        case None:
+            raise Refusal("the command is empty, or of a kind that this core does not know")
+        case "put_flavor":
+            flavor = command.put_flavor
+            _named("flavor", flavor.name)
+            rules = constraints_pb2.Constraints(tolerations=flavor.tolerations)
+            _constraints(f"flavor {flavor.name}", rules)
+        case "put_cohort":
+            _quotas("cohort", command.put_cohort)
+        case "put_cluster_queue":
+            _quotas("ClusterQueue", command.put_cluster_queue)
+            _seconds("the default run-time limit", command.put_cluster_queue.default_max_runtime)
+        case "put_workload":
+            _workload(command.application, command.put_workload)
+        case "settings":
+            _seconds("the hold timeout", command.settings.hold_timeout)
+            _seconds("the eviction deadline", command.settings.eviction_deadline)
+
+
+def _quotas(kind: str, spec: pb.Cohort | pb.ClusterQueue) -> None:
+    _named(kind, spec.name)
+    groups = spec.resource_groups
+    _distinct(f"{kind} {spec.name}", (name for g in groups for name in g.covered_resources))
+    for flavor in (each for group in groups for each in group.flavors):
+        _named("flavor", flavor.flavor)
+        for quota in flavor.resources:
+            least = min(quota.nominal, quota.borrowing_limit, quota.lending_limit)
+            _amounts(f"{kind} {spec.name}, flavor {flavor.flavor}", [(quota.resource, least)])
+
+
+def _workload(application: str, spec: pb.Workload) -> None:
+    if not application:
+        raise Refusal("a Workload needs an application id")
+    if len(spec.pod_sets) > MAX_POD_SETS:
+        raise Refusal(f"a Workload has at most {MAX_POD_SETS} pod sets")
+    if not all(map(isfinite, (spec.queue_time, spec.evicted_time, spec.admission.time))):
+        raise Refusal("a time is not a finite number")
+    _seconds("the run-time limit", spec.max_runtime)
+    _distinct("the Workload", (each.name for each in spec.pod_sets))
+    _distinct("the admission", (each.name for each in spec.admission.pod_sets))
+    for each in spec.pod_sets:
+        counts = {"count": each.count, "min_count": each.min_count, "reclaimable": each.reclaimable}
+        _amounts(f"pod set {each.name}", [*each.requests.items(), *counts.items()])
+        _constraints(f"pod set {each.name}", each.constraints)
+    for given in spec.admission.pod_sets:
+        _amounts(f"the admission of {given.name}", [*given.usage.items(), ("count", given.count)])
+
+
+def _named(kind: str, name: str) -> None:
+    if not name:
+        raise Refusal(f"a {kind} needs a name")
+
+
+def _distinct(subject: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise Refusal(f"{subject} lists {name!r} twice")
+        seen.add(name)
+
+
+def _amounts(subject: str, pairs: Iterable[tuple[str, int]]) -> None:
+    if fault := fault_in(pairs):
+        raise Refusal(f"{subject}: {fault}")
+
+
+def _seconds(subject: str, seconds: float) -> None:
+    if not (isfinite(seconds) and seconds >= 0):
+        raise Refusal(f"{subject} is {seconds}, and must be a number of seconds from 0")
+
+
+def _constraints(subject: str, constraints: constraints_pb2.Constraints) -> None:
+    try:
+        parse(constraints.SerializeToString())
+    except ValueError as error:
+        raise Refusal(f"{subject}: {error}") from None

@@ -1,0 +1,62 @@
+"""Refused pods, filed under the changes that could help them."""
+
+from collections.abc import Hashable, Iterable
+from enum import Enum, auto
+
+from moorage_core.filters.query_index import EVERY_POD, anchors, marks
+from moorage_core.model import Labels
+from moorage_core.model.selectors import Namespaces, PodQuery
+
+
+class Change(Enum):
+    """Topics that belong to no one term, port or claim."""
+
+    NODE_PUT = auto()
+    NODE_REMOVED = auto()
+    NAMESPACE = auto()
+
+
+class Sleepers:
+    def __init__(self) -> None:
+        self.woken: dict[Hashable, None] = {}
+        self.muted = 0
+        """How many trials are under way. What a trial changes is put back, and wakes nobody."""
+        self._topics: dict[Hashable, tuple[Hashable, ...]] = {}
+        self._tokens: dict[Hashable, dict[Hashable, Labels]] = {}
+
+    def __len__(self) -> int:
+        return len(self._topics)
+
+    def sleep(self, token: Hashable, pod: Labels, topics: Iterable[Hashable]) -> None:
+        """A pod is also filed by its labels: a term that comes to repel it may not exist yet."""
+        self.forget(token)
+        self._topics[token] = tuple(dict.fromkeys([*topics, *(("pod", m) for m in marks(pod))]))
+        for topic in self._topics[token]:
+            self._tokens.setdefault(topic, {})[token] = pod
+
+    def forget(self, token: Hashable) -> None:
+        self.woken.pop(token, None)
+        for topic in self._topics.pop(token, ()):
+            del self._tokens[topic][token]
+            if not self._tokens[topic]:
+                del self._tokens[topic]
+
+    def wake(self, topic: Hashable) -> None:
+        if self._tokens and not self.muted:
+            self._wake(list(self._tokens.get(topic, ())))
+
+    def wake_matching(self, query: PodQuery, namespaces: Namespaces) -> None:
+        if not self._tokens or self.muted:
+            return
+        options = [
+            [self._tokens.get(("pod", mark), {}) for mark in anchor]
+            for anchor in (*anchors([query]), [EVERY_POD])
+        ]
+        fewest = min(options, key=lambda groups: sum(map(len, groups)))
+        candidates = (sleeper for group in fewest for sleeper in group.items())
+        self._wake([token for token, pod in candidates if query.matches(pod, namespaces)])
+
+    def _wake(self, tokens: list[Hashable]) -> None:
+        for token in tokens:
+            self.forget(token)
+            self.woken[token] = None

@@ -1,0 +1,154 @@
+"""Why a pod, an application or a queue waits."""
+
+from collections import Counter
+from operator import itemgetter
+
+from moorage_api.v1 import query_pb2 as pb
+from moorage_core.engine import Engine
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.model import Application, Ask, AskState, Queue
+from moorage_core.pending.lanes import Rank
+from moorage_core.query import advice, waits
+from moorage_core.query.applications import REJECTED, WAITING, instance_usage
+from moorage_core.query.census import take_census, tally_of
+from moorage_core.query.history import Event, History, event_info, pod_name
+from moorage_core.query.queues import queue_state
+from moorage_core.query.slices import Sliced, batches
+from moorage_core.query.starts import start_of, start_of_pod
+from moorage_core.query.subjects import find_subject
+from moorage_core.query.workloads import name_of
+
+HISTORY_SHOWN = 20
+
+
+def explain(
+    engine: Engine, history: History, request: pb.ExplainRequest, now: float
+) -> Sliced[pb.Explanation]:
+    s, subject = yield from find_subject(engine, history, request)
+    answer = pb.Explanation(partition=s.partition.name)
+    if isinstance(subject, Queue):
+        yield from _queue(answer, s, subject, now)
+    elif isinstance(subject, Ask):
+        yield from _pod(answer, s, subject, now)
+        yield from _recall(answer, history, subject.key)
+    elif isinstance(subject, Application):
+        yield from _application(answer, s, subject, now)
+        yield from _recall(answer, history)
+        _recall_states(answer, subject)
+    else:
+        _refused(answer, subject)
+    return answer
+
+
+def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[None]:
+    answer.kind, answer.name = "pod", pod_name(ask)
+    if app := ask.app:
+        answer.application, answer.queue = app.id, app.queue.path
+    if app and ask.state is AskState.WAITING:
+        answer.state = WAITING
+        answer.estimated_start.CopyFrom(start_of_pod(s, app, ask, now))
+        yield from _add_wait(answer, s, app, waits.of_ask(s, ask))
+        answer.pods_ahead = yield from waits.pods_ahead(app, ask)
+    elif ask.binding:
+        answer.node = ask.binding.node.name
+        answer.state = "Terminating" if ask.terminating or ask.evicted else "Running"
+        answer.summary = f"it is on node {answer.node}"
+        answer.summary += "" if app else ", where another scheduler placed it"
+        answer.summary += ", and has been told to leave" if ask.evicted else ""
+    else:
+        answer.state = ask.state.value
+        stranded = ask.state is AskState.STRANDED
+        answer.summary = (
+            "it is on a node that the core does not know" if stranded else "it has gone"
+        )
+
+
+def _application(
+    answer: pb.Explanation, s: Scheduler, app: Application, now: float
+) -> Sliced[None]:
+    answer.kind, answer.name, answer.application = "application", name_of(s, app), app.id
+    answer.queue, answer.state = app.queue.path, app.state.value
+    answer.usage.extend((yield from instance_usage(app, now)))
+    running = (yield from tally_of(s, app)).running_pods
+    if wait := (yield from waits.of_application(s, app)):
+        answer.state = answer.state if running else WAITING
+        answer.estimated_start.CopyFrom(start_of(s, app, now))
+        yield from _add_wait(answer, s, app, wait)
+    elif app.removed:
+        answer.summary = "it has ended"
+    elif held := sum(ask.hold and ask.binding is not None for ask in app.asks.values()):
+        answer.summary = f"room is held for {advice.count(held, 'pod')} yet to come"
+        answer.remedies.append("Check that its owner makes the pods, and their schedulerName.")
+    else:
+        answer.summary = f"nothing waits; it has {advice.count(running, 'running pod')}"
+
+
+def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sliced[None]:
+    """Counts what waits by cause, and explains the head of the leaf with the longest line."""
+    answer.kind, answer.name, answer.queue = "queue", queue.path, queue.path
+    answer.state = queue_state(queue)
+    causes: Counter[str] = Counter()
+    longest: list[tuple[Rank, Application]] = []
+    for leaf in list(queue.walk()):
+        line = yield from waits.line_of(s, leaf)
+        longest = max(longest, line, key=len)
+        for batch in batches(line, 50):
+            causes.update(advice.cause_of(waits.first_blocker(s, app)) for _, app in batch)
+            yield
+    pods = (yield from take_census(s))[queue].pending_pods
+    if not longest:
+        answer.summary = "nothing waits"
+        if pods:
+            answer.summary = f"{advice.count(pods, 'pod')} not in line yet: see each application"
+        return
+    head = min(longest, key=itemgetter(0))[1]
+    if wait := (yield from waits.of_application(s, head)):
+        advice.add_advice(answer, s, head, wait)
+        answer.estimated_start.CopyFrom(start_of(s, head, now))
+    answer.application, answer.line_length = head.id, causes.total()
+    answer.summary = (
+        f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
+        f"({', '.join(f'{number} {cause}' for cause, number in causes.most_common())}). "
+        f"First in {head.queue.path} is {name_of(s, head)}: {answer.summary}"
+    )
+
+
+def _refused(answer: pb.Explanation, event: Event) -> None:
+    answer.kind, answer.state, answer.reason = "application", REJECTED, "REJECTED"
+    answer.name = answer.application = event.application
+    answer.summary = event.text
+
+
+def _add_wait(
+    answer: pb.Explanation, s: Scheduler, app: Application, wait: waits.Wait
+) -> Sliced[None]:
+    advice.add_advice(answer, s, app, wait)
+    line = yield from waits.line_of(s, app.queue)
+    if own := next((rank for rank, other in line if other is app), None):
+        answer.place_in_line = 1 + sum(rank < own for rank, _ in line)
+        answer.line_length = len(line)
+
+
+def _recall(answer: pb.Explanation, history: History, key: str = "") -> Sliced[None]:
+    """The latest events of one pod, or with no key of the whole application."""
+    found: list[tuple[int, Event]] = []
+    for batch in history.backwards():
+        found += (
+            (number, event)
+            for number, event in batch
+            if (event.key == key if key else event.application == answer.application)
+            and event.partition == answer.partition
+        )
+        if len(found) >= HISTORY_SHOWN:
+            break
+        yield
+    answer.history.extend(event_info(*item) for item in reversed(found[:HISTORY_SHOWN]))
+
+
+def _recall_states(answer: pb.Explanation, app: Application) -> None:
+    """An application remembers its states for longer than the history does."""
+    oldest = answer.history[0].time if answer.history else float("inf")
+    for time, state in reversed(app.history):
+        if time < oldest:
+            event = pb.EventInfo(time=time, kind="state", application=app.id, message=state.value)
+            answer.history.insert(0, event)

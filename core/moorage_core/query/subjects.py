@@ -1,0 +1,128 @@
+"""Finds what a name means: a queue, an application or a pod."""
+
+import re
+
+from moorage_api.v1 import query_pb2 as pb
+from moorage_core.engine import Engine
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.model import Application, Ask, Queue
+from moorage_core.query.errors import BadQuery, NotFound
+from moorage_core.query.history import Event, History, pod_name
+from moorage_core.query.lookup import schedulers
+from moorage_core.query.slices import Sliced, batches
+from moorage_core.query.workloads import name_of
+
+Subject = Queue | Application | Ask | Event
+"""An event stands for an application that was refused."""
+
+_KINDS = {"pod": "pod", "queue": "queue"} | dict.fromkeys(
+    ("application", "app", "job", "jobset", "workload"), "application"
+)
+_MOST_CHOICES = 5
+# A Workload's name is its job's with a kind and a hash, and its ID is that with part of its UID.
+_NAMES = r"(?:{name}|[a-z]+-{name}-[0-9a-f]{{5}})(?:-[0-9a-f]{{8}})?"
+_JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
+_LONGEST_NAME = 1000
+
+
+def find_subject(
+    engine: Engine, history: History, request: pb.ExplainRequest
+) -> Sliced[tuple[Scheduler, Subject]]:
+    """A whole name or ID wins. Failing that, the namespace may be left out."""
+    name, kind = request.name, _kind(request.kind)
+    if request.kind and not kind:
+        raise BadQuery(f"the kinds are pod, application and queue, not {request.kind[:40]!r}")
+    chosen = schedulers(engine, request.partition)
+    found = [(s, each) for s in chosen for each in _by_id(s, history, name, kind)[:1]]
+    for s in chosen if 0 < len(name) <= _LONGEST_NAME and not found else ():
+        found += [(s, each) for each in (yield from _by_name(s, name, kind))]
+    prefix, _, rest = name.partition("/")
+    if not found and not kind and rest and _kind(prefix):
+        as_in_kubectl = pb.ExplainRequest(name=rest, kind=prefix, partition=request.partition)
+        return (yield from find_subject(engine, history, as_in_kubectl))
+    if not found:
+        raise NotFound(f"the core knows no {kind or 'pod, application or queue'} {name[:300]!r}")
+    if len(found) > 1:
+        several = len({s for s, _ in found}) > 1
+        choices = (
+            repr(_name(s, each)[:300]) + f" with --partition {s.partition.name}" * several
+            for s, each in found[:_MOST_CHOICES]
+        )
+        more = ", and more" if len(found) > _MOST_CHOICES else ""
+        raise BadQuery(f"{name[:300]!r} is ambiguous: choose from {', '.join(choices)}{more}")
+    return found[0]
+
+
+def _kind(word: str) -> str:
+    """As kubectl prints or takes it: `job`, `jobs` or `job.batch`."""
+    return _KINDS.get(word.lower().partition(".")[0].removesuffix("s"), "")
+
+
+def _by_id(s: Scheduler, history: History, name: str, kind: str) -> list[Subject]:
+    partition = s.partition
+    candidates: list[tuple[str, Subject | None]] = [
+        ("queue", partition.queues.get(name.lower())),
+        ("application", partition.applications.get(name)),
+        ("pod", partition.asks.get(name)),
+        ("application", history.rejected.get((partition.name, name))),
+        ("application", partition.finished.get(name)),
+    ]
+    return [each for what, each in candidates if each is not None and kind in ("", what)]
+
+
+def _by_name(s: Scheduler, name: str, kind: str) -> Sliced[list[Subject]]:
+    """What the first kind of thing that answers to the name has to offer."""
+    searches = (("pod", _pods), ("application", _applications), ("application", _jobs_pods))
+    for what, search in searches:
+        if kind in ("", what) and (found := (yield from search(s, name))):
+            return found
+    endings = (f".{name.lower()}", f"={name.lower()}")
+    queues = s.partition.queues.values() if kind in ("", "queue") else ()
+    return [queue for queue in queues if queue.path.endswith(endings)]
+
+
+def _pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    spellings = (name, name.rpartition("/")[2])
+    found: list[Subject] = []
+    for asks in batches(s.partition.asks.values(), 2000):
+        named = (ask for ask in asks if ask.name in spellings)
+        found += (ask for ask in named if name in (ask.name, pod_name(ask)))
+        yield
+    return found
+
+
+def _applications(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    """By its own name, by its Workload's, or by that of the job that the Workload stands for."""
+    namespace, _, bare = name.rpartition("/")
+    pattern = re.compile(_NAMES.format(name=re.escape(bare)))
+    found: list[Subject] = []
+    for known in (s.partition.applications, s.partition.finished):
+        for apps in batches(() if found else known.values(), 500):
+            for app in apps:
+                home, _, own = name_of(s, app).rpartition("/")
+                if pattern.fullmatch(own) and namespace in ("", home, app.tags.get("namespace")):
+                    found.append(app)
+            yield
+    return found
+
+
+def _jobs_pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
+    """A job that is no application of its own is told by one pod: one that waits, if any does."""
+    namespace, _, bare = name.rpartition("/")
+    chosen: dict[str, Ask] = {}
+    for asks in batches(s.partition.asks.values(), 1000):
+        for ask in asks:
+            home, labels = ask.labels.namespace, ask.labels.values
+            if namespace in ("", home) and bare in map(labels.get, _JOB_LABELS):
+                known = chosen.setdefault(home, ask)
+                chosen[home] = ask if known.binding and not ask.binding else known
+        yield
+    return list(chosen.values())
+
+
+def _name(s: Scheduler, subject: Subject) -> str:
+    if isinstance(subject, Queue):
+        return subject.path
+    if isinstance(subject, Ask):
+        return pod_name(subject)
+    return name_of(s, subject) if isinstance(subject, Application) else subject.application

@@ -1,0 +1,211 @@
+"""Gives each pod set one flavor per resource group, as the queue's flavor fungibility says."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from moorage_api.quantity import MAX_AMOUNT, format_quantity
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.quota.kueue.flavors import mismatch
+from moorage_core.quota.kueue.tree import Amounts, Key
+from moorage_core.quota.kueue.victims import Claim, Preemptor
+
+Choice = tuple[str, str]
+"""A pod set and a flavor for it."""
+
+
+class Mode(IntEnum):
+    """What it takes to have a flavor, from worst to best."""
+
+    NO_FIT = 0
+    NO_VICTIMS = 1
+    PREEMPT = 2
+    RECLAIM = 3
+    FIT = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    """Why a flavor cannot be had at once."""
+
+    reason: pb.WorkloadWaitReason.ValueType
+    message: str
+    key: Key | None = None
+    amount: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    mode: Mode
+    borrowing: int = 0
+    """The height of the lowest cohort that covers it: 0 within the queue's own quota."""
+    shortages: tuple[Shortage, ...] = ()
+
+
+@dataclass(slots=True)
+class Assignment:
+    mode: Mode = Mode.FIT
+    borrowing: int = 0
+    pod_sets: list[pb.PodSetAssignment] = field(default_factory=list)
+    usage: Amounts = field(default_factory=dict)
+    short: set[Key] = field(default_factory=set)
+    """What it has to preempt for."""
+    shortages: list[Shortage] = field(default_factory=list)
+    """Of every flavor that was tried in a group that does not fit."""
+
+
+# If any flavor only lacks unused quota, waiting can help; so that reason comes first.
+_HOPE = [
+    pb.WORKLOAD_WAIT_REASON_QUOTA,
+    pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA,
+    pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR,
+]
+
+
+def wait_reason(assignment: Assignment) -> pb.WorkloadWaitReason.ValueType:
+    reasons = (shortage.reason for shortage in assignment.shortages)
+    return min(reasons, key=_HOPE.index, default=pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR)
+
+
+class FlavorAssigner:
+    def __init__(self, preemptor: Preemptor, flavors: Mapping[str, pb.Flavor]) -> None:
+        self._preemptor = preemptor
+        self._queue = preemptor.queue
+        self._spec = preemptor.queue.spec
+        self._flavors = flavors
+
+    def assign(
+        self,
+        pod_sets: Sequence[pb.WorkloadPodSet],
+        counts: Sequence[int],
+        skipped: Collection[Choice] = (),
+    ) -> Assignment:
+        """The preferred assignment that uses none of `skipped`."""
+        result = Assignment()
+        for pod_set, count in zip(pod_sets, counts, strict=True):
+            self._assign_set(result, pod_set, count, skipped)
+            if result.mode is Mode.NO_FIT:
+                break
+        return result
+
+    def _assign_set(
+        self,
+        result: Assignment,
+        pod_set: pb.WorkloadPodSet,
+        count: int,
+        skipped: Collection[Choice],
+    ) -> None:
+        left = {name: amount * count for name, amount in sorted(pod_set.requests.items())}
+        left["pods"] = count
+        assigned = pb.PodSetAssignment(name=pod_set.name, count=count)
+        result.pod_sets.append(assigned)
+        for group in self._spec.resource_groups:
+            wanted = {name: left.pop(name) for name in group.covered_resources if name in left}
+            if not wanted:
+                continue
+            names = [f.flavor for f in group.flavors if (pod_set.name, f.flavor) not in skipped]
+            flavor = self._choose(result, pod_set, names, wanted)
+            if flavor is None:
+                return
+            for name, amount in wanted.items():
+                assigned.flavors[name], assigned.usage[name] = flavor, amount
+                result.usage[flavor, name] = result.usage.get((flavor, name), 0) + amount
+        if uncovered := [name for name, amount in left.items() if amount and name != "pods"]:
+            message = f"ClusterQueue {self._queue.name} has no quota for {', '.join(uncovered)}"
+            result.mode = Mode.NO_FIT
+            result.shortages = [Shortage(pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR, message)]
+
+    def _choose(
+        self,
+        result: Assignment,
+        pod_set: pb.WorkloadPodSet,
+        names: list[str],
+        wanted: dict[str, int],
+    ) -> str | None:
+        best, chosen = Offer(Mode.NO_FIT), None
+        shortages: list[Shortage] = []
+        for name in names:
+            offer = self._offer(result.usage, pod_set, name, wanted)
+            shortages += offer.shortages
+            good_enough = self._ends_search(offer)
+            if good_enough or self._merit(offer) > self._merit(best):
+                best, chosen = offer, name
+            if good_enough:
+                break
+        if best.mode is Mode.NO_FIT:
+            result.shortages = shortages
+        elif best.mode is not Mode.FIT:
+            result.shortages += shortages
+        result.mode = min(result.mode, best.mode)
+        result.borrowing = max(result.borrowing, best.borrowing)
+        result.short.update(shortage.key for shortage in best.shortages if shortage.key)
+        return chosen
+
+    def _ends_search(self, offer: Offer) -> bool:
+        return (
+            offer.mode >= Mode.PREEMPT
+            and (offer.mode is Mode.FIT or self._spec.preempt_before_next_flavor)
+            and not (offer.borrowing and self._spec.try_next_flavor_before_borrowing)
+        )
+
+    def _merit(self, offer: Offer) -> tuple[int, ...]:
+        if offer.mode is Mode.NO_FIT:
+            return ()
+        possible = offer.mode is not Mode.NO_VICTIMS
+        if self._spec.flavor_preference == pb.FLAVOR_PREFERENCE_PREEMPTION_OVER_BORROWING:
+            return (possible, -offer.borrowing, offer.mode)
+        return (possible, offer.mode, -offer.borrowing)
+
+    def _offer(
+        self, earlier: Amounts, pod_set: pb.WorkloadPodSet, flavor: str, wanted: dict[str, int]
+    ) -> Offer:
+        """A flavor is as good as it is for its worst resource."""
+        if cause := mismatch(self._flavors[flavor], pod_set.constraints):
+            message = f"pod set {pod_set.name} {cause}"
+            shortage = Shortage(pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR, message)
+            return Offer(Mode.NO_FIT, 0, (shortage,))
+        amounts = {(flavor, n): earlier.get((flavor, n), 0) + more for n, more in wanted.items()}
+        for key, amount in amounts.items():
+            if amount > min(self._queue.ceiling(key), MAX_AMOUNT):
+                return Offer(Mode.NO_FIT, 0, (self._too_large(key, amount),))
+        offers = [self._offer_resource(key, amount) for key, amount in amounts.items()]
+        return Offer(
+            min(offer.mode for offer in offers),
+            max(offer.borrowing for offer in offers),
+            tuple(shortage for offer in offers for shortage in offer.shortages),
+        )
+
+    def _too_large(self, key: Key, amount: int) -> Shortage:
+        flavor, name = key
+        message = (
+            f"it needs {format_quantity(name, amount)} of {name}, and flavor {flavor} can never "
+            f"give more than {format_quantity(name, self._queue.ceiling(key))}"
+        )
+        return Shortage(pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA, message, key, amount)
+
+    def _offer_resource(self, key: Key, amount: int) -> Offer:
+        usage, queue = self._preemptor.usage, self._queue
+        reach = usage.reach(queue, key, amount)
+        if amount <= usage.available(queue, key):
+            return Offer(Mode.FIT, reach.height)
+        message = f"too little unused quota for {key[1]} in flavor {key[0]}"
+        shortages = (Shortage(pb.WORKLOAD_WAIT_REASON_QUOTA, message, key, amount),)
+        may_preempt = (
+            amount <= queue.pool.get(key, 0)
+            or reach.parent is not None
+            or self._spec.borrow_within_cohort != pb.VICTIM_POLICY_NEVER
+        )
+        if not may_preempt:
+            return Offer(Mode.NO_FIT, reach.height, shortages)
+        victims = self._preemptor.victims({key: amount}, (key,))
+        if not victims:
+            return Offer(Mode.NO_VICTIMS, reach.height, shortages)
+        for victim in victims:
+            usage.remove(victim.queue, victim.tenant.usage)
+        borrowing = usage.reach(queue, key, amount).height
+        for victim in victims:
+            usage.add(victim.queue, victim.tenant.usage)
+        own = any(victim.claim is Claim.SAME_QUEUE for victim in victims)
+        return Offer(Mode.PREEMPT if own else Mode.RECLAIM, borrowing, shortages)

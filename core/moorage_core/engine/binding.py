@@ -61,7 +61,7 @@ class Binder:
         if ask.hold:
             s.holds.placed(ask)
             return True
-        volumes = s.fit.volumes(ask) if ask.shape.spec.constraints else ()
+        volumes = binding.assigned
         s.emit(Bound(s.name, ask.key, app.id, binding, s.now - ask.created, volumes))
         if app.state is not AppState.RUNNING or app.steward is not None:
             self._started(ask)

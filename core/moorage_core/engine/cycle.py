@@ -41,7 +41,7 @@ class Cycle:
         if s.timers.heap and s.timers.heap[0][0] <= s.now:
             s.timers.fire_first()
             return True
-        if s.room.grown or s.fit.has_woken:
+        if s.room.grown or s.fit.waiters.requeued:
             s.sleep.rouse()
         lane = s.order.first()
         if s.admission.busy and not (lane and lane.urgent):

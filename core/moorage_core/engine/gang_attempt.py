@@ -62,4 +62,6 @@ def _as_one(members: list[Ask]) -> Ask:
     total: Resource = {}
     for shape, count in Counter(ask.shape for ask in members).items():
         add(total, shape.requests, count)
-    return Ask("", members[0].app, Shape(members[0].shape.spec, amounts_of(total), None))
+    return Ask(
+        "", members[0].app, Shape(members[0].shape.spec, amounts_of(total), members[0].shape.rules)
+    )

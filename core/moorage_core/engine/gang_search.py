@@ -174,7 +174,7 @@ def _publish(s: Scheduler, members: list[Ask]) -> None:
     for ask in members:
         if ask.labels is not NO_LABELS and ask.binding is not None:
             # Pods that wait for a neighbour were not told while this might still be undone.
-            s.fit.announce(ask, ask.shape.rules, ask.binding.node)
+            s.fit.commit(ask, ask.binding.node)
         s.binder.allocate(ask)
 
 

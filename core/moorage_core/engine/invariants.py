@@ -23,7 +23,7 @@ def check_invariants(s: Scheduler) -> None:
     _check_queues(s)
     _check_order(s)
     asks = s.partition.asks.values()
-    s.fit.check((ask, ask.shape.rules, ask.binding.node) for ask in asks if ask.binding)
+    s.fit.check((ask, ask.binding.node) for ask in asks if ask.binding)
     s.preemption.check()
     s.admission.check()
 

@@ -133,7 +133,7 @@ class _Planner:
         shapes = list(self._groups)
         if len(shapes) > 1:
             shapes.sort(key=lambda shape: int(self._slots(then, shape).sum()))
-        with s.fit.trial():
+        with s.muted_filters():
             try:
                 for shape in shapes:
                     todo = list(self._groups[shape])
@@ -145,11 +145,11 @@ class _Planner:
                             ask = todo.pop()
                             seats[ask] = node
                             if shape.rules.is_dynamic and ask.labels is not NO_LABELS:
-                                s.fit.place(ask, shape.rules, node)
+                                s.fit.add_pod(ask, node)
                                 placed.append((ask, node))
             finally:
                 for ask, node in reversed(placed):
-                    s.fit.unplace(ask, ask.shape.rules, node)
+                    s.fit.remove_pod(ask, node)
         return seats
 
     def _pick(

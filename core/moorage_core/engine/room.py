@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
 
+from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from moorage_core.cluster.node_columns import NodeColumns
 from moorage_core.cluster.node_order import NodeOrder
-from moorage_core.filters import Fit
+from moorage_core.filters import Filters
 from moorage_core.model import NO_LABELS, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add, covers
 
@@ -36,7 +37,7 @@ def stays(ask: Ask) -> bool:
 
 
 class Room:
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Filters) -> None:
         self._fit = fit
         self.order = NodeOrder()
         self.by_name: dict[str, Node] = {}
@@ -87,7 +88,9 @@ class Room:
             free[name] = free.get(name, 0) - amount
         node.asks[ask.key] = ask
         if ask.labels is not NO_LABELS or shape.spec.constraints:
-            self._fit.place(ask, shape.rules, node)
+            assigned = self._fit.add_pod(ask, node)
+            if assigned and ask.binding:
+                ask.binding = replace(ask.binding, assigned=assigned)
         if ask.max_runtime:
             self.ending.add((end_of(ask), ask.serial, ask))
         if ask.terminating:
@@ -103,7 +106,7 @@ class Room:
             free[name] += amount
         del node.asks[ask.key]
         if ask.labels is not NO_LABELS or shape.spec.constraints:
-            self._fit.unplace(ask, shape.rules, node)
+            self._fit.remove_pod(ask, node)
         if ask.max_runtime:
             self.ending.remove((end_of(ask), ask.serial, ask))
         if ask.terminating:

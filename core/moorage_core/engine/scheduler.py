@@ -24,7 +24,7 @@ from moorage_core.engine.nodes import Nodes
 from moorage_core.engine.preemption import Preemption
 from moorage_core.engine.reservations import Reservations
 from moorage_core.engine.room import Room
-from moorage_core.filters import Fit
+from moorage_core.filters import Filters
 from moorage_core.model import Partition, Queue
 from moorage_core.model.decisions import Decision
 from moorage_core.model.errors import Refusal
@@ -51,7 +51,7 @@ class Scheduler:
 
         self.partition = Partition(config.name, Queue("root", "root", is_leaf=False))
         self.timers = Timers()
-        self.fit = Fit()
+        self.fit = Filters()
         self.limits = Limits()
         self.sleep = Sleep(self)
         self.order = Order(self.partition, self.sleep)
@@ -121,8 +121,16 @@ class Scheduler:
         self.order.muted += 1
         self.room.muted += 1
         try:
-            with self.fit.trial():
+            with self.muted_filters():
                 yield
         finally:
             self.order.muted -= 1
             self.room.muted -= 1
+
+    @contextmanager
+    def muted_filters(self) -> Iterator[None]:
+        self.fit.begin_transaction()
+        try:
+            yield
+        finally:
+            self.fit.end_transaction()

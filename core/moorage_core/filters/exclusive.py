@@ -1,18 +1,22 @@
 """Things on a node that one pod's use can deny to another."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
-from moorage_core.filters.bits import NodeSets, bump, union
-from moorage_core.filters.requeue import Sleepers
+from moorage_core.filters.bits import NodeSets, Refusal, bump, union
+from moorage_core.filters.filter import Filter
+from moorage_core.filters.requeue import Waiters
+from moorage_core.model import Ask, Labels
 from moorage_core.model.constraints import Rules
 
 
-class Exclusive:
+class Exclusive(Filter):
     """A rule that refuses the nodes on which something in the pod's way is held."""
 
-    def __init__(self, sleepers: Sleepers) -> None:
-        self._sleepers = sleepers
+    reason = ""
+
+    def __init__(self, waiters: Waiters) -> None:
+        self._waiters = waiters
         self._holders: dict[tuple[Hashable, int], int] = {}
         self._held: NodeSets[Hashable] = NodeSets()
 
@@ -24,21 +28,36 @@ class Exclusive:
         """What must not be held on the pod's node."""
         raise NotImplementedError
 
-    def refused(self, rules: Rules) -> int:
-        return union(self._held[thing] for thing in self.obstacles(rules))
+    def refusals(self, rules: Rules, pod: Labels) -> Iterator[Refusal]:
+        yield self.reason, union(self._held[thing] for thing in self.obstacles(rules))
 
-    def count(self, rules: Rules, index: int, step: int) -> None:
-        """A pod came to (+1) or left (-1) a node."""
+    def topics(self, rules: Rules, pod: Labels) -> Iterable[Hashable]:
+        return self.obstacles(rules)
+
+    def conflicts(self, pod: Ask, reserved: Ask, nodes: int) -> int:
+        held = set(self.holds(pod.shape.rules))
+        return 0 if held.isdisjoint(self.obstacles(reserved.shape.rules)) else nodes
+
+    def add_pod(self, ask: Ask, index: int) -> tuple[()]:
+        self._count(ask.shape.rules, index, 1)
+        return ()
+
+    def remove_pod(self, ask: Ask, index: int) -> None:
+        self._count(ask.shape.rules, index, -1)
+
+    def _count(self, rules: Rules, index: int, step: int) -> None:
         for thing in self.holds(rules):
             holders = bump(self._holders, (thing, index), step)
             if not holders:
                 self._held.remove(thing, index)
-                self._sleepers.wake(thing)
+                self._waiters.requeue(thing)
             elif holders == step:
                 self._held.add(thing, index)
 
-    def check(self, placed: Iterable[tuple[Rules, int]]) -> None:
-        holders = Counter((thing, index) for rules, index in placed for thing in self.holds(rules))
+    def check(self, placed: Mapping[Ask, int]) -> None:
+        holders = Counter(
+            (thing, i) for ask, i in placed.items() for thing in self.holds(ask.shape.rules)
+        )
         held: NodeSets[Hashable] = NodeSets()
         for thing, index in holders:
             held.add(thing, index)

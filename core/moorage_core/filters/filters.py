@@ -1,295 +1,287 @@
-"""The engine's one door to the placement rules."""
+"""The filters of one partition, in their order, and the indexes that they share."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage_api.v1 import constraints_pb2 as pb
-from moorage_core.filters import (
-    host_ports,
-    node_affinity,
-    pod_affinity,
-    resident_terms,
-    spread,
-    taints,
-)
-from moorage_core.filters.bits import Refusal, union
+from moorage_api.v1.constraints_pb2 import ClusterObject
+from moorage_core.filters.bits import union
+from moorage_core.filters.filter import Filter, Reason
+from moorage_core.filters.host_ports import HostPorts
+from moorage_core.filters.node_affinity import NodeAffinity
 from moorage_core.filters.nodes import NodeFacts, NodeIndex
-from moorage_core.filters.pod_counts import Census
+from moorage_core.filters.pod_affinity import PodAffinity, PodAntiAffinity
+from moorage_core.filters.pod_counts import PodCounts
 from moorage_core.filters.preferences import Ranking, Scores
-from moorage_core.filters.requeue import Change, Sleepers
+from moorage_core.filters.requeue import Change, Waiters
+from moorage_core.filters.resident_terms import ExistingAntiAffinity, ResidentTerms
 from moorage_core.filters.residents import Residents
+from moorage_core.filters.spread import TopologySpread
+from moorage_core.filters.taints import Cordon, Taints
 from moorage_core.filters.volumes import Volumes
-from moorage_core.model import NO_LABELS, Ask, Labels, Node
-from moorage_core.model.constraints import NodeRules, Rules, parse
+from moorage_core.model import NO_LABELS, Ask, Assigned, Labels, Node
+from moorage_core.model.constraints import Rules, parse
 
 
-class Fit:
-    """The placement rules of one partition. Sets of nodes are bitsets over `Node.index`."""
+@dataclass(slots=True)
+class _Compiled:
+    rules: Rules
+    static: tuple[Filter, ...]
+    dynamic: tuple[Filter, ...]
+    users: int = 0
 
+
+class Filters:
     def __init__(self) -> None:
-        self.has_woken = False
-        """Whether `woken` has anything to return."""
-        self._compiled: dict[bytes, Rules] = {}
-        self._namespaces: dict[str, dict[str, str]] = {}
-        self._sleepers = sleepers = Sleepers()
-        self._nodes = nodes = NodeIndex()
+        self.nodes = nodes = NodeIndex()
+        self.namespaces: dict[str, dict[str, str]] = {}
+        self.waiters = waiters = Waiters()
+        self._compiled: dict[bytes, _Compiled] = {}
         self._residents = Residents()
-        self._census = Census(nodes, self._residents, self._namespaces, sleepers)
-        self._repulsions = resident_terms.ResidentTerms(nodes, self._namespaces, sleepers)
-        # Preferences refuse no node, so nobody sleeps on them.
-        self._attractions = resident_terms.ResidentTerms(nodes, self._namespaces, Sleepers())
-        self._ports = host_ports.HostPorts(sleepers)
-        self._volumes = Volumes(nodes, sleepers)
+        self._pod_counts = counts = PodCounts(nodes, self._residents, self.namespaces, waiters)
+        self._repulsions = ResidentTerms(nodes, self.namespaces, waiters)
+        # Preferences refuse no node, so nobody waits on them.
+        self._attractions = ResidentTerms(nodes, self.namespaces, Waiters())
+        ports = HostPorts(waiters)
+        # As in kube-scheduler, a node counts for the first that refuses it.
+        self._all: tuple[Filter, ...] = (
+            Cordon(nodes),
+            Taints(nodes),
+            NodeAffinity(nodes),
+            ports,
+            Volumes(nodes, waiters),
+            TopologySpread(counts),
+            PodAffinity(counts),
+            PodAntiAffinity(counts),
+            ExistingAntiAffinity(self._repulsions),
+        )
+        self._resources_follow = ports
 
     # The cluster
 
     def put_node(self, node: Node) -> None:
         """A node is new, or its labels, taints or cordon may have changed."""
         facts = NodeFacts.of(node)
-        if facts != self._nodes.facts.get(node.index):
+        if facts != self.nodes.facts.get(node.index):
             self._change_node(node.index, facts)
-            self._wake(Change.NODE_PUT)
+            self.waiters.requeue(Change.NODE_PUT)
 
     def remove_node(self, node: Node) -> None:
-        """The node's pods must have been unplaced."""
+        """The node's pods must have been removed."""
         self._change_node(node.index, None)
-        self._wake(Change.NODE_REMOVED)
+        self.waiters.requeue(Change.NODE_REMOVED)
 
     def _change_node(self, index: int, facts: NodeFacts | None) -> None:
         """The node's pods leave its old domains and enter its new ones."""
         residents = self._residents.on_node.get(index, {})
-        before = self._nodes.facts.get(index)
-        for ask, rules in residents.items():
-            self._count_in_domains(ask, rules, index, -1)
-        self._nodes.put(index, facts)
-        for ask, rules in residents.items():
-            self._count_in_domains(ask, rules, index, 1)
+        before = self.nodes.facts.get(index)
+        for ask in residents:
+            self._count_in_domains(ask, index, -1)
+        self.nodes.put(index, facts)
+        for ask in residents:
+            self._count_in_domains(ask, index, 1)
         for name in dict.fromkeys(each.name for each in (before, facts) if each):
-            self._volumes.node_changed(name)
+            for each in self._all:
+                each.node_changed(name)
 
-    def put_object(self, change: pb.ClusterObject) -> None:
+    def put_object(self, change: ClusterObject) -> None:
         """Raises ValueError, and changes nothing, if the object is malformed."""
         if change.HasField("namespace"):
             labels = {} if change.removed else dict(change.namespace.labels)
             self._label_namespace(change.namespace.name, labels)
-        else:
-            self._volumes.put(change)
-        self.has_woken = bool(self._sleepers.woken)
+        elif not any(each.put_object(change) for each in self._all):
+            raise ValueError("the cluster object is empty, or of a kind that is not known here")
 
     def _label_namespace(self, name: str, labels: dict[str, str]) -> None:
-        if labels == self._namespaces.get(name, {}):
+        if labels == self.namespaces.get(name, {}):
             return
-        self._census.count_by_namespace_labels(-1)
+        self._pod_counts.count_by_namespace_labels(-1)
         if labels:
-            self._namespaces[name] = labels
+            self.namespaces[name] = labels
         else:
-            del self._namespaces[name]
-        self._census.count_by_namespace_labels(1)
+            del self.namespaces[name]
+        self._pod_counts.count_by_namespace_labels(1)
         self._repulsions.namespace_changed(name)
-        self._wake(Change.NAMESPACE)
+        self.waiters.requeue(Change.NAMESPACE)
 
     # Constraints
 
     def compile(self, constraints: bytes) -> Rules:
         """Raises ValueError if they are malformed. Pair each call with one `release`."""
-        rules = self._compiled.get(constraints)
-        if rules is None:
-            rules = self._compiled[constraints] = parse(constraints)
-        rules.users += 1
-        return rules
+        compiled = self._compiled.get(constraints)
+        if compiled is None:
+            rules = parse(constraints)
+            used = [each for each in self._all if each.applies(rules)]
+            dynamic = tuple(each for each in used if not each.static)
+            rules.is_dynamic = bool(dynamic)
+            compiled = _Compiled(rules, tuple(each for each in used if each.static), dynamic)
+            self._compiled[constraints] = compiled
+        compiled.users += 1
+        return compiled.rules
 
     def release(self, rules: Rules) -> None:
-        rules.users -= 1
-        if not rules.users:
+        compiled = self._compiled[rules.source]
+        compiled.users -= 1
+        if not compiled.users:
             del self._compiled[rules.source]
-            self._census.close(rules)
+            self._pod_counts.close(rules)
 
     # Where a pod may go
 
     def static(self, rules: Rules) -> int:
-        """The nodes that pass the node selector, node affinity, taints and cordon."""
-        return 0 if rules.unsupported else self._nodes.remember(rules.node, _static)
+        """The nodes that pass the filters about nodes alone."""
+        if rules.unsupported:
+            return 0
+        allowed = self.nodes.remembered.get(rules.node)
+        if allowed is None:
+            static = self._compiled[rules.source].static
+            refused = union(nodes for f in static for _, nodes in f.refusals(rules, NO_LABELS))
+            allowed = self.nodes.remember(rules.node, lambda nodes, _: nodes.everyone & ~refused)
+        return allowed
 
     def dynamic(self, rules: Rules, labels: Labels) -> int:
-        """The nodes that pass the rules about other pods and storage; -1 if none applies."""
+        """The nodes that pass the filters about other pods and objects; -1 if none applies."""
         if not rules.is_dynamic:
             return ~self._repulsions.covered(labels) if self._repulsions.terms else -1
-        refused = self._ports.refused(rules) if rules.ports else 0
-        for _, nodes in self._refusals_after_resources(rules, labels):
-            refused |= nodes
-        return self._nodes.everyone & ~refused
+        refused = self._repulsions.covered(labels) if self._repulsions.terms else 0
+        for each in self._compiled[rules.source].dynamic:
+            for _, nodes in each.refusals(rules, labels):
+                refused |= nodes
+        return self.nodes.everyone & ~refused
+
+    def conflicts(self, pod: Ask, reserved: Ask, nodes: int) -> int:
+        """Where `pod` could cost pods like `reserved` their places on `nodes`."""
+        either = dict.fromkeys((*self._used_by(pod), *self._used_by(reserved)))
+        return union(each.conflicts(pod, reserved, nodes) for each in either)
 
     def obstacle(self, rules: Rules) -> str:
         """A cause that is the pod's own and no node's, such as a missing claim; or nothing."""
-        return rules.unsupported or (self._volumes.obstacle(rules) if rules.claims else "")
+        causes = (each.obstacle(rules) for each in self._compiled[rules.source].dynamic)
+        return rules.unsupported or next(filter(None, causes), "")
 
-    def refusals(self, rules: Rules, labels: Labels, short: Mapping[str, int]) -> dict[str, int]:
+    def refusals(
+        self, rules: Rules, labels: Labels, short: Mapping[Reason, int]
+    ) -> dict[Reason, int]:
         """How many nodes each reason rules out. `short` has the nodes that lack each resource.
 
-        As in kube-scheduler, a node counts for the first rule that refuses it, and for every
-        resource that it lacks.
+        A node counts for the first filter that refuses it, and for every resource that it lacks.
         """
-        left = self._nodes.everyone
+        left = self.nodes.everyone
         if cause := self.obstacle(rules):
-            return {cause: left.bit_count()}
-        counts: dict[str, int] = {}
-        stages: list[Iterable[Refusal]] = [
-            *([each] for each in self._refusals_before_resources(rules)),
-            short.items(),
-            *([each] for each in self._refusals_after_resources(rules, labels)),
-        ]
-        for stage in stages:
-            for reason, nodes in stage:
+            return {Reason(cause): left.bit_count()}
+        counts: dict[Reason, int] = {}
+        for stage in self._stages(rules, labels, short):
+            for reason, nodes in stage.items():
                 if count := (left & nodes).bit_count():
                     counts[reason] = counts.get(reason, 0) + count
-            left &= ~union(nodes for _, nodes in stage)
+            left &= ~union(stage.values())
         return counts
 
-    def _refusals_before_resources(self, rules: Rules) -> Iterator[Refusal]:
-        yield from taints.refusals(self._nodes, rules.node.tolerations)
-        yield node_affinity.REASON, ~node_affinity.accepted(self._nodes, rules.node)
-        yield host_ports.REASON, self._ports.refused(rules)
-
-    def _refusals_after_resources(self, rules: Rules, labels: Labels) -> Iterator[Refusal]:
-        if rules.claims or rules.disks:
-            yield from self._volumes.refusals(rules)
-        if rules.spread:
-            yield from spread.refusals(self._census, rules, labels)
-        if rules.affinity:
-            yield pod_affinity.TOO_FAR, pod_affinity.too_far(self._census, rules, labels)
-        if rules.anti_affinity:
-            yield pod_affinity.TOO_NEAR, pod_affinity.too_near(self._census, rules)
-        if self._repulsions.terms:
-            yield resident_terms.REASON, self._repulsions.covered(labels)
+    def _stages(
+        self, rules: Rules, labels: Labels, short: Mapping[Reason, int]
+    ) -> Iterator[Mapping[Reason, int]]:
+        for each in self._all:
+            if each.applies(rules) or isinstance(each, ExistingAntiAffinity):
+                for text, nodes in each.refusals(rules, labels):
+                    yield {Reason(text, each.remedy): nodes}
+            if each is self._resources_follow:
+                yield short
 
     def prefers(self, rules: Rules, labels: Labels) -> bool:
         """Whether `preference` could tell any two nodes apart."""
-        if rules.has_preferences or self._nodes.soft_taints:
+        if rules.has_preferences or self.nodes.soft_taints:
             return True
         return bool(self._attractions.terms and self._attractions.about(labels))
 
     def preference(self, rules: Rules, labels: Labels, candidates: NDArray[np.intp]) -> Scores:
         """A score for each of the feasible nodes with these indexes. Higher is better."""
-        return Ranking(self._census, rules, labels, candidates).total(self._attractions)
+        return Ranking(self._pod_counts, rules, labels, candidates).total(self._attractions)
 
     # Where pods are
 
-    def place(self, ask: Ask, rules: Rules, node: Node) -> None:
-        """The ask's labels and `terminating` must stay as they are until it is unplaced."""
-        self._residents.add(ask, rules, node.index)
-        self._count(ask, rules, node.index, 1)
+    def add_pod(self, ask: Ask, node: Node) -> tuple[Assigned, ...]:
+        """Its labels and `terminating` must stay as they are until it is removed."""
+        index, assigned = node.index, list[Assigned]()
+        self._residents.add(ask, index)
+        self._count_in_domains(ask, index, 1)
+        for each in self._used_by(ask):
+            assigned += each.add_pod(ask, index)
+        return tuple(assigned)
 
-    def unplace(self, ask: Ask, rules: Rules, node: Node) -> None:
+    def remove_pod(self, ask: Ask, node: Node) -> None:
         self._residents.remove(ask, node.index)
-        self._count(ask, rules, node.index, -1)
+        self._count_in_domains(ask, node.index, -1)
+        for each in self._used_by(ask):
+            each.remove_pod(ask, node.index)
 
-    def volumes(self, ask: Ask) -> tuple[pb.VolumeChoice, ...]:
-        """What `place` chose for the ask's unbound claims, and holds for it."""
-        return self._volumes.choices(ask)
+    def _used_by(self, ask: Ask) -> tuple[Filter, ...]:
+        rules = ask.shape.rules
+        return self._compiled[rules.source].dynamic if rules.is_dynamic else ()
 
-    def _count(self, ask: Ask, rules: Rules, index: int, step: int) -> None:
-        self._count_in_domains(ask, rules, index, step)
-        if rules.ports:
-            self._ports.count(rules, index, step)
-        if rules.claims or rules.disks:
-            self._volumes.count(ask, rules, index, step)
-        if self._sleepers.woken:
-            self.has_woken = True
-
-    def _count_in_domains(self, ask: Ask, rules: Rules, index: int, step: int) -> None:
-        if self._census.tallies:
-            self._census.count(ask, index, step)
+    def _count_in_domains(self, ask: Ask, index: int, step: int) -> None:
+        rules = ask.shape.rules
+        if self._pod_counts.tallies:
+            self._pod_counts.count(ask, index, step)
         if rules.anti_affinity:
             self._repulsions.count(rules.anti_affinity, index, step)
         if rules.attractions:
             self._attractions.count(rules.attractions, index, step)
 
+    # Transactions. What one changes and puts back requeues nobody.
+
+    def begin_transaction(self) -> None:
+        self.waiters.muted += 1
+
+    def end_transaction(self) -> None:
+        if self.waiters.muted == 1:
+            for each in self._all:
+                each.end_transaction()
+        self.waiters.muted -= 1
+
+    def commit(self, ask: Ask, node: Node) -> None:
+        """A pod that a transaction added is to stay: requeue those that it could help."""
+        if self.waiters:
+            self._pod_counts.announce(ask, node.index)
+            for each in self._used_by(ask):
+                each.commit(ask)
+
     # Pods that wait
 
-    def sleep(self, token: Hashable, rules: Rules, labels: Labels) -> None:
-        """Have `woken` return the token, once, after a change that could widen `dynamic`."""
-        topics = (
-            Change.NODE_PUT,
-            *self._ports.obstacles(rules),
-            *self._volumes.topics(rules),
-            *spread.topics(self._census, rules, labels),
-            *pod_affinity.topics(self._census, rules),
-        )
-        self._sleepers.sleep(token, labels, topics)
-        self.has_woken = bool(self._sleepers.woken)
-
-    def forget(self, token: Hashable) -> None:
-        self._sleepers.forget(token)
-        self.has_woken = bool(self._sleepers.woken)
-
-    def woken(self) -> list[Any]:
-        tokens = list(self._sleepers.woken)
-        self._sleepers.woken.clear()
-        self.has_woken = False
-        return tokens
-
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Wake nobody for places and unplaces that together leave everything as it was."""
-        self._sleepers.muted += 1
-        try:
-            yield
-        finally:
-            if self._sleepers.muted == 1:
-                self._volumes.end_trial()
-            self._sleepers.muted -= 1
-
-    def announce(self, ask: Ask, rules: Rules, node: Node) -> None:
-        """A placement that was made in a trial is to stay: wake the pods that it could help."""
-        if self._sleepers:
-            self._census.announce(ask, node.index)
-            self._volumes.announce(ask, rules)
-            self.has_woken = bool(self._sleepers.woken)
-
-    def _wake(self, change: Change) -> None:
-        self._sleepers.wake(change)
-        self.has_woken = bool(self._sleepers.woken)
+    def wait(self, token: Hashable, rules: Rules, labels: Labels) -> None:
+        """Put the token in `waiters.requeued`, once, after a change that could widen `dynamic`."""
+        used = self._compiled[rules.source].dynamic
+        topics = (topic for each in used for topic in each.topics(rules, labels))
+        self.waiters.wait(token, labels, (Change.NODE_PUT, *topics))
 
     # Checks
 
     def topology_entries(self) -> int:
         """The size of the topology index: terms, their occupied domains, and indexed labels."""
         counts = (
-            *self._census.tallies.values(),
+            *self._pod_counts.tallies.values(),
             *self._repulsions.terms.values(),
             *self._attractions.terms.values(),
         )
         labels = sum(1 + len(values) for values in self._residents.by_label.values())
         return labels + sum(1 + len(each.counts) for each in counts)
 
-    def check(self, placed: Iterable[tuple[Ask, Rules, Node]]) -> None:
+    def check(self, placed: Iterable[tuple[Ask, Node]]) -> None:
         """Raise AssertionError unless every index equals one recomputed from these placements."""
-        expected = {ask: (rules, node.index) for ask, rules, node in placed if _counts(ask, rules)}
-        known = {
-            ask: (rules, index)
-            for index, asks in self._residents.on_node.items()
-            for ask, rules in asks.items()
-            if _counts(ask, rules)
-        }
-        assert known == expected, "the placement rules and the engine disagree on where pods are"
-        self._nodes.check()
+        expected = {ask: node.index for ask, node in placed if is_visible(ask)}
+        on_node = self._residents.on_node.items()
+        known = {ask: index for index, asks in on_node for ask in asks if is_visible(ask)}
+        assert known == expected, "the filters and the cluster disagree on where pods are"
+        self.nodes.check()
         self._residents.check()
-        self._census.check()
-        self._repulsions.check((rules.anti_affinity, index) for rules, index in known.values())
-        self._attractions.check((rules.attractions, index) for rules, index in known.values())
-        self._ports.check(known.values())
-        self._volumes.check(known)
+        self._pod_counts.check()
+        self._repulsions.check((ask.shape.rules.anti_affinity, i) for ask, i in known.items())
+        self._attractions.check((ask.shape.rules.attractions, i) for ask, i in known.items())
+        for each in self._all:
+            each.check(known)
 
 
-def _static(nodes: NodeIndex, rules: NodeRules) -> int:
-    barred = taints.tainted(nodes, rules.tolerations) | taints.cordoned(nodes, rules.tolerations)
-    return node_affinity.accepted(nodes, rules) & ~barred
-
-
-def _counts(ask: Ask, rules: Rules) -> bool:
-    """The engine need not place an ask that no rule can see."""
-    return ask.labels is not NO_LABELS or bool(rules.source)
+def is_visible(ask: Ask) -> bool:
+    """A pod that no filter can see need not be added."""
+    return ask.labels is not NO_LABELS or bool(ask.shape.spec.constraints)

@@ -5,8 +5,6 @@ from collections.abc import Hashable, Iterator
 from moorage_core.filters.exclusive import Exclusive
 from moorage_core.model.constraints import ANY_ADDRESS, Port, Rules
 
-REASON = "node(s) didn't have free ports for the requested pod ports"
-
 
 def _on(port: Port, address: str) -> Port:
     return Port(port.number, port.protocol, address)
@@ -14,6 +12,12 @@ def _on(port: Port, address: str) -> Port:
 
 class HostPorts(Exclusive):
     """Each port is also held under the empty address, which is what a wildcard runs into."""
+
+    reason = "node(s) didn't have free ports for the requested pod ports"
+    remedy = "Use another host port, or wait for the pod that has it."
+
+    def applies(self, rules: Rules) -> bool:
+        return bool(rules.ports)
 
     def holds(self, rules: Rules) -> Iterator[Hashable]:
         for port in rules.ports:

@@ -1,11 +1,28 @@
 """Rule: the node has the labels, or the name, that the pod's selector and affinity ask for."""
 
-from moorage_core.filters.bits import NodeSets, union
-from moorage_core.filters.nodes import NodeIndex
-from moorage_core.model.constraints import NodeRules
-from moorage_core.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
+from collections.abc import Iterator
 
-REASON = "node(s) didn't match Pod's node affinity/selector"
+from moorage_core.filters.bits import NodeSets, Refusal, union
+from moorage_core.filters.filter import Filter
+from moorage_core.filters.nodes import NodeIndex
+from moorage_core.model import Labels
+from moorage_core.model.constraints import NodeRules, Rules
+from moorage_core.model.selectors import NodeSelector, NodeTerm, Requirement, Selector, whole_number
+
+
+class NodeAffinity(Filter):
+    static = True
+    remedy = "Label more nodes to match its selector or affinity, or loosen them."
+
+    def __init__(self, nodes: NodeIndex) -> None:
+        self._nodes = nodes
+
+    def applies(self, rules: Rules) -> bool:
+        return bool(rules.node.selector) or rules.node.affinity is not None
+
+    def refusals(self, rules: Rules, pod: Labels) -> Iterator[Refusal]:
+        reason = "node(s) didn't match Pod's node affinity/selector"
+        yield reason, ~accepted(self._nodes, rules.node)
 
 
 def accepted(nodes: NodeIndex, rules: NodeRules) -> int:
@@ -49,19 +66,12 @@ def _by_value(sets: NodeSets[str], requirement: Requirement) -> int:
 
 def _by_comparison(nodes: NodeIndex, requirement: Requirement) -> int:
     """Gt and Lt. As in Kubernetes, anything but one whole number on each side matches nothing."""
-    bound = _whole_number(requirement.values[0]) if len(requirement.values) == 1 else None
+    bound = whole_number(requirement.values[0]) if len(requirement.values) == 1 else None
     if bound is None:
         return 0
     sign = 1 if requirement.operator == "Gt" else -1
     return union(
         members
         for value, members in nodes.domains(requirement.key).items()
-        if (number := _whole_number(value)) is not None and (number - bound) * sign > 0
+        if (number := whole_number(value)) is not None and (number - bound) * sign > 0
     )
-
-
-def _whole_number(text: str) -> int | None:
-    """A label value has at most 63 characters and no sign, and is compared in 64 bits."""
-    if len(text) <= 63 and text.isascii() and text.isdigit() and int(text) < 2**63:
-        return int(text)
-    return None

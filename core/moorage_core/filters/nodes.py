@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from moorage_core.filters.bits import NodeSets
+from moorage_core.filters.bits import NodeSets, union
 from moorage_core.model import Node, Taint
 
 K = TypeVar("K", bound=Hashable)
@@ -53,6 +53,13 @@ class NodeIndex:
         if len(domains) == self.with_key[key].bit_count():
             return nodes.bit_count()
         return sum(1 for _, members in domains.items() if members & nodes)
+
+    def sharing_a_domain(self, key: str, nodes: int) -> int:
+        """The nodes that have the same value of a label as one of these."""
+        domains = self.domains(key)
+        if len(domains) == self.with_key[key].bit_count():
+            return nodes & self.with_key[key]
+        return union(members for _, members in domains.items() if members & nodes)
 
     def remember(self, key: K, compute: Callable[["NodeIndex", K], int]) -> int:
         """The set that `key` describes, computed at most once between two changes of nodes."""

@@ -7,7 +7,7 @@ from moorage_core.filters import node_affinity, taints
 from moorage_core.filters.domains import DomainCounts
 from moorage_core.filters.nodes import NodeIndex
 from moorage_core.filters.query_index import QueryIndex
-from moorage_core.filters.requeue import Sleepers
+from moorage_core.filters.requeue import Waiters
 from moorage_core.filters.residents import Residents
 from moorage_core.model import Ask
 from moorage_core.model.constraints import NodeRules, Rules
@@ -42,7 +42,7 @@ class Question(Value, frozen=True):
 
 
 class Trend(Enum):
-    """With a tally, a topic that refused pods can sleep on."""
+    """With a tally, a topic that refused pods can wait on."""
 
     DOMAIN_ENTERED = auto()
     DOMAIN_EMPTIED = auto()
@@ -61,54 +61,59 @@ class Tally(DomainCounts):
         self.users = 0
 
 
-class Census:
+class PodCounts:
     def __init__(
-        self, nodes: NodeIndex, residents: Residents, namespaces: Namespaces, sleepers: Sleepers
+        self, nodes: NodeIndex, residents: Residents, namespaces: Namespaces, waiters: Waiters
     ) -> None:
         self.nodes = nodes
         self.namespaces = namespaces
         self.tallies: dict[Question, Tally] = {}
+        self._opened: dict[Rules, dict[Hashable, Tally]] = {}
         self._residents = residents
-        self._sleepers = sleepers
+        self._waiters = waiters
         self._index: QueryIndex[Tally] = QueryIndex()
 
+    def find(self, rules: Rules, name: Hashable) -> Tally | None:
+        opened = self._opened.get(rules)
+        return opened.get(name) if opened else None
+
     def open(self, rules: Rules, name: Hashable, question: Question) -> Tally:
-        """Start answering a question, and note the tally under `name` in `rules.tallies`."""
+        """Start answering a question, and note the tally for `find`."""
         tally = self.tallies.get(question)
         if tally is None:
             tally = self.tallies[question] = Tally(self.nodes, question)
             self._index.add(tally, question.queries)
             self._count_all(tally, 1)
         tally.users += 1
-        rules.tallies[name] = tally
+        self._opened.setdefault(rules, {})[name] = tally
         return tally
 
     def close(self, rules: Rules) -> None:
         """Drop the tallies that only these rules used."""
-        for tally in rules.tallies.values():
+        opened = self._opened.pop(rules, {})
+        for tally in opened.values():
             tally.users -= 1
             if not tally.users:
                 del self.tallies[tally.question]
                 self._index.remove(tally)
-        if rules.tallies and not self.tallies:
+        if opened and not self.tallies:
             # Fresh tables, since a dictionary keeps its largest size.
             self.tallies, self._index, self._residents.by_label = {}, QueryIndex(), {}
-        rules.tallies.clear()
 
     def count(self, ask: Ask, index: int, step: int) -> None:
         """A pod came to (+1) or left (-1) a node."""
         for tally in self._index.candidates(ask.labels):
             if self._concerns(tally.question, ask, index):
                 count = tally.count(index, step)
-                if count is not None and self._sleepers:
-                    self._wake(tally, count, step)
+                if count is not None and self._waiters:
+                    self._requeue(tally, count, step)
 
     def announce(self, ask: Ask, index: int) -> None:
-        """Wake whoever waits for a pod like this one, which was counted in silence."""
+        """Requeue whoever waits for a pod like this one, which was counted in silence."""
         for tally in self._index.candidates(ask.labels):
             if self._concerns(tally.question, ask, index):
-                self._sleepers.wake((tally, Trend.DOMAIN_ENTERED))
-                self._sleepers.wake((tally, Trend.SKEW_EASED))
+                self._waiters.requeue((tally, Trend.DOMAIN_ENTERED))
+                self._waiters.requeue((tally, Trend.SKEW_EASED))
 
     def count_by_namespace_labels(self, step: int) -> None:
         """Count out (-1) before a namespace is relabelled, and in again (+1) afterwards."""
@@ -131,17 +136,17 @@ class Census:
             self.nodes.remember(question.scope, in_scope) >> index & 1
         )
 
-    def _wake(self, tally: Tally, count: int, step: int) -> None:
-        wake = self._sleepers.wake
+    def _requeue(self, tally: Tally, count: int, step: int) -> None:
+        requeue = self._waiters.requeue
         if tally.question.scope is not None:
             if step < 0 or self._raised_the_minimum(tally, tally.question.scope, count):
-                wake((tally, Trend.SKEW_EASED))
+                requeue((tally, Trend.SKEW_EASED))
         elif count == step:
-            wake((tally, Trend.DOMAIN_ENTERED))
+            requeue((tally, Trend.DOMAIN_ENTERED))
         elif not count:
-            wake((tally, Trend.DOMAIN_EMPTIED))
+            requeue((tally, Trend.DOMAIN_EMPTIED))
             if not tally.counts:
-                wake((tally, Trend.ALL_GONE))
+                requeue((tally, Trend.ALL_GONE))
 
     def _raised_the_minimum(self, tally: Tally, scope: Scope, count: int) -> bool:
         return not self.nodes.remember(scope, in_scope) & ~tally.above(count - 1)

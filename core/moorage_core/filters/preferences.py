@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from moorage_core.filters import node_affinity, pod_affinity, spread, taints
 from moorage_core.filters.bits import flags, from_indexes
 from moorage_core.filters.domains import DomainCounts
-from moorage_core.filters.pod_counts import Census
+from moorage_core.filters.pod_counts import PodCounts
 from moorage_core.filters.resident_terms import ResidentTerms
 from moorage_core.model import Labels
 from moorage_core.model.constraints import Rules
@@ -23,14 +23,14 @@ class Ranking:
     """One pod's scores for its candidate nodes. Each rule gives 0 to BEST."""
 
     def __init__(
-        self, census: Census, rules: Rules, pod: Labels, candidates: NDArray[np.intp]
+        self, pod_counts: PodCounts, rules: Rules, pod: Labels, candidates: NDArray[np.intp]
     ) -> None:
-        self._census = census
-        self._nodes = census.nodes
+        self._pod_counts = pod_counts
+        self._nodes = pod_counts.nodes
         self._rules = rules
         self._pod = pod
         self._candidates = candidates
-        self._size = census.nodes.everyone.bit_length()
+        self._size = pod_counts.nodes.everyone.bit_length()
 
     def total(self, attractions: ResidentTerms) -> Scores:
         """Rules that do not apply would add the same to every node, and are left out."""
@@ -68,7 +68,7 @@ class Ranking:
             return self._zeros()
         crowding = np.zeros(len(self._candidates))
         for each in self._rules.preferred_spread:
-            peers = self._counts(spread.tally_of(self._census, self._rules, each, self._pod))
+            peers = self._counts(spread.tally_of(self._pod_counts, self._rules, each, self._pod))
             domains = self._nodes.domains_among(each.key, labelled)
             crowding += peers * math.log(domains + 2) + (each.max_skew - 1)
         cost = np.floor(crowding + 0.5).astype(np.int64)
@@ -80,7 +80,7 @@ class Ranking:
     def _by_pod_affinity(self, attractions: ResidentTerms) -> Scores:
         pull = self._zeros()
         for term in self._rules.preferred_pods:
-            tally = pod_affinity.tally_of(self._census, self._rules, (term,), term.key)
+            tally = pod_affinity.tally_of(self._pod_counts, self._rules, (term,), term.key)
             pull += term.weight * self._counts(tally)
         for term in attractions.about(self._pod):
             pull += term.weight * self._counts(attractions.terms[term])

@@ -16,36 +16,41 @@ class Change(Enum):
     NAMESPACE = auto()
 
 
-class Sleepers:
+class Waiters:
     def __init__(self) -> None:
-        self.woken: dict[Hashable, None] = {}
+        self.requeued: dict[Hashable, None] = {}
         self.muted = 0
-        """How many trials are under way. What a trial changes is put back, and wakes nobody."""
+        """How many transactions are open. What they change requeues nobody."""
         self._topics: dict[Hashable, tuple[Hashable, ...]] = {}
         self._tokens: dict[Hashable, dict[Hashable, Labels]] = {}
 
     def __len__(self) -> int:
         return len(self._topics)
 
-    def sleep(self, token: Hashable, pod: Labels, topics: Iterable[Hashable]) -> None:
+    def wait(self, token: Hashable, pod: Labels, topics: Iterable[Hashable]) -> None:
         """A pod is also filed by its labels: a term that comes to repel it may not exist yet."""
         self.forget(token)
         self._topics[token] = tuple(dict.fromkeys([*topics, *(("pod", m) for m in marks(pod))]))
         for topic in self._topics[token]:
             self._tokens.setdefault(topic, {})[token] = pod
 
+    def drain(self) -> list[Hashable]:
+        tokens = list(self.requeued)
+        self.requeued.clear()
+        return tokens
+
     def forget(self, token: Hashable) -> None:
-        self.woken.pop(token, None)
+        self.requeued.pop(token, None)
         for topic in self._topics.pop(token, ()):
             del self._tokens[topic][token]
             if not self._tokens[topic]:
                 del self._tokens[topic]
 
-    def wake(self, topic: Hashable) -> None:
+    def requeue(self, topic: Hashable) -> None:
         if self._tokens and not self.muted:
-            self._wake(list(self._tokens.get(topic, ())))
+            self._requeue(list(self._tokens.get(topic, ())))
 
-    def wake_matching(self, query: PodQuery, namespaces: Namespaces) -> None:
+    def requeue_matching(self, query: PodQuery, namespaces: Namespaces) -> None:
         if not self._tokens or self.muted:
             return
         options = [
@@ -53,10 +58,10 @@ class Sleepers:
             for anchor in (*anchors([query]), [EVERY_POD])
         ]
         fewest = min(options, key=lambda groups: sum(map(len, groups)))
-        candidates = (sleeper for group in fewest for sleeper in group.items())
-        self._wake([token for token, pod in candidates if query.matches(pod, namespaces)])
+        candidates = (waiter for group in fewest for waiter in group.items())
+        self._requeue([token for token, pod in candidates if query.matches(pod, namespaces)])
 
-    def _wake(self, tokens: list[Hashable]) -> None:
+    def _requeue(self, tokens: list[Hashable]) -> None:
         for token in tokens:
             self.forget(token)
-            self.woken[token] = None
+            self.requeued[token] = None

@@ -4,30 +4,29 @@ Placed pods' preferences are kept in the same way, in a second ResidentTerms.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from moorage_core.filters.bits import bump
+from moorage_core.filters.bits import Refusal, bump
 from moorage_core.filters.domains import DomainCounts
+from moorage_core.filters.filter import Filter
 from moorage_core.filters.nodes import NodeIndex
 from moorage_core.filters.query_index import QueryIndex
-from moorage_core.filters.requeue import Sleepers
+from moorage_core.filters.requeue import Waiters
 from moorage_core.model import Labels
-from moorage_core.model.constraints import PodTerm
+from moorage_core.model.constraints import PodTerm, Rules
 from moorage_core.model.selectors import Namespaces, PodQuery
-
-REASON = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
 class ResidentTerms:
     """For each term that placed pods carry, how many of them are in each domain."""
 
-    def __init__(self, nodes: NodeIndex, namespaces: Namespaces, sleepers: Sleepers) -> None:
+    def __init__(self, nodes: NodeIndex, namespaces: Namespaces, waiters: Waiters) -> None:
         self.terms: dict[PodTerm, DomainCounts] = {}
         self._carriers: dict[PodTerm, int] = {}
         self._index: QueryIndex[PodTerm] = QueryIndex()
         self._nodes = nodes
         self._namespaces = namespaces
-        self._sleepers = sleepers
+        self._waiters = waiters
 
     def about(self, pod: Labels) -> list[PodTerm]:
         """The terms that match this pod."""
@@ -44,7 +43,7 @@ class ResidentTerms:
     def namespace_changed(self, name: str) -> None:
         """Its pods may have slipped out of a term that selects namespaces by label."""
         if any(term.query.namespace_selector for term in self.terms):
-            self._sleepers.wake_matching(PodQuery((), (name,)), self._namespaces)
+            self._waiters.requeue_matching(PodQuery((), (name,)), self._namespaces)
 
     def count(self, terms: tuple[PodTerm, ...], index: int, step: int) -> None:
         """A pod with these terms came to (+1) or left (-1) a node."""
@@ -53,7 +52,7 @@ class ResidentTerms:
                 self.terms[term] = DomainCounts(self._nodes, term.key)
                 self._index.add(term, (term.query,))
             if self.terms[term].count(index, step) == 0:
-                self._sleepers.wake_matching(term.query, self._namespaces)
+                self._waiters.requeue_matching(term.query, self._namespaces)
             if not bump(self._carriers, term, step):
                 del self.terms[term]
                 self._index.remove(term)
@@ -70,3 +69,18 @@ class ResidentTerms:
         assert self.terms.keys() == carriers.keys(), "a term outlived its pods"
         for term, indexes in carriers.items():
             self.terms[term].check(indexes)
+
+
+class ExistingAntiAffinity(Filter):
+    """The one filter that judges pods with no constraints, so `Filters` asks its index itself."""
+
+    remedy = "Add nodes in other topology domains, or loosen the other pods' anti-affinity."
+
+    def __init__(self, terms: ResidentTerms) -> None:
+        self._terms = terms
+
+    def applies(self, rules: Rules) -> bool:
+        return False
+
+    def refusals(self, rules: Rules, pod: Labels) -> Iterator[Refusal]:
+        yield "node(s) didn't satisfy existing pods anti-affinity rules", self._terms.covered(pod)

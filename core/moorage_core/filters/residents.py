@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from moorage_core.filters.query_index import NAMESPACE, Anchor, anchors
 from moorage_core.model import Ask
-from moorage_core.model.constraints import Rules
 from moorage_core.model.selectors import PodQuery
 
 _ByValue = dict[str, dict[Ask, int]]
@@ -12,18 +11,18 @@ _ByValue = dict[str, dict[Ask, int]]
 
 class Residents:
     def __init__(self) -> None:
-        self.on_node: dict[int, dict[Ask, Rules]] = {}
+        self.on_node: dict[int, dict[Ask, None]] = {}
         self.by_label: dict[str, _ByValue] = {}
         """Only for the keys that a term has selected on."""
 
     def __iter__(self) -> Iterator[tuple[Ask, int]]:
         return ((ask, index) for index, asks in self.on_node.items() for ask in asks)
 
-    def add(self, ask: Ask, rules: Rules, index: int) -> None:
+    def add(self, ask: Ask, index: int) -> None:
         asks = self.on_node.get(index)
         if asks is None:
             asks = self.on_node[index] = {}
-        asks[ask] = rules
+        asks[ask] = None
         for key, by_value in self.by_label.items():
             _file(by_value, key, ask, index)
 

@@ -8,7 +8,7 @@ from moorage_core.model.application import (
     PodSet,
     Steward,
 )
-from moorage_core.model.ask import Ask, AskState, Binding, Shape, ShapeSpec
+from moorage_core.model.ask import Ask, AskState, Assigned, Binding, Shape, ShapeSpec
 from moorage_core.model.blocker import Blocker, WaitReason
 from moorage_core.model.labels import NO_LABELS, Labels
 from moorage_core.model.node import Node, Taint
@@ -25,6 +25,7 @@ __all__ = [
     "Application",
     "Ask",
     "AskState",
+    "Assigned",
     "Binding",
     "Blocker",
     "GangSpec",

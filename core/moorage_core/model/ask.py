@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from moorage_api.v1.constraints_pb2 import VolumeChoice
+from moorage_core.model.constraints import Rules
 from moorage_core.model.labels import NO_LABELS, Labels
 from moorage_core.model.node import Node
 from moorage_core.model.resource import Amounts
 
 if TYPE_CHECKING:
     from moorage_core.model.application import Application
+
+
+Assigned = VolumeChoice
+"""What a filter gives a pod along with its node."""
 
 
 class ShapeSpec(Struct, frozen=True, cache_hash=True):
@@ -30,7 +36,7 @@ class Shape:
 
     spec: ShapeSpec
     requests: Amounts
-    rules: Any  # a fit.Rules, which this layer cannot name
+    rules: Rules
     users: int = 0
 
 
@@ -40,6 +46,7 @@ class Binding(Struct, frozen=True):
     node: Node
     bind_time: float
     instance_type: str
+    assigned: tuple[Assigned, ...] = ()
 
 
 class AskState(Enum):

@@ -1,8 +1,6 @@
 """A pod's constraints, parsed once for all the pods that share them."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -26,7 +24,7 @@ REQUIRED_AFFINITY_WEIGHT = 1
 
 class Toleration(Value, frozen=True):
     key: str
-    any_value: bool
+    operator: str  # Equal, Exists, Gt or Lt
     value: str
     effect: str
 
@@ -75,7 +73,7 @@ class Disk(Value, frozen=True):
 
 @dataclass(slots=True, eq=False)
 class Rules:
-    """Treat as opaque and read-only, apart from reading `unsupported` and `source`."""
+    """Read-only. Equal constraints are one object, made by `Filters.compile`."""
 
     source: bytes
     unsupported: str
@@ -91,18 +89,13 @@ class Rules:
     claims: tuple[ClaimUse, ...]
     disks: tuple[Disk, ...]
 
-    is_dynamic: bool = field(init=False)
-    """Whether other pods or storage can decide where this pod fits."""
+    is_dynamic: bool = field(init=False, default=False)
+    """Whether other pods or objects can decide where this pod fits. `Filters` sets it."""
     has_preferences: bool = field(init=False)
     attractions: tuple[PodTerm, ...] = field(init=False)
     """The weighted terms by which this pod, once placed, ranks nodes for others."""
-    users: int = 0
-    tallies: dict[Hashable, Any] = field(default_factory=dict)
-    """The census's tallies that were opened for these rules."""
 
     def __post_init__(self) -> None:
-        terms = self.affinity or self.anti_affinity or self.spread
-        self.is_dynamic = bool(terms or self.ports or self.claims or self.disks)
         self.has_preferences = bool(
             self.preferred_nodes or self.preferred_pods or self.preferred_spread
         )
@@ -146,12 +139,12 @@ def _node_rules(message: pb.Constraints) -> NodeRules:
 
 
 def _toleration(message: pb.Toleration) -> Toleration:
-    if message.operator not in ("", "Equal", "Exists"):
+    if message.operator not in ("", "Equal", "Exists", "Gt", "Lt"):
         raise ValueError(
             f"the toleration of {message.key!r} has the operator {message.operator!r}; "
-            "use Equal or Exists"
+            "use Equal, Exists, Gt or Lt"
         )
-    return Toleration(message.key, message.operator == "Exists", message.value, message.effect)
+    return Toleration(message.key, message.operator or "Equal", message.value, message.effect)
 
 
 def _port(message: pb.HostPort) -> Port:

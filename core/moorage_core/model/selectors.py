@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from moorage_api.v1 import constraints_pb2 as pb
-from moorage_core.model import Labels
+from moorage_core.model.labels import Labels
 
 LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 NODE_OPERATORS = (*LABEL_OPERATORS, "Gt", "Lt")
@@ -90,3 +90,10 @@ def read_node_term(term: pb.NodeTerm) -> NodeTerm:
 
 def read_node_selector(selector: pb.NodeSelector) -> NodeSelector:
     return tuple(read_node_term(term) for term in selector.terms)
+
+
+def whole_number(text: str) -> int | None:
+    """A label value has at most 63 characters and no sign, and is compared in 64 bits."""
+    if len(text) <= 63 and text.isascii() and text.isdigit() and int(text) < 2**63:
+        return int(text)
+    return None

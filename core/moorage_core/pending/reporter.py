@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from moorage_api.quantity import format_quantity
 from moorage_core.cluster import gate
+from moorage_core.filters import Reason
 from moorage_core.filters.bits import from_indexes
 from moorage_core.model import Ask, AskState, Blocker, WaitReason, split_key
 from moorage_core.model.decisions import Waiting
@@ -61,7 +62,8 @@ def nodes_by_reason(s: Scheduler, ask: Ask) -> dict[str, int]:
         short["Too many pods" if resource == "pods" else f"Insufficient {resource}"] = (
             lacking & everyone & ~promised
         )
-    return s.fit.refusals(shape.rules, ask.labels, short)
+    found = s.fit.refusals(shape.rules, ask.labels, {Reason(k): v for k, v in short.items()})
+    return {reason.text: count for reason, count in found.items()}
 
 
 def count_nodes(total: int, reasons: dict[str, int]) -> str:

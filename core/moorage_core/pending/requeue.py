@@ -65,14 +65,14 @@ class Sleep:
 
     def awaited(self, source: Hashable) -> None:
         if type(source) is Crowded:
-            self._s.fit.sleep(source, source.shape.rules, source.labels)
+            self._s.fit.wait(source, source.shape.rules, source.labels)
             self._for_room.add(source, source.shape.requests)
         elif type(source) is Oversized:
             self._for_nodes.add(source, source.shape.requests)
 
     def abandoned(self, source: Hashable) -> None:
         if type(source) is Crowded:
-            self._s.fit.forget(source)
+            self._s.fit.waiters.forget(source)
             self._for_room.discard(source)
         elif type(source) is Oversized:
             self._for_nodes.discard(source)
@@ -83,7 +83,7 @@ class Sleep:
     def rouse(self) -> None:
         """Wake what the changes since the last step could help."""
         s = self._s
-        woken: list[Hashable] = s.fit.woken() if s.fit.has_woken else []
+        woken: list[Hashable] = s.fit.waiters.drain()
         grown, s.room.grown = s.room.grown, {}
         raised, s.room.raised = s.room.raised, {}
         if grown and self.rows:

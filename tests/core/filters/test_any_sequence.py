@@ -65,8 +65,8 @@ class Story:
             fresh.place(pods[name], node.name, running=True)
         return [fresh.scores(fresh.ask(probe)) for probe in self.probes]
 
-    def has_promises(self):
-        return any(self.world.fit.volumes(ask) for ask, _ in self.world.placed.values())
+    def has_assumptions(self):
+        return any(self.world.assigned[ask] for ask, _ in self.world.placed.values())
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -76,7 +76,7 @@ def test_counts_and_bitsets_equal_a_recomputation(seed):
         story.change(step)
         if story.random.chance(0.3):  # Not always, so that lazy state falls several steps behind.
             story.world.check()
-            assert story.has_promises() or story.answers() == story.recomputed()
+            assert story.has_assumptions() or story.answers() == story.recomputed()
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -87,37 +87,36 @@ def test_a_sleeping_pod_is_woken_by_every_change_that_opens_a_node(seed):
     def open_nodes(ask):
         return world.names(fit.dynamic(ask.shape.rules, ask.labels))
 
-    woken = story.asks
+    requeued = story.asks
     for step in range(STEPS):
         before = {ask: open_nodes(ask) for ask in story.asks}
-        for ask in woken:
-            fit.sleep(ask, ask.shape.rules, ask.labels)
+        for ask in requeued:
+            fit.wait(ask, ask.shape.rules, ask.labels)
         story.change(step)
-        any_woken, woken = fit.has_woken, fit.woken()
-        assert any_woken == bool(woken)
-        assert {ask for ask in story.asks if open_nodes(ask) - before[ask]} <= set(woken)
+        requeued = fit.waiters.drain()
+        assert {ask for ask in story.asks if open_nodes(ask) - before[ask]} <= set(requeued)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_trial_leaves_everything_as_it_was_and_wakes_nobody(seed):
+def test_a_transaction_leaves_everything_as_it_was_and_requeues_nobody(seed):
     story = Story(seed)
     fit = story.world.fit
     for step in range(STEPS):
         story.change(step)
-    placed = [(ask, ask.shape.rules, node) for ask, node in story.world.placed.values()]
+    placed = [(ask, node) for ask, node in story.world.placed.values()]
     before = story.answers()
     for ask in story.asks:
-        fit.sleep(ask, ask.shape.rules, ask.labels)
+        fit.wait(ask, ask.shape.rules, ask.labels)
 
-    with fit.trial():
+    with story.world.transaction():
         for placement in placed:
-            fit.unplace(*placement)
+            fit.remove_pod(*placement)
         for placement in placed:
-            fit.place(*placement)
+            fit.add_pod(*placement)
 
     story.world.check()
     assert story.answers() == before
-    assert not fit.woken()
+    assert not fit.waiters.drain()
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -30,7 +30,7 @@ def schedule(world, ask):
     """What the engine does for one pod."""
     fit, rules = world.fit, ask.shape.rules
     feasible = fit.static(rules) & fit.dynamic(rules, ask.labels)
-    fit.place(ask, rules, world.nodes[f"n{feasible.bit_length() - 1}"])
+    fit.add_pod(ask, world.nodes[f"n{feasible.bit_length() - 1}"])
 
 
 def lines_run(action):

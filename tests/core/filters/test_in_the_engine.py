@@ -83,4 +83,4 @@ def test_at_rest_no_waiting_pod_has_a_feasible_node(seed):
         engine.check_invariants()
         for ask in churn.scheduler.partition.asks.values():
             if ask.state is AskState.WAITING:
-                assert room.choose(ask) is None, f"{ask} was not woken at step {step}"
+                assert room.choose(ask) is None, f"{ask} was not requeued at step {step}"

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage_api.v1 import constraints_pb2 as pb
-from moorage_core.filters import Fit
+from moorage_core.filters import Filters
 from tests.core.filters import manifests as m
 from tests.core.filters.manifests import HOST, ZONE, node, pod, term
 from tests.core.filters.world import World
@@ -63,7 +63,7 @@ def node_term(**term_fields):
     [
         (node_term(labels=[{"key": "k", "operator": "Near"}]), "has the operator 'Near'"),
         (node_term(fields=[{"key": "spec.x", "operator": "In"}]), "not 'spec.x'"),
-        (pb.Constraints(tolerations=[{"operator": "Gt"}]), "use Equal or Exists"),
+        (pb.Constraints(tolerations=[{"operator": "Near"}]), "use Equal, Exists, Gt or Lt"),
         (pb.Constraints(host_ports=[{"port": 70000}]), "host port 70000"),
         (pb.Constraints(pod_affinity=[{}]), "no topology key"),
         (pb.Constraints(spread=[{"topology_key": ZONE}]), "max skew of 1 or more"),
@@ -71,12 +71,12 @@ def node_term(**term_fields):
 )
 def test_malformed_constraints_are_refused_with_the_cause(message, cause):
     with pytest.raises(ValueError, match=cause):
-        Fit().compile(message.SerializeToString())
+        Filters().compile(message.SerializeToString())
 
 
 def test_bytes_that_are_no_message_are_refused():
     with pytest.raises(ValueError, match="Constraints message"):
-        Fit().compile(b"\xff\xff")
+        Filters().compile(b"\xff\xff")
 
 
 def test_a_malformed_object_changes_nothing():
@@ -98,3 +98,17 @@ def test_appended_constraints_add_a_flavors_labels_and_tolerations():
     )
     rules = world.fit.compile(own.SerializeToString() + flavor.SerializeToString())
     assert world.names(world.fit.static(rules)) == {"a"}
+
+
+@pytest.mark.parametrize(("operator", "fitting"), [("Gt", {"high"}), ("Lt", {"low"})])
+def test_a_toleration_compares_the_taints_number_with_its_own(operator, fitting):
+    levels = {"low": "900", "equal": "950", "high": "990", "word": "gold"}
+    world = World(
+        *(
+            node(name, taints=[{"key": "sla", "value": value, "effect": "NoSchedule"}])
+            for name, value in levels.items()
+        )
+    )
+    toleration = pb.Toleration(key="sla", operator=operator, value="950")
+    rules = world.fit.compile(pb.Constraints(tolerations=[toleration]).SerializeToString())
+    assert world.names(world.fit.static(rules)) == fitting

@@ -19,10 +19,9 @@ def user_of(*claims):
 
 def choices_after_a_trial(world):
     ask, host = world.placed["data"]
-    with world.fit.trial():
-        world.fit.unplace(ask, ask.shape.rules, host)
-        world.fit.place(ask, ask.shape.rules, host)
-    return [choice.volume for choice in world.fit.volumes(ask)]
+    with world.transaction():
+        world.fit.remove_pod(ask, host)
+        return [choice.volume for choice in world.fit.add_pod(ask, host)]
 
 
 def test_each_claim_gets_the_smallest_volume_that_will_do(world):
@@ -31,7 +30,7 @@ def test_each_claim_gets_the_smallest_volume_that_will_do(world):
     assert world.place(user_of("big", "small"), "a") == {"small": "v3", "big": "v5"}
 
 
-def test_a_promised_volume_is_kept_from_other_claims_until_its_pod_goes(world):
+def test_a_assumed_volume_is_kept_from_other_claims_until_its_pod_goes(world):
     world.put(volume("only", "local", host="a"), claim("x", "local"), claim("y", "local"))
     world.place(user_of("x"), "a")
     assert world.fits(user_of("y")) == set()
@@ -51,21 +50,21 @@ def test_pods_that_share_a_waiting_claim_follow_the_first(world, class_name, cho
     assert world.fits(user_of("data")) == {"b"}
 
 
-def test_a_pod_put_back_after_a_trial_keeps_its_volume(world):
+def test_a_pod_put_back_after_a_transaction_keeps_its_volume(world):
     world.put(volume("large", "local", "9Gi", host="a"), claim("data", "local"))
     world.place(user_of("data"), "a")
     world.put(volume("snug", "local", host="a"))
     assert choices_after_a_trial(world) == ["large"]
 
 
-def test_a_trial_does_not_turn_provisioning_into_a_volume_that_came_since(world):
+def test_a_transaction_does_not_turn_provisioning_into_a_volume_that_came_since(world):
     world.put(claim("data", "cloud"))
     world.place(user_of("data"), "a")
     world.put(volume("late", "cloud"))
     assert choices_after_a_trial(world) == [""]
 
 
-def test_a_promised_volume_is_free_again_if_the_claim_is_bound_to_another(world):
+def test_a_assumed_volume_is_free_again_if_the_claim_is_bound_to_another(world):
     world.put(volume("only", "local", host="a"), claim("x", "local"), claim("y", "local"))
     world.place(user_of("x"), "a")
     world.put(claim("x", "local", volumeName="another"))

@@ -1,12 +1,13 @@
-"""A Fit that is fed manifests through the shim's translators, and answers in node names."""
+"""A Filters that is fed manifests through the shim's translators, and answers in node names."""
 
 import itertools
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
 
 from moorage_api.v1 import constraints_pb2 as pb
-from moorage_core.filters import Fit
+from moorage_core.filters import Filters, Reason
 from moorage_core.model import Ask, Labels, Node, Shape, ShapeSpec, Taint
 from moorage_shim.translate import storage
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
@@ -42,9 +43,10 @@ def _key(manifest):
 
 class World:
     def __init__(self, *manifests):
-        self.fit = Fit()
+        self.fit = Filters()
         self.nodes = {}
         self.placed = {}
+        self.assigned = {}
         self.manifests = {}
         self.put(*manifests)
 
@@ -78,7 +80,8 @@ class World:
         manifest = self.manifests.pop((kind, name))
         if kind == "Pod":
             ask, node = self.placed.pop(name)
-            self.fit.unplace(ask, ask.shape.rules, node)
+            del self.assigned[ask]
+            self.fit.remove_pod(ask, node)
             self.fit.release(ask.shape.rules)
         elif kind == "Node":
             for pod in [pod for pod, (_, node) in self.placed.items() if node.name == name]:
@@ -107,8 +110,8 @@ class World:
         ask, node = self.ask(manifest, running), self.nodes[node_name]
         self.manifests[_key(manifest)] = manifest
         self.placed[ask.key] = ask, node
-        self.fit.place(ask, ask.shape.rules, node)
-        return {choice.claim: choice.volume for choice in self.fit.volumes(ask)}
+        self.assigned[ask] = self.fit.add_pod(ask, node)
+        return {choice.claim: choice.volume for choice in self.assigned[ask]}
 
     def names(self, nodes):
         return {name for name, node in self.nodes.items() if nodes >> node.index & 1}
@@ -131,7 +134,15 @@ class World:
 
     def refusals(self, manifest, short=None):
         ask = self.ask(manifest)
-        return self.fit.refusals(ask.shape.rules, ask.labels, short or {})
+        short = {Reason(text): nodes for text, nodes in (short or {}).items()}
+        found = self.fit.refusals(ask.shape.rules, ask.labels, short)
+        return {reason.text: count for reason, count in found.items()}
+
+    @contextmanager
+    def transaction(self):
+        self.fit.begin_transaction()
+        yield
+        self.fit.end_transaction()
 
     def check(self):
-        self.fit.check((ask, ask.shape.rules, node) for ask, node in self.placed.values())
+        self.fit.check((ask, node) for ask, node in self.placed.values())

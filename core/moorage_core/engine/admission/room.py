@@ -96,7 +96,7 @@ class Need:
         """Nodes that could never take the pod have no say, or their load would reword it."""
         s, shape = self._s, sample.shape
         if not (allowed := s.room.static(shape)):
-            reasons = s.fit.refusals(shape.rules, sample.labels, {})
+            reasons = [each.text for each in s.fit.refusals(shape.rules, sample.labels, {})]
             return "; ".join(sorted(reasons)) or "there are no nodes"
         order, count = s.room.order, self.counts[sample]
         flags = order.flags(allowed)

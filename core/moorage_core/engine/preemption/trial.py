@@ -133,7 +133,7 @@ class Trial:
         ) or any(ask.shape.rules.anti_affinity or ask.shape.rules.affinity for ask, _ in coming)
         gone = list(self.outlook.leaving) if self.neighbours_matter else []
         shown = self._coming = []
-        with s.fit.trial():
+        with s.muted_filters():
             self._show_all(gone, False)
             try:
                 for ask, node in coming if self.neighbours_matter else ():
@@ -174,7 +174,7 @@ class Trial:
 
     def _show(self, ask: Ask, node: Node, present: bool) -> None:
         if self.neighbours_matter and _is_visible(ask):
-            (self._s.fit.place if present else self._s.fit.unplace)(ask, ask.shape.rules, node)
+            (self._s.fit.add_pod if present else self._s.fit.remove_pod)(ask, node)
 
 
 def _is_visible(ask: Ask) -> bool:

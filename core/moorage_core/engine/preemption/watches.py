@@ -101,7 +101,7 @@ class Watches:
     def _fire(self, watch: Watch) -> None:
         s, entry = self._s, watch.entry
         self._dormant.pop(watch, None)
-        if s.room.grown or s.fit.has_woken:  # timers go first, and it may fit by now
+        if s.room.grown or s.fit.waiters.requeued:  # timers go first, and it may fit by now
             s.sleep.rouse()
         if entry.parent is not None and entry.blocker is not None:
             self._examine(watch)

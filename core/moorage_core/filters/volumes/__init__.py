@@ -1,5 +1,5 @@
 """The rules about storage, one to a file."""
 
-from moorage_core.filters.volumes.filter import Volumes
+from moorage_core.filters.volumes.volumes import Volumes
 
 __all__ = ["Volumes"]

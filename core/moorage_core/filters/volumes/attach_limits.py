@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage_core.filters.bits import NodeCounter, NodeSets, bump
 from moorage_core.filters.nodes import NodeIndex
-from moorage_core.filters.requeue import Sleepers
+from moorage_core.filters.requeue import Waiters
 
 REASON = "node(s) exceed max volume count"
 
@@ -21,9 +21,9 @@ class Slot(NamedTuple):
 class AttachLimits:
     """Keyed by node name, since limits and attachments can arrive before their node."""
 
-    def __init__(self, nodes: NodeIndex, sleepers: Sleepers) -> None:
+    def __init__(self, nodes: NodeIndex, waiters: Waiters) -> None:
         self._nodes = nodes
-        self._sleepers = sleepers
+        self._waiters = waiters
         self._limits: dict[str, dict[str, int]] = {}
         self._reasons: dict[tuple[str, Slot], int] = {}
         """How many pods and attachments keep a volume on a node."""
@@ -56,7 +56,7 @@ class AttachLimits:
         self.refile(node)
         for driver, limit in old.items():
             if limits.get(driver, limit + 1) > limit:
-                self._sleepers.wake(("driver", driver))
+                self._waiters.requeue(("driver", driver))
 
     def count_pod(self, slot: Slot, index: int, step: int) -> None:
         """Pods that use a volume came to a node, or (below zero) left it."""
@@ -65,7 +65,7 @@ class AttachLimits:
             self._mounted.remove(slot, index)
         elif pods == step:
             self._mounted.add(slot, index)
-            self._sleepers.wake(slot)
+            self._waiters.requeue(slot)
         self.count_attachment(slot, self._nodes.facts[index].name, step)
 
     def count_attachment(self, slot: Slot, node: str, step: int) -> None:
@@ -74,7 +74,7 @@ class AttachLimits:
             bump(self._attached, (node, slot.driver), 1 if reasons else -1)
             self.refile(node)
             if not reasons and slot.driver in self._limits.get(node, ()):
-                self._sleepers.wake(("driver", slot.driver))
+                self._waiters.requeue(("driver", slot.driver))
 
     def refile(self, node: str) -> None:
         """File the node under its present numbers of spare slots."""
@@ -93,12 +93,12 @@ class AttachLimits:
         ]
 
     def check(self, pods: list[tuple[Slot, int]], attachments: Iterable[tuple[Slot, str]]) -> None:
-        fresh = AttachLimits(self._nodes, Sleepers())
+        fresh = AttachLimits(self._nodes, Waiters())
         for (slot, index), count in Counter(pods).items():
             fresh.count_pod(slot, index, count)
         for slot, node in attachments:
             fresh.count_attachment(slot, node, 1)
         for node, limits in self._limits.items():
             fresh.set_limits(node, limits)
-        for name in vars(self).keys() - {"_sleepers"}:
+        for name in vars(self).keys() - {"_waiters"}:
             assert getattr(self, name) == getattr(fresh, name), f"attach limits: {name} is stale"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from moorage_core.filters.bits import Refusal
 from moorage_core.filters.nodes import NodeIndex
-from moorage_core.filters.requeue import Sleepers
+from moorage_core.filters.requeue import Waiters
 from moorage_core.filters.volumes import capacity
 from moorage_core.filters.volumes.objects import Claim, ClaimKey, Store, Traits, Volume
 from moorage_core.filters.volumes.pools import FreeVolumes, Pool, reach
@@ -21,7 +21,7 @@ NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 @dataclass(slots=True, eq=False)
-class Promise:
+class Assumption:
     """What a placed pod's claim will get. It stands in for the writes that are still to come."""
 
     claim: ClaimKey
@@ -33,14 +33,14 @@ class Promise:
 
 
 class Binding:
-    def __init__(self, nodes: NodeIndex, store: Store, sleepers: Sleepers) -> None:
+    def __init__(self, nodes: NodeIndex, store: Store, waiters: Waiters) -> None:
         self.capacity = capacity.Capacity(nodes)
         self._nodes = nodes
         self._store = store
-        self._sleepers = sleepers
+        self._waiters = waiters
         self._free = FreeVolumes(nodes)
-        self._promises: dict[tuple[ClaimKey, str], Promise] = {}
-        self._promised: dict[str, Promise] = {}
+        self._assumptions: dict[tuple[ClaimKey, str], Assumption] = {}
+        self._assumed: dict[str, Assumption] = {}
 
     def refusals(self, claims: list[Claim]) -> Iterator[Refusal]:
         for claim in claims:
@@ -70,58 +70,58 @@ class Binding:
             yield NO_VOLUME, unserved & ~reach(self._nodes, storage_class.reach)
             yield capacity.REASON, unserved & ~self.capacity.enough(claim, storage_class)
 
-    def promise(self, claims: list[Claim], index: int) -> tuple[Promise, ...]:
+    def assume(self, claims: list[Claim], index: int) -> tuple[Assumption, ...]:
         """Choose for each waiting claim on this node, and keep the choices from other claims."""
         waiting = _waiting(claims)
         pools = self._pools(waiting)
-        promises: list[Promise] = []
+        assumptions: list[Assumption] = []
         for claim in waiting:
-            promise = self._promises.get((claim.key, claim.uid))
-            if promise is None:
+            assumption = self._assumptions.get((claim.key, claim.uid))
+            if assumption is None:
                 volume = self._choose(claim, pools, index)
-                promise = Promise(claim.key, claim.uid, volume, self._nodes.facts[index].name)
-                self._promises[claim.key, claim.uid] = promise
+                assumption = Assumption(claim.key, claim.uid, volume, self._nodes.facts[index].name)
+                self._assumptions[claim.key, claim.uid] = assumption
                 if volume:
-                    self._promised[volume] = promise
+                    self._assumed[volume] = assumption
                     self._free.discard(volume)
                     # Choices are greedy, so even a volume less can open a node to another pod.
-                    self._sleepers.wake(("class", claim.wants.storage_class))
-            promise.pods += 1
-            promises.append(promise)
-        return tuple(promises)
+                    self._waiters.requeue(("class", claim.wants.storage_class))
+            assumption.pods += 1
+            assumptions.append(assumption)
+        return tuple(assumptions)
 
-    def withdraw(self, promise: Promise) -> None:
-        promise.pods -= 1
-        if promise.pods:
+    def withdraw(self, assumption: Assumption) -> None:
+        assumption.pods -= 1
+        if assumption.pods:
             return
-        del self._promises[promise.claim, promise.claim_uid]
-        self._sleepers.wake(("claim", promise.claim))
-        self._let_go(promise)
+        del self._assumptions[assumption.claim, assumption.claim_uid]
+        self._waiters.requeue(("claim", assumption.claim))
+        self._let_go(assumption)
 
     def claim_changed(self, claim: Claim) -> None:
-        """A claim that was bound to some other volume has no use for the promised one."""
-        promise = self._promises.get((claim.key, claim.uid))
-        if promise and claim.volume not in ("", promise.volume):
-            self._let_go(promise)
+        """A claim that was bound to some other volume has no use for the assumed one."""
+        assumption = self._assumptions.get((claim.key, claim.uid))
+        if assumption and claim.volume not in ("", assumption.volume):
+            self._let_go(assumption)
 
-    def _let_go(self, promise: Promise) -> None:
-        if self._promised.get(promise.volume) is promise:
-            del self._promised[promise.volume]
-            self.volume_changed(promise.volume)
+    def _let_go(self, assumption: Assumption) -> None:
+        if self._assumed.get(assumption.volume) is assumption:
+            del self._assumed[assumption.volume]
+            self.volume_changed(assumption.volume)
 
     def volume_changed(self, name: str) -> None:
         if name in self._free.volumes:
-            self._sleepers.wake(("class", self._free.volumes[name].offers.storage_class))
+            self._waiters.requeue(("class", self._free.volumes[name].offers.storage_class))
             self._free.discard(name)
-        if promise := self._promised.get(name):
-            self._sleepers.wake(("claim", promise.claim))
+        if assumption := self._assumed.get(name):
+            self._waiters.requeue(("claim", assumption.claim))
         volume = self._store.volumes.get(name)
         if volume and self._is_free(volume):
             self._free.add(volume)
-            self._sleepers.wake(("class", volume.offers.storage_class))
+            self._waiters.requeue(("class", volume.offers.storage_class))
 
     def _is_free(self, volume: Volume) -> bool:
-        taken = volume.claim or volume.name in self._promised
+        taken = volume.claim or volume.name in self._assumed
         return volume.available and not volume.terminating and not taken
 
     def _choose(self, claim: Claim, pools: list[Pool], index: int) -> str:
@@ -129,18 +129,20 @@ class Binding:
             return ""
         if volume := self._set_aside(claim):
             return volume.name if reach(self._nodes, volume.reach) >> index & 1 else ""
-        picks = (pool.pick(index, self._promised) for pool in _suitable(pools, claim))
+        picks = (pool.pick(index, self._assumed) for pool in _suitable(pools, claim))
         return next(filter(None, picks), "")
 
     def _selected_node(self, claim: Claim) -> str:
-        promise = self._promises.get((claim.key, claim.uid))
-        return claim.selected_node or (promise.node if promise and not promise.volume else "")
+        assumption = self._assumptions.get((claim.key, claim.uid))
+        return claim.selected_node or (
+            assumption.node if assumption and not assumption.volume else ""
+        )
 
     def _set_aside(self, claim: Claim) -> Volume | None:
-        """A volume that names the claim, or is promised to it, is the only one it may have."""
-        promise = self._promises.get((claim.key, claim.uid))
-        if promise and (promised := self._store.volumes.get(promise.volume)):
-            return promised
+        """A volume that names the claim, or is assumed to it, is the only one it may have."""
+        assumption = self._assumptions.get((claim.key, claim.uid))
+        if assumption and (assumed := self._store.volumes.get(assumption.volume)):
+            return assumed
         for name in self._store.set_aside[claim.key]:
             volume = self._store.volumes[name]
             meant = volume.claim_uid in ("", claim.uid) and not volume.terminating
@@ -165,9 +167,9 @@ class Binding:
                 parts.setdefault(verdicts, []).append(volume)
         return (Pool(self._nodes, pool.offers, volumes) for volumes in parts.values())
 
-    def check(self, promises: list[Promise]) -> None:
-        assert set(promises) == set(self._promises.values()), "a promise outlived its pods"
-        assert len(promises) == sum(each.pods for each in self._promises.values())
+    def check(self, assumptions: list[Assumption]) -> None:
+        assert set(assumptions) == set(self._assumptions.values()), "a assumption outlived its pods"
+        assert len(assumptions) == sum(each.pods for each in self._assumptions.values())
         free = {name: each for name, each in self._store.volumes.items() if self._is_free(each)}
         assert self._free.volumes == free, "the free volumes are stale"
         self._free.check()

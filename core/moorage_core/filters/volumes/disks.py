@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator
 from moorage_core.filters.exclusive import Exclusive
 from moorage_core.model.constraints import Rules
 
-REASON = "node(s) had no available disk"
-
 
 class Disks(Exclusive):
+    reason = "node(s) had no available disk"
+
     def holds(self, rules: Rules) -> Iterator[Hashable]:
         for disk in rules.disks:
             if disk.id:

@@ -45,14 +45,13 @@ class Mirror:
     def scores(self, stored):
         """The feasible nodes of a pending pod, each with its score for the pod's preferences."""
         s, pod = self._scheduler, _decode(stored, Pod)
-        shape = s.shapes.acquire(ShapeSpec(*self._shapes.shape(pod)))
+        shape = s.cluster.shapes.get(ShapeSpec(*self._shapes.shape(pod)))
         labels = Labels.of(pod.metadata.namespace, pod.metadata.labels)
-        allowed = s.room.allowed(Ask(pod.metadata.uid, None, shape, labels=labels))
-        indexes = s.room.order.fitting(shape.requests, allowed)
-        scores = s.fit.preference(shape.rules, labels, indexes)
+        allowed = s.cluster.nodes.allowed(Ask(pod.metadata.uid, None, shape, labels=labels))
+        indexes = s.cluster.nodes.fitting(shape.requests, allowed)
+        scores = s.cluster.filters.preference(shape.rules, labels, indexes)
         self._engine.check_invariants()
-        s.shapes.release(shape)
-        names = (s.room.order.nodes[index].name for index in indexes)
+        names = (s.cluster.nodes.by_index[index].name for index in indexes)
         return dict(zip(names, scores.tolist(), strict=True))
 
     def _send(self, **kind):

@@ -9,13 +9,12 @@ from moorage_api.errors import ConfigError
 from moorage_api.files import read_bytes
 from moorage_cli.simulate import cluster_queues
 from moorage_cli.simulate.kueue_objects import read_view
-from moorage_cli.simulate.trace import GPU
 from moorage_core.config import Acl, Config, PartitionConfig, QueueConfig
 from moorage_core.config.parse import parse_file
 from moorage_core.config.source import has_queue_config_map
 from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.decisions import Rejected
+from moorage_core.model.decisions import Rejected
 from moorage_shim.workloads.queue_health import unsupported_in_cluster_queue
 from moorage_shim.workloads.view import View
 
@@ -56,10 +55,9 @@ def _unsupported(view: View, path: Path) -> list[str]:
 
 
 def one_queue() -> Config:
-    """What applies when no file is given: one queue, and nodes bin-packed."""
+    """What applies when no file is given: one queue."""
     root = QueueConfig("root", parent=True, children=(QueueConfig("default"),))
-    weights = {"cpu": 1.0, "memory": 1.0, GPU: 2.0}
-    return Config((PartitionConfig("default", root, node_sort="binpacking", node_weights=weights),))
+    return Config((PartitionConfig("default", root),))
 
 
 def for_replay(config: Config, policy: str | None, open_acl: bool) -> PartitionConfig:

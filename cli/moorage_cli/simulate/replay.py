@@ -23,7 +23,7 @@ from moorage_core.model.decisions import (
     Subject,
     WorkloadDecision,
 )
-from moorage_core.pending.reporter import blocker_of, sentence
+from moorage_core.pending.sentences import sentence
 
 # The engine reads a time of zero as "now", and traces begin at zero.
 TRACE_EPOCH = 1_000_000.0
@@ -251,5 +251,6 @@ class Replay:
             if key in self._refused:
                 yield pod.name, self._refused[key]
             elif ask is not None and ask.state is AskState.WAITING:
-                blocker = blocker_of(s, ask)
-                yield pod.name, sentence(s, ask, blocker) if blocker else "it was still waiting"
+                blocker = s.pending.reporter.blocker_of(ask)
+                cause = sentence(s.cluster.nodes, ask, blocker) if blocker else ""
+                yield pod.name, cause or "it was still waiting"

@@ -10,7 +10,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.simulate.replay import Job, Pod, Replay
 from moorage_core.engine import commands as cmd
 from moorage_core.model import Labels, ShapeSpec, amounts_of
-from moorage_core.policy.quota.flavors import constrained_by
+from moorage_core.quota.kueue.flavors import constrained_by
 
 MAX_MEMBERS = 100_000
 

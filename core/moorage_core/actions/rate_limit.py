@@ -1,4 +1,4 @@
-"""The brakes that every eviction in a partition passes, whatever rule chose its victims."""
+"""The limit that every eviction in a partition passes, whatever rule chose its victims."""
 
 import math
 from collections import deque
@@ -8,7 +8,7 @@ from moorage_core.config import PartitionConfig
 WINDOW = 60.0
 
 
-class Brakes:
+class RateLimit:
     """A switch that pauses all evictions, and a cap on how many start in any minute."""
 
     def __init__(self, config: PartitionConfig) -> None:

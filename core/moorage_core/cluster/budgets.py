@@ -40,11 +40,9 @@ class Budgets:
         return [each for each in named.values() if matches(each.selector, ask.labels.values)]
 
     def breaking(self, asks: Iterable[Ask], spent: Counter[Budget]) -> set[Ask]:
-        """Those that would break a budget if they went in this order, after what is `spent`."""
-        if not self._by_namespace:
-            return set()
-        spent, broken = spent.copy(), set()
-        for ask in asks:
+        """Those that would break a budget if they went in this order. Adds them to `spent`."""
+        broken = set()
+        for ask in asks if self._by_namespace else ():
             for budget in self.covering(ask):
                 spent[budget] += 1
                 if spent[budget] > budget.allowed:

@@ -1,13 +1,17 @@
 """The one check that an application may be scheduled at all.
 
-Nothing that puts work into the order looks at `active`. The cycle asks here before it lets
-anything reserve or preempt, `try_node` asks as it books quota, and `allocate` as it publishes.
+Nothing that puts work into the order looks at `active`. Each turn asks here before anything is
+reserved or preempted, `try_node` asks as it books quota, and `allocate` as it publishes.
 """
 
+from moorage_core.config import RECOVERY_QUEUE
 from moorage_core.model import Application, Blocker, WaitReason
 
 
 def refuses(app: Application) -> Blocker | None:
-    if app.active and not app.removed:
-        return None
-    return Blocker(WaitReason.INACTIVE, app, detail="its application is not active")
+    if not app.active or app.removed:
+        return Blocker(WaitReason.INACTIVE, app, detail="its application is not active")
+    if app.queue.config is None and app.queue.path == RECOVERY_QUEUE:
+        detail = "no queue takes its application now, so only its running pods carry on"
+        return Blocker(WaitReason.INACTIVE, app, detail=detail)
+    return None

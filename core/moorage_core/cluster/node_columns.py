@@ -40,12 +40,6 @@ class NodeColumns:
         found = self._columns.get(name)
         return np.zeros(self.size, dtype=np.int64) if found is None else found
 
-    def covering(self, requests: Amounts, among: Flags) -> Flags:
-        """Narrow `among`, in place, to the nodes that have all of `requests`."""
-        for name, amount in requests:
-            among &= self.column(name) >= amount
-        return among
-
     def _rewrite(self) -> None:
         columns = self._columns
         for node in self.changed:
@@ -63,7 +57,7 @@ def slots(column_of: Callable[[str], Column], requests: Amounts, among: Flags) -
     counts: Column = among * np.int64(UNLIMITED)
     for name, amount in requests:
         np.minimum(counts, column_of(name) // amount, out=counts)
-    return counts
+    return np.maximum(counts, 0, out=counts)
 
 
 def slots_in(room: Mapping[str, int], requests: Amounts) -> int:

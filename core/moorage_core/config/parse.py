@@ -103,14 +103,14 @@ def _read_partition(node: Node, warn: Warn) -> PartitionConfig:
 
 def _with_node_sort(partition: PartitionConfig, node: Node) -> PartitionConfig:
     order = node.with_keys("type", "resourceweights")["type"].text() or partition.node_sort
-    if order not in get_args(NodeSort):
+    if order and order not in get_args(NodeSort):
         raise node["type"].error(
             f"unknown node sort policy {shown(order)}; {nearest(order, get_args(NodeSort))}"
         )
     weights = by_resource(node["resourceweights"])
     return replace(
         partition,
-        node_sort=cast(NodeSort, order),
+        node_sort=cast(NodeSort | None, order),
         node_weights={name: float(weight.number()) for name, weight in weights.items()}
         or partition.node_weights,
     )

@@ -89,7 +89,8 @@ class PartitionConfig:
     name: str
     root: QueueConfig
     placement_rules: tuple[PlacementRule, ...] = ()
-    node_sort: NodeSort = "fair"
+    node_sort: NodeSort | None = None
+    """None packs the pods that ask for accelerators, and spreads the rest."""
     node_weights: dict[str, float] = field(default_factory=lambda: {"cpu": 1.0, "memory": 1.0})
     preemption_enabled: bool = True
     quota_preemption_enabled: bool = False

@@ -1,199 +1,165 @@
-"""Applications: where they are queued, their states, and their end."""
+"""Applications come, change and go."""
 
-from __future__ import annotations
+from contextlib import ExitStack
+from functools import partial
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
+from moorage_core.actions.allocate import Allocate
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.config import RECOVERY_QUEUE
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.gangs import Gang, check_gang
-from moorage_core.engine.placeholders import Placeholders
-from moorage_core.model import Account, Application, AppState, AskState, Queue
-from moorage_core.model.decisions import ApplicationChanged, ReleaseCause
+from moorage_core.engine.placeholders import check_queue
+from moorage_core.engine.pods import Pods
+from moorage_core.engine.states import States
+from moorage_core.jobs.gang import Gang, check_gang
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.model import Account, Application, AppState, AskState, GangSpec, Queue
+from moorage_core.model.decisions import ReleaseCause
 from moorage_core.model.errors import Refusal
+from moorage_core.pending.pending import Pending
+from moorage_core.quota.policies import Policies
 from moorage_core.quota.queue_file.account import QueueAccount
-from moorage_core.quota.queue_file.placement_rules import PlacementError, place
-from moorage_core.quota.queue_file.tree import has_sizing
 
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
-
-COMPLETING_SECONDS = 30.0  # as in YuniKorn
 FINISHED_KEPT = 5_000
-HISTORY_KEPT = 20
-
-# Looking a member up on its enum is slow, and these are on the path of every application.
-_NEW, _ACCEPTED = AppState.NEW, AppState.ACCEPTED
-_RUNNING, _COMPLETING = AppState.RUNNING, AppState.COMPLETING
 
 
 class Applications:
-    def __init__(self, s: Scheduler) -> None:
-        self._s = s
-        self._partition = s.partition
+    def __init__(
+        self,
+        cluster: Cluster,
+        policies: Policies,
+        jobs: Jobs,
+        pending: Pending,
+        allocate: Allocate,
+        states: States,
+        pods: Pods,
+    ) -> None:
+        self._cluster, self._partition, self._policies = cluster, cluster.partition, policies
+        self._queue_file, self._jobs, self._pending = policies.queue_file, jobs, pending
+        self._allocate, self._states, self._pods = allocate, states, pods
         self._before_snapshot: dict[str, Application] = {}
 
+    # Commands
+
     def add(self, command: cmd.AddApplication) -> None:
-        s = self._s
+        cluster, queue_file = self._cluster, self._queue_file
         if self._partition.draining:
-            raise Refusal(f"partition {s.name!r} has left the queue file")
-        if has_sizing(command.tags):  # finishing later could prune the queue chosen below
-            s.cycle.finish()
-        self._check_id(command.application)
-        check_gang(s, command.gang)
-        try:
-            path = place(
-                s.config.placement_rules,
-                self._partition.root,
-                queue=command.queue,
-                user=command.user,
-                groups=command.groups,
-                tags=command.tags,
-            )
-        except PlacementError as error:
-            raise Refusal(str(error)) from None
-        queue = s.queues.leaf_at(path)
-        s.queues.apply_tags(queue, command.tags)
+            raise Refusal(f"partition {cluster.name!r} has left the queue file")
+        if not command.application:
+            raise Refusal("an application needs an id")
+        if command.application in self._partition.applications:
+            raise Refusal(f"application {command.application!r} is known already")
+        check_gang(cluster, command.gang)
+        path = queue_file.path_for(command.queue, command.user, command.groups, command.tags)
+        queue = queue_file.tree.leaf_at(path)
+        queue_file.tree.apply_tags(queue, command.tags)
+        if command.placeholders is not None and (cause := check_queue(queue, command.placeholders)):
+            cluster.queues.prune(queue)
+            raise Refusal(cause)
         app = Application(command.application, queue, command.user, command.groups, command.tags)
         app.created, app.max_runtime = command.created, command.max_runtime
-        app.active, app.expires = command.active, command.expires
+        app.active, app.expires, app.asked_queue = command.active, command.expires, command.queue
+        app.counts_as, app.kind, app.name = command.counts_as, command.kind, command.name
+        self.register(app)
         if command.placeholders is not None:
-            try:
-                app.steward = Placeholders(s, app, command.placeholders)
-            except Refusal:
-                s.queues.prune(queue)
-                raise
-        self.register(app, lambda: QueueAccount(s, app))
-        if command.gang is not None:
-            app.steward = Gang(s, app, command.gang)
-
-    def register(self, app: Application, open_account: Callable[[], Account]) -> None:
-        """Take in an application whose queue has been chosen."""
-        s = self._s
-        self._check_id(app.id)
-        app.tiebreak = app.id if app.created else ""
-        app.created, app.serial = app.created or s.now, next(s.serials)
-        if (earlier := self._before_snapshot.pop(app.id, None)) is not None:
-            app.usage, app.history = earlier.usage, earlier.history
-        elif (earlier := self._partition.finished.pop(app.id, None)) is not None:
-            app.usage = earlier.usage
-        self._partition.applications[app.id] = app.queue.applications[app.id] = app
-        app.account = open_account()
-        self._announce(app)
+            self._pods.expect_placeholders(app, command.placeholders)
+        elif command.gang is not None:
+            self._form_gang(app, command.gang)
 
     def update(self, command: cmd.UpdateApplication) -> None:
-        s = self._s
         app = self._partition.applications.get(command.application)
         if app is None:
             raise Refusal(f"there is no application {command.application!r}")
         if app.queue.external:
             raise Refusal(f"application {app.id!r} changes only through its Workload")
-        check_gang(s, command.gang)
+        check_gang(self._cluster, command.gang)
         app.max_runtime = command.max_runtime
         if command.tags:
             app.tags = command.tags
-            s.queues.apply_tags(app.queue, command.tags)
-        self.set_active(app, command.active)
-        if isinstance(app.steward, Gang):
-            app.steward.respecify(command.gang)
-        elif command.gang is not None and app.steward is None:
-            s.cycle.finish()
-            app.steward = Gang(s, app, command.gang)
+            self._queue_file.tree.apply_tags(app.queue, command.tags)
+        job = self._jobs.of.get(app)
+        if self.set_active(app, command.active) and isinstance(job, Gang):
+            job.set_active(command.active)
+        if isinstance(job, Gang):
+            job.respecify(command.gang or GangSpec())
+        elif command.gang is not None and not app.managed and app.state is not AppState.FAILED:
+            self._allocate.retract()
+            self._form_gang(app, command.gang)
 
     def withdraw(self, command: cmd.RemoveApplication) -> None:
         app = self._partition.applications.get(command.application)
         if app is not None and not app.queue.external:  # else it goes with its Workload
-            self.remove(app.id)
+            self.remove(app)
 
-    def set_active(self, app: Application, active: bool) -> None:
-        if app.active != active:
-            app.active = active
-            if not active:
-                self._s.holds.drop_all(app)
-            self.retry(app)
-            self._s.reporter.fresh.extend(app.asks.values())
+    # What other commands do to applications
 
-    def retry(self, app: Application) -> None:
-        """Have everything that the application waits with tried again."""
-        for lane in self._s.order.lanes_of(app):
-            self._s.order.regroup(lane, lane.home)
-            self._s.order.retry(lane)
+    def register(self, app: Application, account: Account | None = None) -> None:
+        """Take in an application whose queue has been chosen."""
+        cluster = self._cluster
+        app.tiebreak = app.id if app.created else ""
+        app.created, app.serial = app.created or cluster.clock.now, next(cluster.serials)
+        if (earlier := self._before_snapshot.pop(app.id, None)) is not None:
+            app.usage, app.history = earlier.usage, earlier.history
+        elif (earlier := self._partition.finished.pop(app.id, None)) is not None:
+            app.usage = earlier.usage
+        self._partition.applications[app.id] = app.queue.applications[app.id] = app
+        app.account = account or self._queue_file.open_account(app)
+        self._states.announce(app)
+
+    def set_active(self, app: Application, active: bool) -> bool:
+        """Whether that is a change."""
+        if app.active == active:
+            return False
+        app.active = active
+        self._pending.retry(app)
+        return True
 
     def move(self, app: Application, queue: Queue) -> None:
-        """Only for an application that is charged nothing, or whose account moves the charge."""
-        order = self._s.order
-        lanes = order.lanes_of(app)
-        for lane in lanes:
-            order.remove(lane)
-        waiting = self._s.asks.waiting_in(app)
-        for each in app.queue.lineage:
-            each.waiting_asks -= waiting
-        del app.queue.applications[app.id]
-        app.queue, queue.applications[app.id] = queue, app
-        for each in queue.lineage:
-            each.waiting_asks += waiting
-        for lane in lanes:
-            order.add(lane)
+        """It must be charged nothing."""
+        self._pending.count(app, -1)
+        self._cluster.queues.move(app, queue)
+        self._pending.count(app, 1)
 
-    def remove(self, app_id: str, state: AppState = AppState.COMPLETED, message: str = "") -> None:
-        s = self._s
-        app = self._partition.applications.pop(app_id, None)
-        if app is None:
-            return
+    def leave_recovery_queue(self) -> None:
+        """An application whose queue is back counts against that queue's limits again."""
+        recovery, queue_file = self._partition.queues.get(RECOVERY_QUEUE), self._queue_file
+        for app in list(recovery.applications.values()) if recovery else ():
+            try:
+                path = queue_file.path_for(app.asked_queue, app.user, app.groups, app.tags)
+            except Refusal:
+                continue
+            if path != RECOVERY_QUEUE:
+                self._recharge_in(app, queue_file.tree.leaf_at(path))
+
+    def remove(
+        self, app: Application, state: AppState = AppState.COMPLETED, message: str = ""
+    ) -> None:
+        cluster = self._cluster
+        del self._partition.applications[app.id]
         app.removed = True
-        if app.steward is not None:
-            steward, app.steward = app.steward, None
-            steward.close()
+        self._close_job(app)
         for ask in list(app.asks.values()):
             # YuniKorn's clients hear only of what they were given.
-            told = ask.state is AskState.BOUND or not s.yunikorn
-            s.asks.drop(
-                ask,
-                ReleaseCause.APPLICATION_REMOVED if told else None,
-                "its application was removed",
-            )
-        s.holds.drop_all(app)
-        s.timers.cancel(app)
-        self.set_state(app, state if app.state is not AppState.FAILED else app.state, message)
-        app.account.close()
+            told = ask.state is AskState.BOUND or not cluster.yunikorn
+            cause = ReleaseCause.APPLICATION_REMOVED if told else None
+            self._pods.drop(ask, cause, "its application was removed")
+        cluster.clock.cancel(app)
+        self._states.set(app, state if app.state is not AppState.FAILED else app.state, message)
         del app.queue.applications[app.id]
-        s.queues.prune(app.queue)
+        self._policies.of(app.queue).close_account(app)
         self._remember(app)
 
-    def set_state(self, app: Application, state: AppState, message: str = "") -> None:
-        if app.state is state:
-            return
-        if app.state is _COMPLETING:
-            self._s.timers.cancel(app)
-        app.state = state
-        if app.started != (state is _RUNNING) and isinstance(app.account, QueueAccount):
-            app.account.settle()
-        self._announce(app, message)
+    # Snapshots
 
-    def asked(self, app: Application) -> None:
-        if app.state is _NEW:
-            self.set_state(app, _ACCEPTED)
-        elif app.state is _COMPLETING:
-            # YuniKorn's clients expect Running. Ours get no place under `maxapplications` for free.
-            self.set_state(app, AppState.RUNNING if app.expires else AppState.ACCEPTED)
-
-    def emptied(self, app: Application) -> None:
-        if app.state in (AppState.ACCEPTED, AppState.RUNNING) and not app.removed:
-            self.set_state(app, AppState.COMPLETING)
-            if app.expires:
-                when = self._s.now + COMPLETING_SECONDS
-                self._s.timers.set(app, when, lambda: self.remove(app.id))
-
-    def inherit(self, earlier: Applications) -> None:
-        """Keep usage across a snapshot. Running asks are counted up to now, and go on from here."""
-        now, old = self._s.now, earlier._partition
+    def inherit(self, earlier: "Applications") -> None:
+        """Keep usage across a snapshot. Running pods are counted up to now, and go on from here."""
+        now, old = self._cluster.clock.now, earlier._partition
         self._partition.finished, self._partition.usage = old.finished, old.usage
         for app in old.applications.values():
             for ask in app.asks.values():
                 app.usage.count(ask, now)
                 old.usage.count(ask, now)
             app.usage.settled = now
-            app.asks, app.allocated, app.steward = {}, {}, None
+            app.asks, app.allocated = {}, {}
         self._before_snapshot = earlier._before_snapshot | old.applications
 
     def end_snapshot(self) -> None:
@@ -202,18 +168,44 @@ class Applications:
             self._remember(app)
         self._before_snapshot = {}
 
-    def _check_id(self, app_id: str) -> None:
-        if not app_id:
-            raise Refusal("an application needs an id")
-        if app_id in self._partition.applications:
-            raise Refusal(f"application {app_id!r} is known already")
+    # The details
 
-    def _announce(self, app: Application, message: str = "") -> None:
-        s = self._s
-        app.history.append((s.now, app.state))
-        if len(app.history) > HISTORY_KEPT:
-            del app.history[0]
-        s.emit(ApplicationChanged(s.name, app.id, app.queue.path, app.state, s.now, message))
+    def _form_gang(self, app: Application, spec: GangSpec) -> None:
+        fail = partial(self._fail, app)
+        self._jobs.of[app] = Gang(self._cluster, app, self._jobs.changed, spec, fail)
+
+    def _close_job(self, app: Application) -> None:
+        if app.managed:
+            self._pods.forget_placeholders(app)
+            self._pending.withdraw(app)
+            if job := self._jobs.of.pop(app, None):
+                job.close()
+
+    def _fail(self, app: Application, message: str) -> None:
+        self._states.set(app, AppState.FAILED, message)
+        self._close_job(app)
+        for ask in list(app.asks.values()):
+            self._pods.drop(ask, ReleaseCause.TIMEOUT, message)
+
+    def _recharge_in(self, app: Application, queue: Queue) -> None:
+        queue_file, uses = self._queue_file, app.state is AppState.RUNNING
+        queue_file.tree.apply_tags(queue, app.tags)
+        lanes = self._pending.order.lanes_of(app)
+        for lane in lanes:
+            self._pending.order.remove(lane)
+        with ExitStack() as stack:
+            for ask in [ask for ask in app.asks.values() if ask.binding is not None]:
+                stack.enter_context(self._cluster.recharging(ask))
+            assert isinstance(app.account, QueueAccount)
+            app.account.use(-uses)
+            self.move(app, queue)
+            queue_file.close_account(app)
+            app.account = queue_file.open_account(app)
+            app.account.use(uses)
+        for lane in lanes:
+            self._pending.order.add(lane)
+        self._pending.retry(app)
+        self._states.announce(app)
 
     def _remember(self, app: Application) -> None:
         # Its account and queue would keep a whole replaced scheduler alive.

@@ -78,6 +78,9 @@ class AddApplication(Command, frozen=True):
     max_runtime: float = 0.0
     expires: bool = False
     placeholders: PlaceholderSpec | None = None
+    counts_as: str = ""
+    kind: str = ""
+    name: str = ""
 
 
 class UpdateApplication(Command, frozen=True):
@@ -115,6 +118,7 @@ class PutAsk(Command, frozen=True):
     # Refuse a `node` that is not known, instead of waiting for it.
     known_node_only: bool = False
     grace: float = 0.0
+    blocked: str = ""
 
 
 class ReleaseAsk(Command, frozen=True):

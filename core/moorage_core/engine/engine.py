@@ -1,11 +1,11 @@
 """The engine's front door: it routes commands to partitions and gathers their decisions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 from moorage_core.config import Config
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.dispatch import rejection
-from moorage_core.engine.invariants import check_invariants
+from moorage_core.engine.invariants import check_in_parts, check_invariants
+from moorage_core.engine.rejection import rejection
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model.decisions import ConfigApplied, Decision
 
@@ -31,7 +31,7 @@ class Engine:
         scheduler = self.partitions.get(command.partition)
         if type(command) is cmd.SetConfig:
             for each in self.partitions.values():
-                each.now = now
+                each.clock.now = now
             self._configure(command.config)
             checksum = command.config.checksum
             self._decisions += (ConfigApplied(name, checksum) for name in self.partitions)
@@ -39,10 +39,10 @@ class Engine:
             cause = f"there is no partition {command.partition!r}"
             self._decisions += rejection(command, cause)
         elif type(command) is cmd.BeginSnapshot:
-            scheduler.now = now
+            scheduler.clock.now = now
             self.partitions[command.partition] = scheduler.successor(command.yunikorn)
         else:
-            scheduler.now = now
+            scheduler.clock.now = now
             scheduler.apply(command)
 
     def step(self, now: float) -> bool:
@@ -53,19 +53,14 @@ class Engine:
         """Take up to `limit` steps in each partition. False means that all are now at rest."""
         busy = False
         for scheduler in self.partitions.values():
-            scheduler.now = now
-            step = scheduler.cycle.step
-            for _ in range(limit):
-                if not step():
-                    break
-            else:
-                busy = True
+            scheduler.clock.now = now
+            busy |= scheduler.run(limit)
         return busy
 
     def next_deadline(self) -> float | None:
         """When an engine at rest next has something to do by itself."""
         running = (each for each in self.partitions.values() if each.scheduling)
-        return min((each.timers.heap[0][0] for each in running if each.timers.heap), default=None)
+        return min((each.clock.heap[0][0] for each in running if each.clock.heap), default=None)
 
     def drain(self) -> list[Decision]:
         decisions = self._decisions.copy()
@@ -76,6 +71,14 @@ class Engine:
         """Recompute every total from the bindings. Raises AssertionError on a difference."""
         for scheduler in self.partitions.values():
             check_invariants(scheduler)
+
+    def check_in_parts(self) -> Generator[None, None, None]:
+        """The same, less the filters' indexes. Commands and steps may fall at each yield."""
+        for name, scheduler in list(self.partitions.items()):
+            for _ in check_in_parts(scheduler):
+                yield
+                if self.partitions.get(name) is not scheduler:  # a snapshot has replaced it
+                    break
 
     def _configure(self, config: Config) -> None:
         self.config = config

@@ -1,28 +1,32 @@
 """Nodes come, change and go."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from moorage_core.cluster.node_order import MAX_NODES
+from moorage_core.actions.allocate import Allocate
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.ranking import MAX_NODES
 from moorage_core.engine import commands as cmd
-from moorage_core.model import AskState, Node, Resource
+from moorage_core.engine.pods import Pods
+from moorage_core.model import Node, Resource
 from moorage_core.model.decisions import NodeAccepted, ReleaseCause
 from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import add, fault_in
-
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
+from moorage_core.placement.timeline import Timeline
 
 
 class Nodes:
-    def __init__(self, s: Scheduler) -> None:
-        self._s = s
-        self._partition = s.partition
-        s.partition.nodes_by_name = s.room.by_name
+    def __init__(
+        self,
+        cluster: Cluster,
+        timeline: Timeline,
+        allocate: Allocate,
+        pods: Pods,
+        instance_type_label: str,
+    ) -> None:
+        self._cluster, self._partition, self._nodes = cluster, cluster.partition, cluster.nodes
+        self._timeline, self._allocate, self._pods = timeline, allocate, pods
+        self._instance_type_label = instance_type_label
 
     def add(self, command: cmd.AddNode) -> None:
-        s, partition = self._s, self._partition
+        partition = self._partition
         uid = command.uid or command.name
         if not command.name:
             raise Refusal("a node needs a name")
@@ -32,15 +36,15 @@ class Nodes:
             raise Refusal(f"a partition holds at most {MAX_NODES} nodes")
         node = Node(uid, command.name, _checked(command.capacity), command.labels, command.taints)
         node.unschedulable = command.unschedulable
-        node.instance_type = node.labels.get(s.instance_type_label, "")
+        node.instance_type = node.labels.get(self._instance_type_label, "")
         partition.nodes[uid] = node
         self._count(node, 1)
-        s.room.add_node(node)
-        s.emit(NodeAccepted(s.name, uid))
-        s.asks.node_arrived(node)
+        self._nodes.add(node)
+        self._report(node)
+        self._cluster.emit(NodeAccepted(self._cluster.name, uid))
+        self._pods.node_arrived(node)
 
     def update(self, command: cmd.UpdateNode) -> None:
-        s = self._s
         node = self._partition.nodes.get(command.uid)
         if node is None:
             raise Refusal(f"there is no node {command.uid!r}")
@@ -49,37 +53,42 @@ class Nodes:
             self._resize(node, _checked(command.capacity))
         if command.labels is not None:
             node.labels = command.labels
-            node.instance_type = node.labels.get(s.instance_type_label, "")
+            node.instance_type = node.labels.get(self._instance_type_label, "")
         if command.taints is not None:
             node.taints = command.taints
         if command.unschedulable is not None:
             node.unschedulable = command.unschedulable
         if before != (node.capacity, node.labels, node.taints, node.unschedulable):
-            s.room.node_changed(node)
-            s.binder.node_changed(node)
-            s.holds.node_changed(node)
-            s.reservations.node_changed(node)
+            self._nodes.described(node)
+            self._report(node)
+            self._allocate.node_changed(node)
+            self._pods.review_holds(node)
+            self._timeline.node_changed(node)
 
     def remove(self, command: cmd.RemoveNode) -> None:
-        s = self._s
         node = self._partition.nodes.pop(command.uid, None)
         if node is None:
             return
         node.removed = True
-        s.reservations.node_changed(node)
+        self._timeline.node_changed(node)
+        self._allocate.node_changed(node)
         while node.asks:  # dropping one ask may take others with it
             ask = next(reversed(node.asks.values()))
-            if ask.state is AskState.PLACED:  # nobody has heard of the placement
-                s.binder.retract(ask)
-            elif ask.hold:
-                s.holds.move(ask)
+            if ask.hold:
+                self._pods.review_holds(node)
             elif command.keep_asks:
-                s.asks.strand(ask, node.name)
+                self._pods.strand(ask, node.name)
             else:
                 message = f"node {node.name} was removed"
-                s.asks.drop(ask, ReleaseCause.NODE_REMOVED, message, replace=True)
+                self._pods.drop(ask, ReleaseCause.NODE_REMOVED, message, replace=True)
         self._count(node, -1)
-        s.room.remove_node(node)
+        self._nodes.remove(node)
+        self._cluster.changes.version += 1
+
+    def _report(self, node: Node) -> None:
+        changes = self._cluster.changes
+        changes.grown[node] = changes.raised[node] = None
+        changes.version += 1
 
     def _resize(self, node: Node, capacity: Resource) -> None:
         """A node that shrinks evicts nothing."""
@@ -92,7 +101,7 @@ class Nodes:
 
     def _count(self, node: Node, times: int) -> None:
         add(self._partition.capacity, node.capacity.items(), times)
-        self._s.order.capacity_changed()
+        self._cluster.changes.capacity = True
 
 
 def _checked(capacity: Resource) -> Resource:

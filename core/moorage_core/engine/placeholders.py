@@ -4,14 +4,14 @@ A placeholder is a real pod to its client. So the core only asks for its release
 room until the client confirms.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 from moorage_api.quantity import format_quantity
+from moorage_core.actions.allocate import Allocate
+from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine.commands import PlaceholderSpec
+from moorage_core.engine.states import COMPLETING_SECONDS, States
 from moorage_core.model import (
     Application,
     AppState,
@@ -19,17 +19,16 @@ from moorage_core.model import (
     AskState,
     Blocker,
     Node,
-    Steward,
+    Queue,
     WaitReason,
 )
 from moorage_core.model.decisions import ReleaseCause, Released
-from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import covers
+from moorage_core.pending.pending import Pending
 
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
-
-COMPLETING_SECONDS = 30.0
+REPLACING = Blocker(
+    WaitReason.GANG, None, detail="it waits to replace a placeholder of its task group"
+)
 TIMEOUT_MESSAGE = "ResourceReservationTimeout"  # YuniKorn's clients match on these words
 
 
@@ -42,10 +41,20 @@ class _TaskGroup:
         self.members: dict[Ask, None] = {}  # real pods that wait for one
 
 
-class Placeholders(Steward):
-    def __init__(self, s: Scheduler, app: Application, spec: PlaceholderSpec) -> None:
-        _check_queue(app, spec)
-        self._s, self._app, self._spec = s, app, spec
+class Placeholders:
+    def __init__(
+        self,
+        cluster: Cluster,
+        pending: Pending,
+        allocate: Allocate,
+        states: States,
+        drop: Callable[[Ask, ReleaseCause, str], None],
+        app: Application,
+        spec: PlaceholderSpec,
+    ) -> None:
+        self._cluster, self._clock, self._pending = cluster, cluster.clock, pending
+        self._allocate, self._states, self._drop = allocate, states, drop
+        self._app, self._spec, app.managed = app, spec, True
         self._groups: defaultdict[str, _TaskGroup] = defaultdict(_TaskGroup)
         self._standing: dict[Ask, None] = {}  # placeholders on nodes, leaving or not
         self._leaving: dict[Ask, Ask | None] = {}  # each with the pod that gets its room, if any
@@ -54,6 +63,7 @@ class Placeholders(Steward):
         self._overdue = False  # it would have completed by now, but for its placeholders
 
     def keeps(self, ask: Ask) -> bool:
+        """Whether a waiting pod stays out of the order."""
         if not ask.pod_set:
             return False
         group = self._groups[ask.pod_set]
@@ -72,18 +82,16 @@ class Placeholders(Steward):
     def withdrawn(self, ask: Ask) -> None:
         self._groups[ask.pod_set].members.pop(ask, None)
         if self._heirs.pop(ask, None):
-            self._s.timers.cancel((self, ask))
+            self._clock.cancel((self, ask))
             self._leaving |= {old: None for old, heir in self._leaving.items() if heir is ask}
 
-    def blocker(self, ask: Ask) -> Blocker | None:
-        detail = f"it waits to replace a placeholder of task group {ask.pod_set}"
-        return Blocker(WaitReason.GANG, self._app, detail=detail)
-
     def bound(self, ask: Ask) -> bool:
+        """Whether the application may now count as running."""
         if not ask.placeholder:
-            return ask is not self._replacing or self._runs_others(ask)
+            replacing, self._replacing = self._replacing, None
+            return ask is not replacing or self._runs_others(ask)
         if not self._standing and self._app.state is AppState.ACCEPTED and self._spec.timeout:
-            self._s.timers.set(self, self._s.now + self._spec.timeout, self._time_out)
+            self._clock.set(self, self._clock.now + self._spec.timeout, self._time_out)
         self._standing[ask] = None
         group = self._groups[ask.pod_set]
         group.unplaced.pop(ask, None)
@@ -94,22 +102,23 @@ class Placeholders(Steward):
         return bool(total) and covers(self._app.allocated, total)
 
     def released(self, ask: Ask) -> None:
-        s, app = self._s, self._app
+        app = self._app
         heir = self._leaving.pop(ask, None)
         if heir is not None and heir in self._heirs:
             # Timers fire before anything is placed, so nobody else can take the room.
-            s.timers.set((self, heir), s.now, lambda: self._replace(heir))
+            self._clock.set((self, heir), self._clock.now, lambda: self._replace(heir))
         if ask.placeholder:
             self._forget(ask)
         if app.state in (AppState.FAILING, AppState.RESUMING) or self._overdue:
             self._end_when_all_have_left()
         elif not ask.placeholder and self._standing and len(app.asks) == len(self._standing):
-            s.applications.set_state(app, AppState.COMPLETING)
-            s.timers.set(app, s.now + COMPLETING_SECONDS, self._give_up_leftovers)
+            self._states.set(app, AppState.COMPLETING)
+            self._clock.set(app, self._clock.now + COMPLETING_SECONDS, self._give_up_leftovers)
 
     def close(self) -> None:
+        self._app.managed = False
         for name in (self, (self, "end"), *((self, heir) for heir in self._heirs)):
-            self._s.timers.cancel(name)
+            self._clock.cancel(name)
 
     def _runs_others(self, heir: Ask) -> bool:
         """As in YuniKorn, one replacement does not start a gang that is still short of room."""
@@ -122,8 +131,8 @@ class Placeholders(Steward):
         """Real pods that came before their placeholders wait for them too."""
         for ask in list(self._app.asks.values()):
             if ask.pod_set == pod_set and ask.lane is not None and not ask.placeholder:
-                self._s.asks.stop_waiting(ask)
-                self._s.asks.wait(ask)
+                self._pending.remove(ask)
+                self._pending.add(ask, REPLACING if self.keeps(ask) else None)
 
     def _match(self, group: _TaskGroup) -> None:
         while group.members and group.vacant:
@@ -138,14 +147,14 @@ class Placeholders(Steward):
             else:
                 self._dismiss(placeholder, f"too small for {member.key}")
         if not group.vacant and not group.unplaced and group.members:
-            self._s.timers.set((self, group), self._s.now, lambda: self._let_go(group))
+            self._clock.set((self, group), self._clock.now, lambda: self._let_go(group))
 
     def _let_go(self, group: _TaskGroup) -> None:
         """No placeholder is left for these pods, so they look for room like any other."""
         if not group.vacant and not group.unplaced and not self._app.removed:
             members, group.members = group.members, {}
             for member in members:
-                self._s.asks.enqueue(member)
+                self._pending.enqueue(member)
 
     def _dismiss(self, ask: Ask, message: str, heir: Ask | None = None) -> None:
         cause = ReleaseCause.PLACEHOLDER_REPLACED if heir else ReleaseCause.TIMEOUT
@@ -153,7 +162,7 @@ class Placeholders(Steward):
         self._groups[ask.pod_set].vacant.pop(ask, None)
         if not ask.evicted:
             ask.evicted = True
-            self._s.emit(Released(self._s.name, ask.key, self._app.id, cause, message))
+            self._cluster.emit(Released(self._cluster.name, ask.key, self._app.id, cause, message))
 
     def _forget(self, placeholder: Ask) -> None:
         group = self._groups[placeholder.pod_set]
@@ -161,34 +170,30 @@ class Placeholders(Steward):
         group.vacant.pop(placeholder, None)
         self._standing.pop(placeholder, None)
         if not self._standing:
-            self._s.timers.cancel(self)
+            self._clock.cancel(self)
         self._match(group)
 
     def _replace(self, heir: Ask) -> None:
-        s, node = self._s, self._heirs.pop(heir)
+        node = self._heirs.pop(heir)
         allowed = heir.shape.spec.required_node in ("", node.name)
-        if allowed and s.binder.try_node(heir, node) is None:
+        if allowed and self._allocate.try_node(heir, node):
             self._replacing = heir
-            s.binder.allocate(heir)
-            self._replacing = None
         else:
-            s.asks.enqueue(heir, urgent=True)
+            self._pending.enqueue(heir, urgent=True)
 
     def _time_out(self) -> None:
-        s, app = self._s, self._app
+        app = self._app
         if app.state is not AppState.ACCEPTED:
             self._dismiss_unused(self._standing)
             return
         soft = self._spec.soft
-        s.applications.set_state(
-            app, AppState.RESUMING if soft else AppState.FAILING, TIMEOUT_MESSAGE
-        )
+        self._states.set(app, AppState.RESUMING if soft else AppState.FAILING, TIMEOUT_MESSAGE)
         # A soft gang's application goes on, and so do those of its pods that are in no task group.
         doomed = [ask for ask in app.asks.values() if ask.pod_set or not soft]
         self._dismiss_unused(ask for ask in doomed if ask.state is AskState.BOUND)
         for ask in doomed:
             if ask.state is not AskState.BOUND:
-                s.asks.drop(ask, ReleaseCause.TIMEOUT, "its gang found no room in time")
+                self._drop(ask, ReleaseCause.TIMEOUT, "its gang found no room in time")
 
     def _give_up_leftovers(self) -> None:
         self._overdue = True
@@ -202,29 +207,28 @@ class Placeholders(Steward):
 
     def _end_when_all_have_left(self) -> None:
         if not self._leaving:
-            self._s.timers.set((self, "end"), self._s.now, self._end)
+            self._clock.set((self, "end"), self._clock.now, self._end)
 
     def _end(self) -> None:
-        applications, app = self._s.applications, self._app
+        states, app = self._states, self._app
         self._overdue = False
         if app.state is AppState.FAILING:
-            applications.remove(app.id, AppState.FAILED, TIMEOUT_MESSAGE)
+            states.remove(app, AppState.FAILED, TIMEOUT_MESSAGE)
         elif app.state is AppState.COMPLETING:
-            applications.remove(app.id)
+            states.remove(app, AppState.COMPLETED, "")
         elif app.state is AppState.RESUMING:
-            applications.set_state(app, AppState.ACCEPTED)
+            states.set(app, AppState.ACCEPTED)
             if app.allocated:
-                applications.set_state(app, AppState.RUNNING)
+                states.set(app, AppState.RUNNING)
 
 
-def _check_queue(app: Application, spec: PlaceholderSpec) -> None:
-    """Refuses a gang that could take part of its room and never get the rest."""
-    if spec.total and app.queue.settings.sort_policy != "fifo":
-        raise Refusal(f"queue {app.queue.path} shares fairly, and placeholders need a fifo queue")
-    for queue in app.queue.lineage:
+def check_queue(queue: Queue, spec: PlaceholderSpec) -> str:
+    """Why a gang could take part of its room there and never get the rest, if it could."""
+    if spec.total and queue.settings.sort_policy != "fifo":
+        return f"queue {queue.path} shares fairly, and placeholders need a fifo queue"
+    for each in queue.lineage:
         for name, amount in spec.total:
-            if amount > queue.max.get(name, amount):
-                needs, limit = (format_quantity(name, each) for each in (amount, queue.max[name]))
-                raise Refusal(
-                    f"the gang needs {needs} {name}, and queue {queue.path} allows {limit}"
-                )
+            if amount > each.max.get(name, amount):
+                needs, limit = (format_quantity(name, n) for n in (amount, each.max[name]))
+                return f"the gang needs {needs} {name}, and queue {each.path} allows {limit}"
+    return ""

@@ -1,136 +1,153 @@
-"""One partition's state, and the parts that work on it."""
+"""One partition: it puts the parts together, and hands each command to the one that it is for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Callable
+from typing import Any
 
-from moorage_core.cluster.shapes import Shapes
-from moorage_core.cluster.timers import Timers
+from moorage_core.actions.admit import Admit
+from moorage_core.actions.allocate import Allocate
+from moorage_core.actions.attempt import Attempt
+from moorage_core.actions.backfill import Backfill
+from moorage_core.actions.evict import Evict
+from moorage_core.actions.over_max import Shrink
+from moorage_core.actions.preempt import Preempt
+from moorage_core.actions.reserve import Reserve
+from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.admission import Admission
 from moorage_core.engine.applications import Applications
-from moorage_core.engine.asks import Asks
-from moorage_core.engine.binding import Binder
-from moorage_core.engine.cycle import Cycle
-from moorage_core.engine.dispatch import handlers, rejection
-from moorage_core.engine.estimates import Estimates
-from moorage_core.engine.evictions import Evictions
-from moorage_core.engine.holds import Holds
-from moorage_core.engine.lock import ApplicationLock
 from moorage_core.engine.nodes import Nodes
-from moorage_core.engine.preemption import Preemption
-from moorage_core.engine.reservations import Reservations
-from moorage_core.engine.room import Room
-from moorage_core.filters import Filters
-from moorage_core.model import Partition, Queue
+from moorage_core.engine.pods import Pods
+from moorage_core.engine.rejection import rejection
+from moorage_core.engine.schedule import Schedule
+from moorage_core.engine.states import States
+from moorage_core.engine.workloads import Workloads
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.model import Application, AppState
 from moorage_core.model.decisions import Decision
 from moorage_core.model.errors import Refusal
-from moorage_core.pending.order import Order
-from moorage_core.pending.reporter import Reporter
-from moorage_core.pending.requeue import Sleep
-from moorage_core.quota.queue_file.limits import Limits
-from moorage_core.quota.queue_file.tree import QueueTree
+from moorage_core.pending.pending import Pending
+from moorage_core.pending.unschedulable import Unschedulable
+from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.policies import Policies
 
 
 class Scheduler:
     def __init__(
         self, config: PartitionConfig, emit: Callable[[Decision], None], instance_type_label: str
     ) -> None:
-        self.name = config.name
-        self.config = config
-        self.emit = emit
-        self.instance_type_label = instance_type_label
-        self.now = 0.0
-        self.yunikorn = False  # its client speaks si.v1
-        self.scheduling = True  # the snapshot is complete, and the client is not a standby
-        self._complete = self._enabled = True
-        self.serials = count(1)
+        self.cluster = cluster = Cluster(config, emit)
+        self.name, self.partition, self.clock = cluster.name, cluster.partition, cluster.clock
+        self.policies = policies = Policies(cluster)
+        self.timeline = timeline = Timeline(cluster)
+        self.jobs = jobs = Jobs()
+        self.pending = pending = Pending(cluster, policies, timeline, jobs)
 
-        self.partition = Partition(config.name, Queue("root", "root", is_leaf=False))
-        self.timers = Timers()
-        self.fit = Filters()
-        self.limits = Limits()
-        self.sleep = Sleep(self)
-        self.order = Order(self.partition, self.sleep)
-        self.room = Room(self.fit)
-        self.shapes = Shapes(self)
-        self.queues = QueueTree(self)
-        self.nodes = Nodes(self)
-        self.applications = Applications(self)
-        self.asks = Asks(self)
-        self.binder = Binder(self)
-        self.holds = Holds(self)
-        self.reservations = Reservations(self)
-        self.evictions = Evictions(self)
-        self.estimates = Estimates(self)
-        self.reporter = Reporter(self)
-        self.lock = ApplicationLock(self)
-        self.cycle = Cycle(self)
-        self.queues.configure(config.root)
-        self.room.order.configure(config.node_sort == "binpacking", config.node_weights)
-        self.preemption = Preemption(self)
-        self.admission = Admission(self)
-        self._handlers = handlers(self)
+        self.evict = evict = Evict(cluster, jobs)
+        self.allocate = allocate = Allocate(cluster, timeline, jobs, pending)
+        self.admit = admit = Admit(cluster, policies.kueue.queues, timeline, jobs)
+        preempt = Preempt(cluster, policies, timeline, jobs, pending, evict)
+        reserve = Reserve(cluster, timeline, jobs, admit, Backfill(cluster, jobs, evict))
+        self.attempt = Attempt(timeline, admit, preempt)
+        self._shrink = Shrink(cluster, jobs, evict)
+        unschedulable = Unschedulable(cluster, timeline, pending)
+        self.schedule = Schedule(
+            cluster, pending, unschedulable, self.attempt, allocate, preempt, reserve
+        )
+
+        states = States(cluster, jobs, self._remove)
+        self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states)
+        self._applications = Applications(cluster, policies, jobs, pending, allocate, states, pods)
+        nodes = Nodes(cluster, timeline, allocate, pods, instance_type_label)
+        workloads = Workloads(
+            cluster, policies.kueue.queues, jobs, pending, states, self._applications
+        )
+        self._instance_type_label = instance_type_label
+        self._complete = self._enabled = True
+        self._handlers: dict[type[cmd.Command], Callable[[Any], None]] = {
+            cmd.EndSnapshot: self._end_snapshot,
+            cmd.SetScheduling: self._enable,
+            cmd.AddNode: nodes.add,
+            cmd.UpdateNode: nodes.update,
+            cmd.RemoveNode: nodes.remove,
+            cmd.AddApplication: self._applications.add,
+            cmd.UpdateApplication: self._applications.update,
+            cmd.RemoveApplication: self._applications.withdraw,
+            cmd.PutAsk: pods.put,
+            cmd.ReleaseAsk: pods.release,
+            cmd.BindFailed: pods.bind_failed,
+            cmd.PutObject: self._put_object,
+            cmd.PutBudget: lambda command: cluster.budgets.put(command.message),
+            cmd.WorkloadCommand: lambda command: workloads.apply(command.message),
+        }
+        self.configure(config)
+
+    @property
+    def scheduling(self) -> bool:
+        return self.schedule.enabled
 
     def apply(self, command: cmd.Command) -> None:
-        if self.lock.holder is not None and self.lock.defers(command):
-            return
         try:
             self._handlers[type(command)](command)
         except Refusal as refusal:
             for decision in rejection(command, str(refusal)):
-                self.emit(decision)
+                self.cluster.emit(decision)
+        if self.cluster.changes.started:
+            self.pods.follow_started()
+
+    def run(self, limit: int) -> bool:
+        """Take up to `limit` steps. False means that it is now at rest."""
+        step, started, shapes = (
+            self.schedule.step,
+            self.cluster.changes.started,
+            self.cluster.shapes,
+        )
+        for _ in range(limit):
+            busy = step()
+            if started:
+                self.pods.follow_started()
+            if shapes.unused:
+                shapes.sweep()
+            if not busy:
+                return False
+        return True
 
     def configure(self, config: PartitionConfig) -> None:
-        self.cycle.finish()  # a gang must not straddle two sets of limits
-        self.config = config
-        self.partition.draining = False
-        self.queues.configure(config.root)
-        self.room.order.configure(config.node_sort == "binpacking", config.node_weights)
-        self.evictions.brakes.configure(config)
-        self.reservations.reconsider()
-        self.preemption.configure(config)
-
-    def enable(self, enabled: bool) -> None:
-        if not enabled:
-            self.cycle.finish()
-        self._enabled = enabled
-        self.scheduling = self._complete and enabled
-
-    def end_snapshot(self) -> None:
-        self._complete = True
-        self.scheduling = self._enabled
-        self.applications.end_snapshot()
+        self.allocate.retract()
+        self.cluster.config, self.partition.draining = config, False
+        self.policies.queue_file.configure(config)
+        self.cluster.nodes.configure(config)
+        self.evict.rate_limit.configure(config)
+        self._applications.leave_recovery_queue()
+        self._shrink.configured()
 
     def successor(self, yunikorn: bool) -> Scheduler:
         """An empty scheduler that awaits a snapshot, and keeps what no snapshot can tell it."""
-        fresh = Scheduler(self.config, self.emit, self.instance_type_label)
-        fresh.now, fresh.yunikorn = self.now, yunikorn
-        fresh.scheduling = fresh._complete = False
+        fresh = Scheduler(self.cluster.config, self.cluster.emit, self._instance_type_label)
+        fresh.clock.now, fresh.cluster.yunikorn = self.clock.now, yunikorn
+        fresh.schedule.enabled = fresh._complete = False
         fresh.partition.draining = self.partition.draining
-        fresh.evictions.brakes = self.evictions.brakes
-        fresh.applications.inherit(self.applications)
+        fresh.evict.rate_limit = self.evict.rate_limit
+        fresh._shrink.configured()
+        fresh._applications.inherit(self._applications)
         return fresh
 
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Wake nobody for changes that are undone again."""
-        self.order.muted += 1
-        self.room.muted += 1
-        try:
-            with self.muted_filters():
-                yield
-        finally:
-            self.order.muted -= 1
-            self.room.muted -= 1
+    def _enable(self, command: cmd.SetScheduling) -> None:
+        if not command.enabled:
+            self.allocate.retract()
+        self._enabled = command.enabled
+        self.schedule.enabled = self._complete and self._enabled
 
-    @contextmanager
-    def muted_filters(self) -> Iterator[None]:
-        self.fit.begin_transaction()
+    def _end_snapshot(self, _: cmd.EndSnapshot) -> None:
+        self._complete, self.schedule.enabled = True, self._enabled
+        self._applications.end_snapshot()
+
+    def _put_object(self, command: cmd.PutObject) -> None:
         try:
-            yield
-        finally:
-            self.fit.end_transaction()
+            self.cluster.filters.put_object(command.message)
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+
+    def _remove(self, app: Application, state: AppState, message: str) -> None:
+        self._applications.remove(app, state, message)

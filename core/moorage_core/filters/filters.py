@@ -12,7 +12,7 @@ from moorage_core.filters.filter import Filter, Reason
 from moorage_core.filters.host_ports import HostPorts
 from moorage_core.filters.node_affinity import NodeAffinity
 from moorage_core.filters.nodes import NodeFacts, NodeIndex
-from moorage_core.filters.pod_affinity import PodAffinity, PodAntiAffinity
+from moorage_core.filters.pod_affinity import PodAffinity, PodAntiAffinity, selects
 from moorage_core.filters.pod_counts import PodCounts
 from moorage_core.filters.preferences import Ranking, Scores
 from moorage_core.filters.requeue import Change, Waiters
@@ -145,7 +145,7 @@ class Filters:
         """The nodes that pass the filters about other pods and objects; -1 if none applies."""
         if not rules.is_dynamic:
             return ~self._repulsions.covered(labels) if self._repulsions.terms else -1
-        refused = self._repulsions.covered(labels) if self._repulsions.terms else 0
+        refused = self.repelled(labels)
         for each in self._compiled[rules.source].dynamic:
             for _, nodes in each.refusals(rules, labels):
                 refused |= nodes
@@ -155,6 +155,16 @@ class Filters:
         """Where `pod` could cost pods like `reserved` their places on `nodes`."""
         either = dict.fromkeys((*self._used_by(pod), *self._used_by(reserved)))
         return union(each.conflicts(pod, reserved, nodes) for each in either)
+
+    def repelled(self, labels: Labels) -> int:
+        """The nodes from which placed pods' anti-affinity keeps such a pod."""
+        return self._repulsions.covered(labels) if self._repulsions.terms else 0
+
+    def concerns(self, pod: Ask, other: Ask) -> bool:
+        """Whether the other's coming or going, on any node, could change where the pod fits."""
+        terms = pod.shape.rules.affinity
+        near = any(selects(term, other.labels, self.namespaces) for term in terms)
+        return near or bool(self.conflicts(other, pod, -1))
 
     def obstacle(self, rules: Rules) -> str:
         """A cause that is the pod's own and no node's, such as a missing claim; or nothing."""

@@ -57,7 +57,7 @@ class NodeIndex:
     def sharing_a_domain(self, key: str, nodes: int) -> int:
         """The nodes that have the same value of a label as one of these."""
         domains = self.domains(key)
-        if len(domains) == self.with_key[key].bit_count():
+        if nodes == -1 or len(domains) == self.with_key[key].bit_count():
             return nodes & self.with_key[key]
         return union(members for _, members in domains.items() if members & nodes)
 

@@ -6,7 +6,6 @@ from moorage_core.model.application import (
     AppState,
     GangSpec,
     PodSet,
-    Steward,
 )
 from moorage_core.model.ask import Ask, AskState, Assigned, Binding, Shape, ShapeSpec
 from moorage_core.model.blocker import Blocker, WaitReason
@@ -38,7 +37,6 @@ __all__ = [
     "Resource",
     "Shape",
     "ShapeSpec",
-    "Steward",
     "Taint",
     "Usage",
     "WaitReason",

@@ -1,7 +1,8 @@
-"""A job: the asks that share a queue, a user and a lifecycle."""
+"""An application: the asks that share a queue, a user and a lifecycle."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
@@ -41,59 +42,36 @@ class GangSpec(Struct, frozen=True):
     min_members: int = 0
     timeout: float = 0.0
     soft: bool = False
+    finished: dict[str, int] = {}
 
 
-class Account(Protocol):
-    """How an application's asks count against quota."""
+class Account(Hashable, Protocol):
+    """How pods count against quota. Amounts are by `ledger_key`. Nothing here requeues."""
 
-    def refuses(self, ask: Ask) -> Blocker | None:
+    @property
+    def queue(self) -> Queue: ...
+
+    @property
+    def limited(self) -> bool:
+        """Whether anything could ever be refused."""
+
+    def cost(self, pods: Iterable[tuple[Ask, int]]) -> Resource:
+        """What so many more of each pod would add to the ledger."""
+
+    def refuses(self, amounts: Iterable[tuple[str, int]]) -> Blocker | None:
         """Check every limit, and change nothing."""
+
+    def refuses_pod(self, ask: Ask) -> Blocker | None:
+        """The same for the cost of one pod."""
+
+    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+        """Charge amounts that belong to no pod, or with -1 refund them."""
 
     def charge(self, ask: Ask) -> None:
         """Book an ask that has just taken room, whatever the limits say."""
 
-    def refund(self, ask: Ask) -> None:
-        """The exact inverse of `charge`. The ask's fields are as they were then."""
-
-    def charged(self) -> tuple[Resource, Resource, Resource]:
-        """Recompute its share of the ledger's used, held and terminating, for the invariants."""
-
-    def close(self) -> None:
-        """The application is going, and has no asks left."""
-
-
-class Steward:
-    """Looks after the asks of an application that is more than a bag of pods, such as a gang."""
-
-    def keeps(self, ask: Ask) -> bool:
-        """An ask starts to wait. True keeps it out of the scheduling order."""
-        return False
-
-    def withdrawn(self, ask: Ask) -> None:
-        """A kept ask no longer waits."""
-
-    def blocker(self, ask: Ask) -> Blocker | None:
-        """Why a kept ask waits."""
-        return None
-
-    def bound(self, ask: Ask) -> bool:
-        """An ask was published, or reported running. False holds the application in Accepted."""
-        return True
-
-    def evicted(self, ask: Ask) -> None:
-        """A bound ask has been told to stop."""
-
-    def release(self, ask: Ask, replace: bool) -> None:
-        """An ask is about to go, and still has its binding."""
-
-    def released(self, ask: Ask) -> None:
-        """An ask has gone."""
-
-    def holds_expired(self) -> None:
-        """The room that was held for its members has been given up."""
-
-    def close(self) -> None:
-        """The application is going. Its asks are dropped next, with no further calls."""
+    def refund(self, ask: Ask) -> Iterable[Hashable]:
+        """The exact inverse of `charge`. Returns the sources of blockers that this may lift."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -108,7 +86,12 @@ class Application:
     tiebreak: str = ""
     serial: int = 0
     max_runtime: float = 0.0
-    # Only engine/gate.py reads this.
+    # See moorage.v1.Application.
+    asked_queue: str = ""
+    counts_as: str = ""
+    kind: str = ""
+    name: str = ""
+    # Only cluster/gate.py reads this.
     active: bool = True
     # It completes by itself once it has had no asks for a while, as si.v1 clients expect.
     expires: bool = False
@@ -118,14 +101,11 @@ class Application:
     asks: dict[str, Ask] = field(default_factory=dict)
     # The requests of the asks that have a binding.
     allocated: Resource = field(default_factory=dict)
-    # It counts against `maxapplications`.
-    started: bool = False
-    # A gang is being placed, and commands for the application wait.
-    locked: bool = False
     removed: bool = False
     usage: Usage = field(default_factory=Usage)  # of asks that have ended
     account: Account = field(init=False)
-    steward: Steward | None = None
+    # It is a gang or a Workload, or has placeholders: its pods do not simply go one by one.
+    managed: bool = False
 
     def usage_at(self, now: float) -> Usage:
         """Usage of ended and running asks together."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from math import inf
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -37,6 +38,7 @@ class Shape:
     spec: ShapeSpec
     requests: Amounts
     rules: Rules
+    wants_accelerator: bool = False
     users: int = 0
 
 
@@ -56,6 +58,8 @@ class AskState(Enum):
     BOUND = "Bound"
     # On a node that the core does not know, and charged to nothing meanwhile.
     STRANDED = "Stranded"
+    # Its client says that it cannot be scheduled yet.
+    BLOCKED = "Blocked"
     GONE = "Gone"
 
 
@@ -78,14 +82,27 @@ class Ask:
     originator: bool = False
     placeholder: bool = False  # an si.v1 client's stand-in pod
     hold: bool = False  # room kept for a gang member that has no pod yet; never published
-    index: int = 0  # a gang member's position in its pod set
     running: bool = False  # the client has reported it on its node
     evicted: bool = False  # the client has been told to stop it
+    leaving: bool = False  # evicted or terminating, and still expected to go in time
+    blocked: str = ""  # what its client says that it waits for
+    as_given: ShapeSpec | None = None  # before its Workload's flavors narrowed its shape
     state: AskState = AskState.WAITING
     binding: Binding | None = None
     metered: float = 0.0  # usage up to this time has been counted
-    lane: Any = None  # the policy.lanes.PodLane that it waits in
+    lane: object = None  # where it waits in the order: see `pending.lanes.lane_of`
     told: object = None  # the reason for waiting that its client last heard
+
+    @property
+    def end(self) -> float:
+        """When a placed ask has declared that it will be gone."""
+        assert self.binding is not None
+        return self.binding.bind_time + self.max_runtime if self.max_runtime else inf
+
+    @property
+    def stays(self) -> bool:
+        """Other schedulers' pods and a node's daemons are not expected ever to leave."""
+        return self.app is None or bool(self.shape.spec.required_node)
 
     def __repr__(self) -> str:
         return f"Ask({self.key!r}, {self.state.value})"

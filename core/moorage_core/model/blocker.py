@@ -1,4 +1,4 @@
-"""The engine's record of why something waits."""
+"""The one record of why something waits. Messages and advice are made from it."""
 
 from collections.abc import Hashable
 from enum import IntEnum
@@ -7,8 +7,7 @@ from msgspec import Struct
 
 
 class WaitReason(IntEnum):
-    """Numbered as on the wire."""
-
+    # Numbered as in moorage.v1.WaitReason.
     NO_NODE = 1
     QUOTA = 2
     APPLICATION_LIMIT = 3
@@ -18,6 +17,29 @@ class WaitReason(IntEnum):
     UNSUPPORTED = 7
     RESERVED = 8
     BACKOFF = 9
+    BLOCKED = 10
+    # Only a Workload that is not admitted waits for these.
+    EXCEEDS_MAX_QUOTA = 101
+    NO_MATCHING_FLAVOR = 102
+    MISCONFIGURED = 103
+    QUEUE_HELD = 104
+    PREEMPTION = 105
+    PODS_READY = 106
+
+    @property
+    def for_pods(self) -> "WaitReason":
+        """The nearest of the reasons that a pod can have."""
+        return _FOR_PODS.get(self, self)
+
+
+_FOR_PODS = {
+    WaitReason.EXCEEDS_MAX_QUOTA: WaitReason.QUOTA,
+    WaitReason.NO_MATCHING_FLAVOR: WaitReason.UNSUPPORTED,
+    WaitReason.MISCONFIGURED: WaitReason.UNSUPPORTED,
+    WaitReason.QUEUE_HELD: WaitReason.INACTIVE,
+    WaitReason.PREEMPTION: WaitReason.RESERVED,
+    WaitReason.PODS_READY: WaitReason.RESERVED,
+}
 
 
 class Blocker(Struct, frozen=True):
@@ -31,3 +53,7 @@ class Blocker(Struct, frozen=True):
     limit: int = 0
     # Whose limit it is ("user ann"); for a reason with no amounts, the whole sentence.
     detail: str = ""
+    # Of a Workload: the amounts that it lacks quota for, by ledger key, in each flavor tried.
+    wanted: tuple[tuple[str, int], ...] = ()
+    # The quota is there, but a reservation holds it.
+    reserved: bool = False

@@ -91,11 +91,16 @@ class Rules:
 
     is_dynamic: bool = field(init=False, default=False)
     """Whether other pods or objects can decide where this pod fits. `Filters` sets it."""
+    label_keys: frozenset[str] = field(init=False)
+    """The labels of other pods that its required terms read."""
     has_preferences: bool = field(init=False)
     attractions: tuple[PodTerm, ...] = field(init=False)
     """The weighted terms by which this pod, once placed, ranks nodes for others."""
 
     def __post_init__(self) -> None:
+        terms = (*self.affinity, *self.anti_affinity)
+        selectors = (*(t.query.selector for t in terms), *(s.selector for s in self.spread))
+        self.label_keys = frozenset(each.key for selector in selectors for each in selector or ())
         self.has_preferences = bool(
             self.preferred_nodes or self.preferred_pods or self.preferred_spread
         )

@@ -4,7 +4,7 @@ from enum import Enum, IntEnum
 
 from msgspec import Struct
 
-from moorage_api.v1 import constraints_pb2, workloads_pb2
+from moorage_api.v1 import workloads_pb2
 from moorage_core.model import AppState, Binding, WaitReason
 
 
@@ -46,7 +46,6 @@ class Bound(Decision, frozen=True):
     application: str
     binding: Binding
     waited: float = 0.0  # seconds from the ask's creation
-    volumes: tuple[constraints_pb2.VolumeChoice, ...] = ()
 
 
 class Waiting(Decision, frozen=True):

@@ -26,6 +26,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     instance_type: str = ""
+    accelerators: tuple[str, ...] = ()  # the names of those that it has
     # Its bit in every set of nodes, and its row in every column. Reused after removal.
     index: int = -1
     # Everything charged here: pods, other schedulers' pods and gangs' holds.
@@ -34,8 +35,6 @@ class Node:
     free: Resource = field(default_factory=dict)
     # What any newcomer may take: `free` less the reservations. The same object when there are none.
     room: Resource = field(default_factory=dict)
-    # Its place in the node order; lower goes first.
-    rank: int = 0
     removed: bool = False
 
     def __repr__(self) -> str:

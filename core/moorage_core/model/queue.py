@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from moorage_core.config import QueueConfig, QueueSettings
 from moorage_core.model.resource import Resource, add
 
 if TYPE_CHECKING:
@@ -28,16 +29,10 @@ class Ledger:
     """What a queue and all below it are charged, by `ledger_key`. No entry is zero."""
 
     used: Resource = field(default_factory=dict)
-    # Two parts of `used`: quota taken for pods that are not bound yet, and pods on their way out.
-    held: Resource = field(default_factory=dict)
-    terminating: Resource = field(default_factory=dict)
-
-    @property
-    def bound(self) -> Resource:
-        rest = dict(self.used)
-        add(rest, self.held.items(), -1)
-        add(rest, self.terminating.items(), -1)
-        return rest
+    # The part of `used` that has been told to go, and is expected to in time.
+    leaving: Resource = field(default_factory=dict)
+    # In a cohort's tree: `used`, less what runs on quota that a lending limit below keeps back.
+    pooled: Resource = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -46,10 +41,8 @@ class Queue:
     path: str
     parent: Queue | None = None
     is_leaf: bool = True
-    # A config.QueueConfig and a config.QueueSettings, which this layer cannot name. A queue that
-    # a placement rule or the Kueue API made has no config.
-    config: Any = None
-    settings: Any = None
+    config: QueueConfig | None = None  # None if a placement rule or the Kueue API made it
+    settings: QueueSettings = field(default_factory=QueueSettings)
     properties: dict[str, str] = field(default_factory=dict)  # with the inherited ones
     guaranteed: Resource = field(default_factory=dict)
     max: Resource = field(default_factory=dict)  # a resource that is not named is unlimited
@@ -58,11 +51,11 @@ class Queue:
     draining: bool = False
     # A ClusterQueue or a cohort, which the queue file leaves alone.
     external: bool = False
+    stopped: bool = False  # a ClusterQueue that admits nothing
+    kept: Resource = field(default_factory=dict)  # the quota that its lending limits keep back
     children: dict[str, Queue] = field(default_factory=dict)
     applications: dict[str, Application] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
-    # Quota that victims are freeing for preemptors, and that nothing else may take.
-    promised: Resource = field(default_factory=dict)
     # These two count everything below the queue as well.
     running_applications: int = 0
     waiting_asks: int = 0
@@ -71,6 +64,30 @@ class Queue:
 
     def __post_init__(self) -> None:
         self.lineage = (self, *(self.parent.lineage if self.parent else ()))
+
+    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+        """Charge it and every queue above it, or with -1 refund them."""
+        for queue in self.lineage:
+            add(queue.ledger.used, amounts, times)
+        for key, amount in amounts if self.external else ():
+            change = amount * times
+            for queue in self.lineage[:-1]:
+                before, kept = queue.ledger.pooled.get(key, 0), queue.kept.get(key, 0)
+                add(queue.ledger.pooled, ((key, change),))
+                change = max(0, before + change - kept) - max(0, before - kept)
+
+    def priority_at(self, ancestor: Queue, priority: int) -> int:
+        """A priority in this queue as that ancestor sees it, after offsets and fences."""
+        for queue in self.lineage[: self.lineage.index(ancestor)]:
+            settings = queue.settings
+            priority = settings.priority_offset + (0 if settings.priority_fence else priority)
+        return priority
+
+    def outranks(self, priority: int, other: Queue, other_priority: int) -> bool:
+        """Whether the first priority is the higher where the two queues' paths meet."""
+        top = next(each for each in self.lineage if each in other.lineage)
+        higher = self.priority_at(top, priority) > other.priority_at(top, other_priority)
+        return higher and top.settings.sort_by_priority
 
     def walk(self) -> Iterator[Queue]:
         """Itself and all below it, parents first."""

@@ -1,6 +1,8 @@
 """Amounts of resources, in exact integers: `cpu` in thousandths, the rest in whole units."""
 
+import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 Resource = dict[str, int]
 
@@ -8,6 +10,15 @@ Resource = dict[str, int]
 Amounts = tuple[tuple[str, int], ...]
 
 MAX_AMOUNT = 2**63 - 1
+
+
+_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|ipu|mlu|dcu|mig-|neuron|gaudi|ascend|i915)", re.I)
+
+
+@lru_cache(maxsize=4096)
+def is_accelerator(name: str) -> bool:
+    """Other extended resources, such as network interfaces, are no reason to pack."""
+    return bool(_ACCELERATOR.search(name))
 
 
 def amounts_of(resource: Mapping[str, int]) -> Amounts:

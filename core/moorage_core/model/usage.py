@@ -22,5 +22,11 @@ class Usage:
         for name, amount in ask.shape.requests:
             totals[name] = totals.get(name, 0.0) + amount * (now - ask.metered)
 
+    def add(self, other: Usage) -> None:
+        for kind, amounts in other.by_type.items():
+            totals = self.by_type.setdefault(kind, {})
+            for name, amount in amounts.items():
+                totals[name] = totals.get(name, 0.0) + amount
+
     def copy(self) -> Usage:
         return Usage({kind: dict(totals) for kind, totals in self.by_type.items()}, self.settled)

@@ -1,44 +1,67 @@
 """The pieces of the scheduling order: lanes of waiting work, and the branches above them.
 
-    queue -> ... -> leaf queue -> (application, in a fair queue) -> bucket -> lane -> asks
+    queue -> ... -> leaf queue -> (account, in a fair queue) -> bucket -> lane -> pods
 
-A bucket gathers the lanes that the same things block, so one refusal parks them all at once.
+A bucket gathers the lanes that the same things block, so one refusal serves for them all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from typing import Any
+from math import inf
 
+from moorage_core.cluster.reservation import Owner
+from moorage_core.jobs.job import Job
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, Blocker, Queue
+from moorage_core.quota.policy import Head, QuotaPolicy, SortKey
+from moorage_core.quota.queue_file.account import QueueAccount
 
-Rank = tuple[Any, ...]  # lower goes first
-
-# Most asks are placed at their first try, so they are sorted by shape only once they are refused.
 UNTRIED = "untried"
+"""Most pods are placed at their first try, so they are sorted by shape only once refused."""
+STRICT_FIFO = "StrictFIFO"
+"""Such a ClusterQueue's waiting Workloads are one bucket, so its head stops them all."""
+
+
+@dataclass(slots=True)
+class Searches:
+    """What a lane's last search for victims found, so that the next is not made too soon."""
+
+    obstacle: str = ""
+    pause: float = 0.0
+    not_before: float = -inf
+    retry_at: float = inf
+    """When the obstacle goes by itself."""
+    version: int = 0
+    """Of the cluster, when the search began."""
+    barren: dict[Hashable, int] = field(default_factory=dict)
+    """Of a search that goes on: the nodes where no set of victims is enough, by rule."""
+    apart: list[Hashable] = field(default_factory=list)
+    """What the outcome depended on, that the other lanes of its bucket do not share."""
 
 
 class Entry:
-    """Anything that has a place in the order. It is skipped while it has a `blocker`."""
+    """Anything that has a place in the order."""
 
-    __slots__ = ("blocker", "key", "parent", "priority", "slot", "sources", "told")
+    __slots__ = ("key", "parent", "priority", "slot")
+
+    blocker: Blocker | None = None
+    """It is skipped while it has one."""
 
     def __init__(self, key: Hashable, priority: int = 0) -> None:
         self.key = key  # among its parent's members
         self.priority = priority
         self.parent: Branch | None = None
-        self.slot: tuple[Rank, Entry] | None = None  # its live item in the parent's heap
-        self.blocker: Blocker | None = None
-        self.sources: tuple[Hashable, ...] = ()
-        self.told: Hashable = None  # the reason that its asks' clients last heard
+        self.slot: tuple[SortKey, Entry] | None = None  # its live item in the parent's heap
 
-    def rank(self) -> Rank | None:
+    def rank(self) -> SortKey | None:
         """None if there is nothing in it to try."""
         raise NotImplementedError
 
     def lanes(self) -> Iterator[Lane]:
-        """Every lane at or below it, parked or not, in no particular order."""
+        """Every lane at or below it, in no particular order."""
         raise NotImplementedError
 
     def __lt__(self, other: Entry) -> bool:
@@ -48,15 +71,18 @@ class Entry:
 class Lane(Entry):
     """Work of one application that is tried in turn."""
 
-    __slots__ = ("app", "by_priority", "group", "home", "name", "urgent")
+    __slots__ = ("app", "group", "home", "name", "queue", "searches", "urgent")
 
-    def __init__(self, app: Application, priority: int, group: Hashable, urgent: bool) -> None:
-        super().__init__(self, priority)
-        self.app = app
-        self.name: Hashable = self  # among its application's lanes
-        self.home = self.group = group  # names its bucket; `group` differs behind a limit
+    def __init__(
+        self, name: Hashable, app: Application, priority: int, home: Hashable, urgent: bool
+    ) -> None:
+        self.key, self.priority = None, priority
+        self.parent = self.slot = None
+        self.name = name  # among its application's lanes
+        self.app, self.queue = app, app.queue
+        self.home = self.group = home  # names its bucket; `group` differs if it waits apart
         self.urgent = urgent  # it goes before every queue
-        self.by_priority = True
+        self.searches: Searches | None = None
 
     def lanes(self) -> Iterator[Lane]:
         yield self
@@ -65,29 +91,42 @@ class Lane(Entry):
         """The pods whose clients should hear why it is blocked."""
         raise NotImplementedError
 
-    def head(self) -> Ask:
-        """The ask that it is tried with."""
+    @property
+    def owner(self) -> Owner:
+        """Of any reservation that its next turn makes."""
         raise NotImplementedError
 
-    def _rank(self, head: Rank) -> Rank:
-        app = self.app
-        if self.by_priority:
-            return (-self.priority, app.created, app.tiebreak, app.serial, head)
-        return (app.created, app.tiebreak, app.serial, -self.priority, head)
+    def blocked_by(self) -> Branch | None:
+        """The unschedulable branch that keeps it from being tried."""
+        branch = self.parent
+        while branch is not None and branch.blocker is None:
+            branch = branch.parent
+        return branch
+
+    def leaf(self) -> Branch | None:
+        branch = self.parent
+        while branch is not None and not isinstance(branch, QueueBranch):
+            branch = branch.parent
+        return branch
+
+    def _rank(self, created: float, tiebreak: str, head: SortKey) -> SortKey:
+        if self.queue.settings.sort_by_priority:
+            return (-self.priority, created, tiebreak, self.app.serial, head)
+        return (created, tiebreak, self.app.serial, -self.priority, head)
 
 
 class PodLane(Lane):
-    """Asks that differ only in age; or, in the group UNTRIED, in shape as well."""
+    """Pods that differ only in age; or, in the group UNTRIED, in shape as well."""
 
-    __slots__ = ("_heap", "size")
+    __slots__ = ("_heap", "apart", "size")
 
     def __init__(
-        self, name: Hashable, app: Application, priority: int, group: Hashable, urgent: bool
+        self, name: Hashable, app: Application, priority: int, home: Hashable, urgent: bool
     ) -> None:
-        super().__init__(app, priority, group, urgent)
-        self.name = name
+        super().__init__(name, app, priority, home, urgent)
         self.size = 0
-        # Oldest first. An ask that has left stays until it reaches the top.
+        self.apart: Hashable = None
+        # Oldest first. A pod that has left stays until it reaches the top.
         self._heap: list[tuple[float, str, int, Ask]] = []
 
     def add(self, ask: Ask) -> None:
@@ -107,56 +146,56 @@ class PodLane(Lane):
     def head(self) -> Ask:
         return self._heap[0][3]
 
+    @property
+    def owner(self) -> Owner:
+        return self.head()
+
     def waiting(self) -> Iterable[Ask]:
         return {item[3]: None for item in self._heap if item[3].lane is self}
 
-    def rank(self) -> Rank:
-        return self._rank(self._heap[0])
+    def rank(self) -> SortKey:
+        return self._rank(self.app.created, self.app.tiebreak, self._heap[0])
 
 
-class Job(Lane):
-    """Members that are placed together, over several steps."""
+class JobLane(Lane):
+    """A job that asks as a whole: for room, or a Workload for admission."""
 
-    __slots__ = ("attempt", "kept", "members")
+    __slots__ = ("job",)
 
-    def __init__(
-        self,
-        app: Application,
-        priority: int,
-        group: Hashable,
-        *,
-        attempt: Callable[[], Iterator[None]],
-        members: Callable[[], list[Ask]],
-        kept: Mapping[str, Ask],
-        urgent: bool = False,
-    ) -> None:
-        super().__init__(app, priority, group, urgent)
-        self.attempt = attempt  # must end by parking or removing the job
-        self.members = members
-        self.kept = kept
+    def __init__(self, job: Job, home: Hashable, urgent: bool) -> None:
+        super().__init__(JobLane, job.app, job.priority, home, urgent)
+        self.job = job
+
+    @property
+    def owner(self) -> Owner:
+        return self.app
 
     def waiting(self) -> Iterable[Ask]:
-        return self.kept.values()
+        return self.job.kept
 
-    def rank(self) -> Rank:
-        return self._rank((self.app.created, "", 0))
-
-    def head(self) -> Ask:
-        return self.members()[0]
+    def rank(self) -> SortKey:
+        job, app = self.job, self.app
+        since = job.account.queue_time if isinstance(job, Workload) else app.created
+        return self._rank(since, app.tiebreak, (since, "", 0))
 
 
 class Branch(Entry):
     """A heap of entries, whose top is always live. As it stands, this is a bucket."""
 
-    __slots__ = ("heap", "members", "ready")
+    __slots__ = ("blocker", "borrowing", "heap", "members", "note", "ready", "sources", "told")
 
     def __init__(self, key: Hashable) -> None:
-        super().__init__(key)
+        self.key, self.priority = key, 0
+        self.parent = self.slot = self.blocker = None
         self.members: dict[Hashable, Entry] = {}
-        self.heap: list[tuple[Rank, Entry]] = []
+        self.heap: list[tuple[SortKey, Entry]] = []
         self.ready = 0
+        self.sources: tuple[Hashable, ...] = ()  # any of these requeues it
+        self.note = ""  # what preemption does for it, or cannot do
+        self.told: Hashable = None  # the reason that its clients last heard
+        self.borrowing = 0  # of its head, as far as is known
 
-    def rank(self) -> Rank | None:
+    def rank(self) -> SortKey | None:
         if not self.heap:
             return None
         rank, best = self.heap[0]
@@ -169,15 +208,14 @@ class Branch(Entry):
 
 
 class QueueBranch(Branch):
-    """Siblings go by priority and by dominant share, in the order that their parent says."""
+    """Siblings go in the order that their `QuotaPolicy` says."""
 
-    __slots__ = ("by_priority", "capacity", "entitled", "priorities", "queue")
+    __slots__ = ("capacity", "entitled", "head", "policy", "priorities", "queue")
 
-    def __init__(self, queue: Queue, capacity: Mapping[str, int]) -> None:
+    def __init__(self, queue: Queue, policy: QuotaPolicy, capacity: Mapping[str, int]) -> None:
         super().__init__(queue)
-        self.queue = queue
-        self.capacity = capacity
-        self.by_priority = queue.parent is None or queue.parent.settings.sort_by_priority
+        self.queue, self.policy, self.capacity = queue, policy, capacity
+        self.head: Head | None = None
         self.priorities: dict[int, int] = {}  # of a leaf's lanes
         # What a share is measured against: the guarantee, else the nearest max, else the cluster.
         self.entitled: dict[str, int] = {}
@@ -198,57 +236,47 @@ class QueueBranch(Branch):
                 dominant = share
         return dominant
 
-    def rank(self) -> Rank | None:
+    def rank(self) -> SortKey | None:
         if not self.heap:
             return None
-        queue = self.queue
-        settings = queue.settings
+        queue, (rank, best) = self.queue, self.heap[0]
+        settings, head = queue.settings, None
         if settings.priority_fence:
-            best = 0
+            priority = 0
         elif settings.sort_by_priority:
-            best = self.heap[0][1].priority
+            priority = best.priority
         else:
-            best = max(self.priorities or [m.priority for m in self.members.values() if m.slot])
-        self.priority = priority = best + settings.priority_offset
-        share = self.share(queue.ledger.used)
-        if self.by_priority:
-            return (-priority, share, -queue.waiting_asks, queue.name)
-        return (share, -priority, -queue.waiting_asks, queue.name)
+            priority = max(self.priorities or [m.priority for m in self.members.values() if m.slot])
+        self.priority = priority = priority + settings.priority_offset
+        if queue.external:
+            assert isinstance(best, Branch)
+            self.head = best.head if isinstance(best, QueueBranch) else Head(best.borrowing, rank)
+            head = self.head if queue.lineage[1].external else None
+        return self.policy.sort_key(queue, priority, self.share(queue.ledger.used), head)
 
 
-class ApplicationBranch(Branch):
-    """An application in a queue that shares fairly."""
+class AccountBranch(Branch):
+    """What YuniKorn calls an application, in a queue that shares fairly."""
 
-    __slots__ = ("app", "leaf")
+    __slots__ = ("account", "leaf")
 
-    def __init__(self, app: Application, leaf: QueueBranch) -> None:
-        super().__init__(app)
-        self.app = app
-        self.leaf = leaf
+    def __init__(self, account: QueueAccount, leaf: QueueBranch) -> None:
+        super().__init__(account)
+        self.account, self.leaf = account, leaf
 
-    def rank(self) -> Rank | None:
-        if super().rank() is None:
-            return None
-        app = self.app
-        share = self.leaf.share(app.allocated)
-        if app.queue.settings.sort_by_priority:
-            return (-self.priority, share, app.created, app.tiebreak, app.serial)
-        return (share, -self.priority, app.created, app.tiebreak, app.serial)
+    def rank(self) -> SortKey | None:
+        return None if super().rank() is None else self.rank_at(self.priority)
+
+    def rank_at(self, priority: int) -> SortKey:
+        share = self.leaf.share(self.account.user.used)
+        if self.leaf.queue.settings.sort_by_priority:
+            return (-priority, share, self.account.created)
+        return (share, -priority, self.account.created)
 
 
 def age(ask: Ask) -> tuple[float, str, int]:
     return ask.created, ask.name, ask.serial
 
 
-def outranks(queue: Queue, priority: int, other_queue: Queue, other_priority: int) -> bool:
-    """Whether the first priority is the higher where the two queues' paths meet."""
-
-    def seen_from(top: Queue, leaf: Queue, value: int) -> int:
-        for each in leaf.lineage[: leaf.lineage.index(top)]:
-            value = each.settings.priority_offset + (0 if each.settings.priority_fence else value)
-        return value
-
-    top = next(each for each in queue.lineage if each in other_queue.lineage)
-    if not top.settings.sort_by_priority:
-        return False
-    return seen_from(top, queue, priority) > seen_from(top, other_queue, other_priority)
+def lane_of(ask: Ask) -> PodLane | None:
+    return ask.lane if isinstance(ask.lane, PodLane) else None

@@ -1,85 +1,92 @@
-"""What is tried next. Blocked work is parked on its cause, and costs nothing until that changes."""
+"""What is tried next. Unschedulable work is filed by cause, and is free until that changes."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Protocol
 
-from moorage_core.model import Application, Ask, Blocker, Partition, Queue
+from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
 from moorage_core.pending.lanes import (
+    STRICT_FIFO,
     UNTRIED,
-    ApplicationBranch,
+    AccountBranch,
     Branch,
     Entry,
+    JobLane,
     Lane,
     PodLane,
     QueueBranch,
 )
+from moorage_core.quota.policies import Policies
+from moorage_core.quota.queue_file.account import QueueAccount
 
 
 class Watcher(Protocol):
     def awaited(self, source: Hashable) -> None:
-        """Something has been parked on the source."""
+        """Something now waits for the source."""
 
     def abandoned(self, source: Hashable) -> None:
-        """Nothing is parked on it any more."""
+        """Nothing waits for it any more."""
 
 
 class Order:
     """The waiting work of one partition, as a tree of heaps (see `lanes`)."""
 
-    def __init__(self, partition: Partition, watcher: Watcher) -> None:
-        self._partition = partition
-        self._watcher = watcher
+    def __init__(self, partition: Partition, policies: Policies, watcher: Watcher) -> None:
+        self._partition, self._policies, self._watcher = partition, policies, watcher
+        self.aside: dict[Ask, Blocker] = {}
+        """Waiting pods that are in no lane and that no job keeps."""
         self._urgent = Branch(None)
-        self._root = QueueBranch(partition.root, partition.capacity)
-        self._branches = {partition.root: self._root}
+        self._branches: dict[Queue, QueueBranch] = {}
+        self._root = self._queue_branch(partition.root)
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
-        self._parked: dict[Hashable, dict[Entry, None]] = {}
+        self._unschedulable: dict[Hashable, dict[Branch, None]] = {}
+        self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._stale: dict[Entry, None] = {}  # ranks are recomputed when next needed
-        self._capacity_changed = False
-        self.muted = 0  # while positive, `wake` does nothing
 
     def first(self) -> Lane | None:
-        if self._capacity_changed:
-            self._capacity_changed = False
-            self._stale.update(dict.fromkeys(self._branches.values()))
         while self._stale:
             self._rerank(self._stale.popitem()[0])
         heap = self._urgent.heap or self._root.heap
         while heap:
             entry = heap[0][1]
-            if isinstance(entry, Lane):
-                return entry
-            heap = entry.heap  # type: ignore[attr-defined]
+            if not isinstance(entry, Branch):
+                return entry  # type: ignore[return-value]
+            heap = entry.heap
         return None
 
-    def add_ask(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> None:
-        """Asks with a different `apart` share neither a lane nor a bucket."""
+    def lanes_of(self, app: Application) -> list[Lane]:
+        return list(self._lanes.get(app, {}).values())
+
+    def job_lane(self, app: Application) -> JobLane | None:
+        lane = self._lanes.get(app, {}).get(JobLane)
+        return lane if isinstance(lane, JobLane) else None
+
+    def lanes(self) -> Iterator[Lane]:
+        for lanes in self._lanes.values():
+            yield from lanes.values()
+
+    def branch_of(self, queue: Queue) -> QueueBranch | None:
+        return self._branches.get(queue)
+
+    # Coming and going
+
+    def add_pod(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> PodLane:
+        """Pods with a different `apart` share neither a lane nor a bucket."""
         app = ask.app
         assert app is not None
-        if app.steward is not None:  # its pod set may have holds or quota of its own
-            apart = (apart, app, ask.pod_set, ask.hold)
-        name = (ask.shape, ask.may_preempt, apart, ask.priority, ask.max_runtime, urgent)
-        lanes = self._lanes.get(app)
-        lane = lanes.get(name) if lanes else None
-        if not isinstance(lane, PodLane):
-            lane = PodLane(name, app, ask.priority, name[:3], urgent)
-            self.add(lane)
-        lane.add(ask)
-        self._stale[lane] = None
+        member = (app, ask.pod_set) if app.managed else None  # it may have holds or its own quota
+        home = (ask.shape, ask.may_preempt, ask.priority, apart, member)
+        lane = self._add_pod(ask, app, (home, ask.max_runtime, urgent), home, urgent)
+        lane.apart = apart
+        return lane
 
     def add_untried(self, ask: Ask, app: Application) -> None:
-        """Its lane is never parked: the cycle moves an ask that is refused with `add_ask`."""
-        lanes = self._lanes.get(app)
-        lane = lanes.get(ask.priority) if lanes else None
-        if not isinstance(lane, PodLane):
-            lane = PodLane(ask.priority, app, ask.priority, UNTRIED, False)
-            self.add(lane)
-        lane.add(ask)
-        self._stale[lane] = None
+        """Its lane is never unschedulable: a pod that is refused moves on with `add_pod`."""
+        self._add_pod(ask, app, ask.priority, UNTRIED, False)
 
-    def remove_ask(self, ask: Ask) -> None:
+    def remove_pod(self, ask: Ask) -> None:
         lane = ask.lane
+        assert isinstance(lane, PodLane)
         lane.remove(ask)
         if lane.size:
             self._stale[lane] = None
@@ -104,124 +111,157 @@ class Order:
             lane.group = group
             self._attach(lane)
 
-    def lanes_of(self, app: Application) -> list[Lane]:
-        return list(self._lanes.get(app, {}).values())
+    def defers(self, lane: Lane, borrowing: int) -> bool:
+        """Rank a lane that turns out to borrow. True if another now goes first."""
+        bucket = lane.parent
+        if bucket is None or borrowing <= bucket.borrowing:
+            return False
+        bucket.borrowing, self._stale[bucket] = borrowing, None
+        return self.first() is not lane
 
-    def lanes(self) -> Iterator[Lane]:
-        for lanes in self._lanes.values():
-            yield from lanes.values()
+    # Unschedulable work
 
-    def branch_of(self, queue: Queue) -> QueueBranch | None:
-        return self._branches.get(queue)
+    def mark_unschedulable(
+        self, branch: Branch, blocker: Blocker, sources: Iterable[Hashable]
+    ) -> None:
+        """Skip the branch until one of the sources is passed to `requeue`."""
+        before = branch.sources
+        branch.blocker, branch.sources = blocker, tuple(dict.fromkeys(sources))
+        for source in branch.sources:
+            if source not in self._unschedulable:
+                self._unschedulable[source] = {}
+                self._watcher.awaited(source)
+            self._unschedulable[source][branch] = None
+        self._leave(branch, [source for source in before if source not in branch.sources])
+        self._stale[branch] = None
 
-    def park(self, entry: Entry, blocker: Blocker, *also: Hashable) -> None:
-        """Skip the entry until the blocker's source, or one of `also`, is woken."""
-        before = entry.sources
-        entry.blocker, entry.sources = blocker, tuple(dict.fromkeys((blocker.source, *also)))
-        for source in entry.sources:
-            self._parked.setdefault(source, {})[entry] = None
-            self._watcher.awaited(source)
-        self._leave(entry, [source for source in before if source not in entry.sources])
-        self._stale[entry] = None
+    def until_started(self, lane: Lane) -> None:
+        """It waits with other accounts' lanes behind `maxapplications`, unless its own starts."""
+        self._unstarted.setdefault(lane.app.account, {})[lane] = None
 
-    def unpark(self, entry: Entry) -> None:
-        if entry.blocker is not None:
-            sources, entry.blocker, entry.sources = entry.sources, None, ()
-            self._leave(entry, sources)
-            self._stale[entry] = None
-            for behind in list(self._parked.get(entry, ())):  # a strict queue waits on its head
-                self.unpark(behind)
+    def requeue(self, source: Hashable) -> None:
+        if source in self._unschedulable:
+            for branch in list(self._unschedulable[source]):
+                self._reopen(branch)
 
     def retry(self, lane: Lane) -> None:
-        """Unpark a lane and whatever above it is parked."""
-        entry: Entry | None = lane
-        while entry is not None:
-            self.unpark(entry)
-            entry = entry.parent
+        """Have it tried again, whatever has changed."""
+        self.regroup(lane, lane.home)
+        self._stale[lane] = None
+        while branch := lane.blocked_by():
+            self._reopen(branch)
 
-    def wake(self, source: Hashable) -> None:
-        if source in self._parked and not self.muted:
-            for entry in list(self._parked[source]):
-                self.unpark(entry)
+    # Changes that move things in the order
 
-    def usage_changed(self, app: Application) -> None:
-        for queue in app.queue.lineage:
+    def usage_changed(self, account: Account) -> None:
+        for queue in account.queue.lineage:
             if (branch := self._branches.get(queue)) is not None:
-                self._stale[branch.members.get(app, branch)] = None
-                return
+                self._stale[branch.members.get(account, branch)] = None
+                break
+        for lane in self._unstarted.pop(account, ()) if self._unstarted else ():
+            self.retry(lane)
 
     def capacity_changed(self) -> None:
-        self._capacity_changed = True
+        self._stale.update(dict.fromkeys(self._branches.values()))
 
     def redated(self, app: Application) -> None:
         self._stale.update(dict.fromkeys(self.lanes_of(app)))
 
     def rebuild(self) -> None:
-        """Queues' limits or settings have changed: rank and try everything afresh."""
+        """Queues' limits, settings or places have changed: rank and try everything afresh."""
         lanes = list(self.lanes())
         for lane in lanes:
             self._detach(lane)
-        self._root = QueueBranch(self._partition.root, self._partition.capacity)
-        self._branches = {self._partition.root: self._root}
+        self._branches = {}
+        self._root = self._queue_branch(self._partition.root)
         for lane in lanes:
             lane.group = lane.home
             self._attach(lane)
 
-    def _leave(self, entry: Entry, sources: Iterable[Hashable]) -> None:
+    # The details
+
+    def _add_pod(
+        self, ask: Ask, app: Application, name: Hashable, home: Hashable, urgent: bool
+    ) -> PodLane:
+        lanes = self._lanes.get(app)
+        lane = lanes.get(name) if lanes else None
+        if not isinstance(lane, PodLane):
+            lane = PodLane(name, app, ask.priority, home, urgent)
+            self.add(lane)
+        lane.add(ask)
+        self._stale[lane] = None
+        return lane
+
+    def _reopen(self, branch: Branch) -> None:
+        if branch.blocker is not None:
+            sources, branch.blocker, branch.sources = branch.sources, None, ()
+            branch.borrowing, self._stale[branch] = 0, None
+            self._leave(branch, sources)
+            self.requeue(branch)  # a strict queue waits for its head
+
+    def _leave(self, branch: Branch, sources: Iterable[Hashable]) -> None:
         for source in sources:
-            parked = self._parked[source]
-            del parked[entry]
-            if not parked:
-                del self._parked[source]
+            waiting = self._unschedulable[source]
+            del waiting[branch]
+            if not waiting:
+                del self._unschedulable[source]
                 self._watcher.abandoned(source)
 
     def _queue_branch(self, queue: Queue) -> QueueBranch:
         branch = self._branches.get(queue)
         if branch is None:
-            assert queue.parent is not None
-            branch = self._branches[queue] = QueueBranch(queue, self._partition.capacity)
-            _adopt(self._queue_branch(queue.parent), branch)
+            branch = QueueBranch(queue, self._policies.of(queue), self._partition.capacity)
+            self._branches[queue] = branch
+            if queue.parent is not None:
+                _adopt(self._queue_branch(queue.parent), branch)
         return branch
 
     def _attach(self, lane: Lane) -> None:
         app = lane.app
+        lane.queue = queue = app.queue
         above: Entry = self._urgent
         if not lane.urgent:
-            settings = app.queue.settings
-            above = leaf = self._branches.get(app.queue) or self._queue_branch(app.queue)
+            above = leaf = self._branches.get(queue) or self._queue_branch(queue)
             leaf.priorities[lane.priority] = leaf.priorities.get(lane.priority, 0) + 1
             if leaf.blocker is not None:
                 self._retry_head(leaf)
-            lane.by_priority = settings.sort_by_priority
-            if settings.sort_policy == "fair":
-                above = leaf.members.get(app) or _adopt(leaf, ApplicationBranch(app, leaf))
+            if queue.settings.sort_policy == "fair" and isinstance(app.account, QueueAccount):
+                account = app.account
+                above = leaf.members.get(account) or _adopt(leaf, AccountBranch(account, leaf))
         assert isinstance(above, Branch)
-        key = (lane.group, app.queue) if lane.urgent else lane.group
+        key = (lane.group, app) if lane.urgent else lane.group
         bucket = above.members.get(key) or _adopt(above, Branch(key))
         assert isinstance(bucket, Branch)
         lane.key = lane
         _adopt(bucket, lane)
         self._stale[lane] = None
-        if bucket.blocker is not None:  # the newcomer may be allowed what the others were not
-            self.unpark(bucket)
+        # The newcomer may be allowed what the others were not, but StrictFIFO tries only its head.
+        if bucket.blocker is not None:
+            behind = key is STRICT_FIFO and bucket.heap and bucket.heap[0][0] < (lane.rank() or ())
+            if not behind:
+                self._reopen(bucket)
 
     def _retry_head(self, leaf: QueueBranch) -> None:
         for source in leaf.sources:
-            if isinstance(source, Entry):
-                self.unpark(source)
+            if isinstance(source, Branch):
+                self._reopen(source)
 
     def _detach(self, lane: Lane) -> None:
         if not lane.urgent:
-            leaf = self._branches[lane.app.queue]
+            leaf = self._branches[lane.queue]
             if leaf.blocker is not None:  # in a strict queue, this may have been the head
                 self._retry_head(leaf)
             leaf.priorities[lane.priority] -= 1
             if not leaf.priorities[lane.priority]:
                 del leaf.priorities[lane.priority]
+        if self._unschedulable:
+            self.requeue(lane)
+        if self._unstarted and (unstarted := self._unstarted.get(lane.app.account)):
+            unstarted.pop(lane, None)
+            if not unstarted:
+                del self._unstarted[lane.app.account]
         entry: Entry = lane
         while (parent := entry.parent) is not None:
-            if entry.blocker is not None:
-                self.unpark(entry)
             self._stale.pop(entry, None)
             del parent.members[entry.key]
             entry.parent = entry.key = None  # a lane is its own key: free it without the collector
@@ -232,8 +272,10 @@ class Order:
                 parent.ready -= 1
                 _prune(parent)
             if parent.members:
-                self._stale[parent] = None
+                parent.borrowing, self._stale[parent] = 0, None
                 return
+            if parent.blocker is not None:
+                self._reopen(parent)
             entry = parent
 
     def _rerank(self, entry: Entry) -> None:
@@ -258,14 +300,6 @@ class Order:
             entry = parent
             if self._stale:
                 self._stale.pop(entry, None)
-
-
-def blocked_entry(lane: Lane) -> Entry | None:
-    """The parked entry that keeps a lane from being tried."""
-    entry: Entry | None = lane
-    while entry is not None and entry.blocker is None:
-        entry = entry.parent
-    return entry
 
 
 def _adopt(parent: Branch, child: Entry) -> Entry:

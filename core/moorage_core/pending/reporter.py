@@ -1,179 +1,177 @@
-"""Why an ask waits, in words, and telling its client once for each reason."""
-
-from __future__ import annotations
+"""Tells the client why a pod or a Workload waits, once for each reason."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from math import inf
-from typing import TYPE_CHECKING
 
-from moorage_api.quantity import format_quantity
+from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster import gate
-from moorage_core.filters import Reason
-from moorage_core.filters.bits import from_indexes
-from moorage_core.model import Ask, AskState, Blocker, WaitReason, split_key
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.job import Job
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.model import Ask, AskState, Blocker, WaitReason
 from moorage_core.model.decisions import Waiting
-from moorage_core.model.resource import covers
-from moorage_core.pending.lanes import Entry
-from moorage_core.pending.order import blocked_entry
+from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, lane_of
+from moorage_core.pending.order import Order
+from moorage_core.pending.sentences import sentence
 
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
-
-# Reports wait until the cycle has nothing to place, but no longer than this.
 PATIENCE = 1.0
-# A reason that flips back and forth is reported no more often than this.
+"""Reports wait until there is nothing to place, but no longer than this."""
 RETELL_AFTER = 5.0
-RESERVED_NODES = "node(s) are reserved for another job"
-_ASKS_PER_STEP = 500
+"""A reason that flips back and forth is reported no more often than this."""
+_WAITERS_PER_STEP = 500
 _MESSAGES_PER_STEP = 8
 
-
-def blocker_of(s: Scheduler, ask: Ask) -> Blocker | None:
-    """None for an ask that does not wait, or is about to be tried."""
-    if ask.state is not AskState.WAITING or ask.app is None:
-        return None
-    if ask.lane is not None:
-        entry = blocked_entry(ask.lane)
-        blocker = entry.blocker if entry else None
-        if blocker and entry is not ask.lane and ask.app.steward is None:
-            # Its bucket was refused as a whole, but more nodes would not help this application.
-            return gate.refuses(ask.app) or ask.app.account.refuses(ask) or blocker
-        return blocker
-    if ask in s.asks.backing_off:
-        return Blocker(WaitReason.BACKOFF, ask, detail="its last bind failed, and it backs off")
-    return ask.app.steward.blocker(ask) if ask.app.steward else None
-
-
-def nodes_by_reason(s: Scheduler, ask: Ask) -> dict[str, int]:
-    """How many nodes each rule refuses the ask."""
-    shape, order = ask.shape, s.room.order
-    everyone = (1 << len(order.nodes)) - 1
-    name = shape.spec.required_node
-    if name and name not in s.room.by_name:
-        return {f"node(s) are not {name}": len(s.partition.nodes)}
-    promised = 0
-    for node in s.room.claims:
-        if covers(node.free, shape.requests) and not covers(node.room, shape.requests):
-            promised |= 1 << node.index
-    short = {RESERVED_NODES: promised}
-    for resource, amount in shape.requests:
-        lacking = from_indexes((order.room.column(resource) < amount).nonzero()[0], order.room.size)
-        short["Too many pods" if resource == "pods" else f"Insufficient {resource}"] = (
-            lacking & everyone & ~promised
-        )
-    found = s.fit.refusals(shape.rules, ask.labels, {Reason(k): v for k, v in short.items()})
-    return {reason.text: count for reason, count in found.items()}
-
-
-def count_nodes(total: int, reasons: dict[str, int]) -> str:
-    if not total:
-        return "there are no nodes"
-    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
-    return f"0/{total} nodes are available: {counts}."
-
-
-def sentence(s: Scheduler, ask: Ask, blocker: Blocker) -> str:
-    """The text of the pod's event and of `moorage explain`."""
-    reason = blocker.reason
-    if reason is WaitReason.NO_NODE and not blocker.detail:
-        return count_nodes(len(s.partition.nodes), nodes_by_reason(s, ask))
-    if reason is WaitReason.NO_NODE and blocker.requested:
-        return f"{blocker.detail}; {blocker.used} fit"
-    owner = f"queue {blocker.queue}"
-    if reason is WaitReason.USER_LIMIT:
-        owner = f"{blocker.detail} in queue {blocker.queue}"
-    elif reason not in (WaitReason.QUOTA, WaitReason.APPLICATION_LIMIT) or not blocker.queue:
-        return blocker.detail
-    if blocker.resource in ("", "applications"):
-        return f"{owner} runs its limit of {blocker.limit} applications"
-    resource = split_key(blocker.resource)[1]
-    over = blocker.used + blocker.requested - blocker.limit
-    needs, used, limit, short = (
-        format_quantity(resource, amount)
-        for amount in (blocker.requested, blocker.used, blocker.limit, over)
-    )
-    return f"{owner} is {short} {resource} short: it uses {used} of {limit}, and this needs {needs}"
+_WORKLOAD_REASONS = {
+    WaitReason.NO_NODE: pb.WORKLOAD_WAIT_REASON_ROOM,
+    WaitReason.RESERVED: pb.WORKLOAD_WAIT_REASON_ORDER,
+    WaitReason.EXCEEDS_MAX_QUOTA: pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA,
+    WaitReason.NO_MATCHING_FLAVOR: pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR,
+    WaitReason.MISCONFIGURED: pb.WORKLOAD_WAIT_REASON_MISCONFIGURED,
+    WaitReason.QUEUE_HELD: pb.WORKLOAD_WAIT_REASON_QUEUE_HELD,
+    WaitReason.PREEMPTION: pb.WORKLOAD_WAIT_REASON_PREEMPTION,
+    WaitReason.PODS_READY: pb.WORKLOAD_WAIT_REASON_PODS_READY,
+}
 
 
 class Reporter:
-    def __init__(self, s: Scheduler) -> None:
-        self._s = s
-        self.fresh: deque[Ask] = deque()  # waiting asks whose client may not know why
+    def __init__(self, cluster: Cluster, jobs: Jobs, order: Order) -> None:
+        self._cluster, self._clock, self._jobs, self._order = cluster, cluster.clock, jobs, order
+        self.fresh: deque[Ask | Job] = deque()
+        """Those whose client may not know why they wait."""
         self.overdue = inf
-        self._changed: dict[Entry, None] = {}
+        self._changed: dict[Branch, None] = {}
         self._retold = -inf
 
-    def parked(self, entry: Entry) -> None:
-        assert entry.blocker is not None
-        if entry.told != _kind(entry.blocker):
-            self._changed[entry] = None
-        self.overdue = min(self.overdue, self._s.now + PATIENCE)
+    def blocker_of(self, ask: Ask) -> Blocker | None:
+        """None for a pod that does not wait, or is about to be tried."""
+        app = ask.app
+        if ask.state is not AskState.WAITING or app is None:
+            return None
+        if lane := lane_of(ask):
+            blocker = blocker_of_lane(lane)
+            if blocker and not app.managed:
+                # Its bucket was refused as a whole, but more nodes would not help this application.
+                return gate.refuses(app) or app.account.refuses_pod(ask) or blocker
+            return blocker
+        job = self._jobs.of.get(app)
+        if ask in self._order.aside or job is None:
+            return self._order.aside.get(ask)
+        if not job.may_bind:
+            return job.blocker()
+        if job_lane := self._order.job_lane(app):
+            return blocker_of_lane(job_lane)
+        return gate.refuses(app) or (job.blocker() if job.keeps_pods() else None)
+
+    def marked(self, branch: Branch) -> None:
+        if branch.told != _kind_of(branch):
+            self._changed[branch] = None
+        self.overdue = min(self.overdue, self._clock.now + PATIENCE)
 
     def report(self) -> bool:
         """Tell some clients. False means that there was nobody to tell."""
-        s = self._s
-        if not self.fresh and self._changed:
+        cluster, fresh = self._cluster, self.fresh
+        if not fresh and self._changed:
             self._gather()
-        if not self.fresh:
+        if not fresh:
             self.overdue = inf
             return False
         groups: dict[Blocker, list[Ask]] = {}
-        for ask, blocker in self._next_blocked():
-            groups.setdefault(blocker, []).append(ask)
-            if len(groups) == _MESSAGES_PER_STEP:
-                break
+        for _ in range(min(len(fresh), _WAITERS_PER_STEP)):
+            waiter = fresh.popleft()
+            if not isinstance(waiter, Ask):
+                self._tell_workload(waiter)
+            elif blocker := self._news_for(waiter):
+                groups.setdefault(blocker, []).append(waiter)
+                if len(groups) == _MESSAGES_PER_STEP:
+                    break
         for blocker, asks in groups.items():
-            keys = tuple(ask.key for ask in asks)
-            s.emit(Waiting(s.name, keys, blocker.reason, sentence(s, asks[0], blocker)))
+            keys, text = tuple(ask.key for ask in asks), sentence(cluster.nodes, asks[0], blocker)
+            cluster.emit(Waiting(cluster.name, keys, blocker.reason.for_pods, text))
         # Under unbroken load, reports get one step now and then, and placing gets the rest.
-        self.overdue = s.now + 0.005 if self.fresh else inf
+        self.overdue = self._clock.now + 0.005 if fresh else inf
         return True
 
     def discard(self) -> bool:
-        """A standby tells nobody, so it must not pile up asks that have since been bound."""
-        if len(self.fresh) > 2 * self._s.partition.root.waiting_asks + 1024:
-            waiting = (ask for ask in self.fresh if ask.state is AskState.WAITING)
-            self.fresh = deque(dict.fromkeys(waiting))
+        """A standby tells nobody, so it must not pile up what has since started."""
+        known = self._cluster.partition.root.waiting_asks + len(self._jobs.of)
+        if len(self.fresh) > 2 * known + 1024:
+            self.fresh = deque(dict.fromkeys(filter(_waits, self.fresh)))
         return False
 
-    def _next_blocked(self) -> Iterator[tuple[Ask, Blocker]]:
-        for _ in range(min(len(self.fresh), _ASKS_PER_STEP)):
-            ask = self.fresh.popleft()
-            if ask.state is not AskState.WAITING or ask.hold:
-                continue
-            blocker = blocker_of(self._s, ask)
-            if blocker is None:
-                ask.told = None
-                self._retell_when_parked(ask)
-            elif ask.told != _kind(blocker):
-                ask.told = _kind(blocker)
-                yield ask, blocker
+    def _news_for(self, ask: Ask) -> Blocker | None:
+        if ask.state is not AskState.WAITING or ask.app is None:
+            return None
+        blocker = self.blocker_of(ask)
+        if blocker is None:
+            ask.told = None
+            _retell_when_marked(lane_of(ask) or self._order.job_lane(ask.app))
+        elif ask.told != _kind(blocker):
+            ask.told = _kind(blocker)
+            return blocker
+        return None
 
-    def _retell_when_parked(self, ask: Ask) -> None:
-        lanes = [ask.lane] if ask.lane else self._s.order.lanes_of(ask.app) if ask.app else []
-        for entry in lanes:
-            while entry is not None:
-                entry.told = None
-                entry = entry.parent
+    def _tell_workload(self, job: Job) -> None:
+        lane = self._order.job_lane(job.app)
+        if not (lane and isinstance(job, Workload) and job.wants_admission):
+            return
+        blocker = blocker_of_lane(lane)
+        if blocker is None:
+            _retell_when_marked(lane)
+        # Those behind a head keep the reason that they had, which saves their writes.
+        elif job.told is None or (
+            blocker.reason is not BEHIND.reason and _kind(blocker) != _kind(job.told)
+        ):
+            job.told = blocker
+            reason = _WORKLOAD_REASONS.get(blocker.reason, pb.WORKLOAD_WAIT_REASON_QUOTA)
+            message = sentence(self._cluster.nodes, None, blocker)
+            job.emit(
+                pb.WorkloadDecision(waiting=pb.WorkloadWaiting(reason=reason, message=message))
+            )
 
     def _gather(self) -> None:
-        s = self._s
-        may_retell = s.now >= self._retold + RETELL_AFTER
+        clock = self._clock
+        may_retell = clock.now >= self._retold + RETELL_AFTER
         changed, self._changed = self._changed, {}
-        for entry in changed:
-            if entry.blocker is None or entry.told == _kind(entry.blocker):
+        for branch in changed:
+            if branch.blocker is None or branch.told == _kind_of(branch):
                 continue
-            if entry.told is not None and not may_retell:
-                self._changed[entry] = None
+            if branch.told is not None and not may_retell:
+                self._changed[branch] = None
                 continue
-            if entry.told is not None:
-                self._retold = s.now
-            entry.told = kind = _kind(entry.blocker)
-            for lane in entry.lanes():
+            if branch.told is not None:
+                self._retold = clock.now
+            branch.told = kind = _kind_of(branch)
+            for lane in branch.lanes():
                 self.fresh.extend(ask for ask in lane.waiting() if ask.told != kind)
-        if self._changed and s.timers.due(self) is None:
-            s.timers.set(self, self._retold + RETELL_AFTER, lambda: None)
+                self.fresh.extend([lane.job] if isinstance(lane, JobLane) else ())
+        if self._changed and clock.due(self) is None:
+            clock.set(self, self._retold + RETELL_AFTER, lambda: None)
+
+
+def blocker_of_lane(lane: Lane) -> Blocker | None:
+    branch = lane.blocked_by()
+    if branch is None:
+        return None
+    return BEHIND if lane.home is STRICT_FIFO and lane not in branch.sources else branch.blocker
+
+
+def _retell_when_marked(lane: Lane | None) -> None:
+    branch = lane.parent if lane else None
+    while branch is not None:
+        branch.told, branch = None, branch.parent
+
+
+def _waits(waiter: Ask | Job) -> bool:
+    if isinstance(waiter, Ask):
+        return waiter.state is AskState.WAITING
+    return isinstance(waiter, Workload) and waiter.wants_admission
+
+
+def _kind_of(branch: Branch) -> Hashable:
+    assert branch.blocker is not None
+    return STRICT_FIFO if branch.key is STRICT_FIFO else _kind(branch.blocker)
 
 
 def _kind(blocker: Blocker) -> Hashable:

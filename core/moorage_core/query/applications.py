@@ -11,11 +11,10 @@ from moorage_core.query import waits
 from moorage_core.query.census import tally_of, usage_until
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.history import Event, History
-from moorage_core.query.lookup import fitted, schedulers
+from moorage_core.query.lookup import fitted, name_of, schedulers
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.slices import Sliced, each
-from moorage_core.query.starts import Starts
-from moorage_core.query.workloads import name_of
+from moorage_core.query.starts import Starts, estimate, forecast
 
 REJECTED = "Rejected"
 WAITING = "Waiting"
@@ -41,7 +40,10 @@ def list_applications(
         raise NotFound(f"there is no queue {queue[:200]!r}; give its whole path, from root")
     page = yield from page_of(entries, _key, request.page)
     response = pb.ListApplicationsResponse(next_token=page.next_token, remaining=page.remaining)
-    starts = Starts(((s, app) for s, app in page.items if isinstance(app, Application)), now)
+    starts: Starts = {}
+    for s in chosen:
+        apps = [app for home, app in page.items if home is s and isinstance(app, Application)]
+        starts |= yield from forecast(s, apps, now)
     for s, item in page.items:
         if isinstance(item, Event):
             response.applications.append(_rejected_info(item))
@@ -65,7 +67,7 @@ def _application_info(
     return pb.ApplicationInfo(
         partition=s.partition.name,
         id=app.id,
-        name=name_of(s, app),
+        name=name_of(app),
         queue=app.queue.path,
         user=app.user,
         state=app.state.value,
@@ -77,7 +79,7 @@ def _application_info(
         pending=fitted(tally.pending),
         usage=usage,
         waiting=wait.sentence if wait else "",
-        estimated_start=starts.of(s, app) if wait else None,
+        estimated_start=estimate(starts, app) if wait else None,
     )
 
 
@@ -112,7 +114,7 @@ def _match(
             if state == WAITING.lower()
             else state in ("", item.state.value.lower())
         )
-        text = f"{item.id}\n{name_of(s, item)}\n{item.user}"
+        text = f"{item.id}\n{name_of(item)}\n{item.user}"
     return (s, item) if wanted and search.casefold() in text.casefold() else None
 
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.scheduler import Scheduler
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, AskState, Queue, Resource, Shape, Usage
 from moorage_core.model.resource import add
 from moorage_core.query.slices import Sliced, batches
@@ -20,6 +20,8 @@ class Tally:
     pending_pods: int = 0
     pending: Resource = field(default_factory=dict)
     applications: int = 0
+    counted_applications: int = 0
+    """As YuniKorn counts them."""
 
 
 Census = defaultdict[Queue, Tally]
@@ -29,8 +31,8 @@ Census = defaultdict[Queue, Tally]
 def take_census(s: Scheduler) -> Sliced[Census]:
     partition = s.partition
     census: Census = defaultdict(Tally)
-    for workloads in batches(s.admission.workloads.values(), 50):
-        for workload in workloads:
+    for workloads in batches(s.jobs.of, 50):
+        for workload in filter(None, map(s.jobs.workload_of, workloads)):
             for queue in workload.app.queue.lineage:
                 _enter_workload(census[queue], workload)
         yield
@@ -42,15 +44,17 @@ def take_census(s: Scheduler) -> Sliced[Census]:
         yield
     for leaves in batches(partition.queues.values()):
         for leaf in leaves:
+            counted = len({app.counts_as or app.id for app in leaf.applications.values()})
             for queue in leaf.lineage:
                 census[queue].applications += len(leaf.applications)
+                census[queue].counted_applications += counted
         yield
     return census
 
 
 def tally_of(s: Scheduler, app: Application) -> Sliced[Tally]:
     tally = Tally()
-    if workload := s.admission.workloads.get(app.id):
+    if workload := s.jobs.workload_of(app):
         _enter_workload(tally, workload)
     for batch in batches(app.asks.values()):
         for (runs, shape), count in Counter(map(_group, batch)).items():
@@ -72,8 +76,8 @@ def usage_until(now: float, ended: Usage, asks: Iterable[Ask]) -> Sliced[Usage]:
 
 def _enter_workload(tally: Tally, workload: Workload) -> None:
     """A Workload in line counts as the pods that it will have."""
-    if workload.group is not None and not workload.app.asks:
-        for pod_set, count in zip(workload.spec.pod_sets, workload.counts(), strict=True):
+    if workload.wants_admission and not workload.app.asks:
+        for pod_set, count in zip(workload.spec.pod_sets, workload.counts().values(), strict=True):
             tally.pending_pods += count
             add(tally.pending, pod_set.requests.items(), count)
 

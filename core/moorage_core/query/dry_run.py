@@ -1,45 +1,49 @@
-"""What would happen to a job if it were submitted now.
+"""What would happen to a job if it were submitted now: its turn is taken, and rolled back.
 
-The job's pods take real room and quota, so that every rule sees the ones before them. All is given
-back before the engine runs again, which is why this view, alone, is not cut into slices.
+A transaction cannot span a step of the engine, so this view, alone, is not cut into slices.
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from math import inf
 
 from moorage_api.v1 import query_pb2 as pb
-from moorage_api.v1.workloads_pb2 import Workload
-from moorage_core.engine import Engine, lending
+from moorage_api.v1 import workloads_pb2
+from moorage_core.actions.allocate import Fit
+from moorage_core.actions.preempt import Preemption
+from moorage_core.cluster.reservation import Placement
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.engine import Engine
 from moorage_core.engine.commands import DEFAULT_PARTITION
-from moorage_core.engine.preemption import Plan
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import (
-    Application,
-    Ask,
-    Binding,
-    Blocker,
-    Labels,
-    Node,
-    ShapeSpec,
-    WaitReason,
-    amounts_of,
-)
+from moorage_core.engine.validation import validate
+from moorage_core.jobs.gang import Gang
+from moorage_core.jobs.job import Job
+from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.model import Application, Ask, Blocker, GangSpec, Labels, ShapeSpec, amounts_of
 from moorage_core.model.errors import Refusal
-from moorage_core.pending import reporter as waiting
-from moorage_core.query.advice import add_admission_advice, add_advice, count
+from moorage_core.pending.lanes import STRICT_FIFO
+from moorage_core.pending.sentences import sentence
+from moorage_core.pending.unschedulable import Wait
+from moorage_core.query import waits
+from moorage_core.query.advice import add_advice, count
 from moorage_core.query.errors import BadQuery
 from moorage_core.query.history import pod_name
-from moorage_core.query.lookup import schedulers
-from moorage_core.query.waits import Wait
-from moorage_core.query.workloads import as_blocker, name_of
-from moorage_core.quota.queue_file.account import QueueAccount
-from moorage_core.quota.queue_file.placement_rules import PlacementError, place
+from moorage_core.query.lookup import name_of, schedulers
+from moorage_core.quota.kueue.account import WorkloadAccount, account_of
+from moorage_core.quota.policy import Victim
 
 MAX_PODS = 2000
 
-Placed = list[tuple[Ask, Node]]
+
+@dataclass(slots=True)
+class _Result:
+    placements: list[Placement] = field(default_factory=list)
+    preempts: bool = False
+    victims: list[pb.Victim] = field(default_factory=list)
+    fitted: int = 0
+    """How many of a gang's pods could start."""
 
 
 def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunResponse:
@@ -47,25 +51,127 @@ def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunR
     pods = sum(each.count for each in request.pod_sets)
     if not 0 < pods <= MAX_PODS:
         raise BadQuery(f"a dry run takes 1 to {MAX_PODS} pods, and this job has {pods}")
-    s.now = max(s.now, now)
-    s.cycle.finish()
-    answer = pb.DryRunResponse(name=request.application.id)
+    s.clock.now = max(s.clock.now, now)
+    answer, result = pb.DryRunResponse(name=request.application.id), _Result()
     try:
-        if request.cluster_queue:
-            _judge_workload(answer, s, request)
-            return answer
-        with s.trial(), ExitStack() as undo:
-            app = _application(s, request, undo)
-            answer.queue = app.queue.path
-            _judge(answer, s, app, _members(s, app, request, undo), request.gang)
-    except (PlacementError, Refusal) as refusal:
+        with ExitStack() as undo:
+            work = _workload(s, request, undo) if request.cluster_queue else _pods(s, request, undo)
+            _take_turns(answer, s, work, result)
+    except Refusal as refusal:
         answer.outcome, answer.summary = "refused", f"it would be refused: {refusal}"
+        return answer
+    answer.outcome, answer.summary = _summary(s, answer, request, result, pods)
+    answer.victims.extend(result.victims)
+    for (name, node), number in Counter((a.pod_set, n.name) for a, n in result.placements).items():
+        answer.placements.add(pod_set=name, node=node, pods=number)
     return answer
 
 
-def _judge_workload(answer: pb.DryRunResponse, s: Scheduler, request: pb.DryRunRequest) -> None:
-    spec = Workload(cluster_queue=request.cluster_queue, priority=request.priority, active=True)
-    spec.max_runtime = request.application.max_runtime
+def _take_turns(
+    answer: pb.DryRunResponse, s: Scheduler, work: list[Ask] | list[Job], result: _Result
+) -> None:
+    s.cluster.running.by_kind()
+    refused: set[str] = set()
+    with Transaction(s.cluster) as tx:
+        for each in work:
+            assert each.app is not None
+            answer.queue = each.app.queue.path
+            if isinstance(each, Ask) and each.pod_set in refused:
+                continue
+            behind = _strict_head(s, each.app, each.priority)
+            outcome = Wait(behind) if behind else s.attempt.decide(tx, each, None)
+            if isinstance(outcome, Fit | Preemption):
+                result.placements += outcome.placements
+            if isinstance(outcome, Preemption):
+                _suppose(tx, outcome, result)
+            elif isinstance(outcome, Wait):
+                if not refused:
+                    _explain(answer.waiting, s, each, outcome, result)
+                refused.add(each.pod_set if isinstance(each, Ask) else "")
+
+
+def _strict_head(s: Scheduler, app: Application, priority: int) -> Blocker | None:
+    leaf = s.pending.order.branch_of(app.queue)
+    if leaf is None:
+        return None
+    if line := leaf.members.get(STRICT_FIFO):
+        return BEHIND if any(lane.priority >= priority for lane in line.lanes()) else None
+    return leaf.blocker if priority <= max(leaf.priorities, default=0) else None
+
+
+def _suppose(tx: Transaction, preemption: Preemption, result: _Result) -> None:
+    """Its victims have gone and it has started, as the job's next pod will see it."""
+    result.preempts = True
+    for victim in preemption.victims:
+        result.victims += _named(tx, victim)
+        for ask in [ask for ask in victim.asks if ask not in tx.removed]:
+            tx.remove(ask)
+        if victim.whole and victim.app.queue.external:
+            account_of(victim.app).suppose_released(tx)
+    for ask in [ask for ask in preemption.leaving if ask not in tx.removed]:
+        tx.remove(ask)
+    for ask, node in preemption.placements:
+        tx.place(ask, node)
+
+
+def _named(tx: Transaction, victim: Victim) -> list[pb.Victim]:
+    app, queue = victim.app, victim.app.queue.path
+    if victim.whole and app.queue.external:
+        return [pb.Victim(application=name_of(app), queue=queue)]
+    return [
+        pb.Victim(
+            pod=pod_name(ask), application=name_of(app), queue=queue, node=ask.binding.node.name
+        )
+        for ask in victim.asks
+        if ask.binding and not ask.hold and ask not in tx.removed
+    ]
+
+
+def _explain(
+    answer: pb.Explanation, s: Scheduler, work: Ask | Job, wait: Wait, result: _Result
+) -> None:
+    ask = work if isinstance(work, Ask) else next(work.waiting(), None)
+    text = sentence(s.cluster.nodes, ask, wait.blocker)
+    workload = work if isinstance(work, Workload) else None
+    result.fitted = wait.blocker.used if wait.cramped else 0
+    add_advice(answer, s, waits.Wait(ask, wait.blocker, text, wait.preemption, workload))
+
+
+def _summary(
+    s: Scheduler, answer: pb.DryRunResponse, request: pb.DryRunRequest, result: _Result, pods: int
+) -> tuple[str, str]:
+    started, whole = len(result.placements), not answer.HasField("waiting")
+    if result.preempts:
+        summary = "it would start in room that is being freed"
+        if result.victims and request.cluster_queue:
+            summary = f"it would preempt {count(len(result.victims), 'Workload')}"
+        elif result.victims:
+            queue = s.partition.queues.get(answer.queue)
+            delay = f" after waiting {queue.settings.preemption_delay:g} s" if queue else ""
+            noun = "pod" if all(each.pod for each in result.victims) else "job or pod"
+            summary = f"it would preempt {count(len(result.victims), noun)}{delay}"
+        rest = "" if whole else f", and {count(pods - started, 'pod')} of it would still wait"
+        return "preempts", summary + rest
+    if whole:
+        return (
+            "starts",
+            "it would be admitted now" if request.cluster_queue else "it would start now",
+        )
+    if started:
+        return (
+            "starts-in-part",
+            f"{started} of its {pods} pods would start now; the rest would wait",
+        )
+    if request.gang and pods > 1 and not request.cluster_queue:
+        could = f", and {result.fitted} of its {pods} pods could" if result.fitted else ""
+        return "waits", f"it would wait: it must start whole{could}"
+    return "waits", "it would wait"
+
+
+def _workload(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Job]:
+    spec = workloads_pb2.Workload(
+        priority=request.priority, max_runtime=request.application.max_runtime
+    )
     for pods in request.pod_sets:
         spec.namespace = pods.ask.namespace
         spec.pod_sets.add(
@@ -75,169 +181,53 @@ def _judge_workload(answer: pb.DryRunResponse, s: Scheduler, request: pb.DryRunR
             constraints=pods.shape.constraints,
             labels=pods.ask.labels,
         )
-    preview = s.admission.preview(spec)
-    answer.queue = preview.queue.path if preview.queue else ""
-    if preview.wait:
-        _report(answer, "waits", "it would wait", [])
-        answer.waiting.summary = preview.wait.message
-        answer.waiting.reason = as_blocker(preview.wait).reason.name
-        if queue := s.admission.queues.cluster_queues.get(request.cluster_queue):
-            add_admission_advice(answer.waiting, s, queue, preview.wait)
-    elif preview.victims:
-        summary = f"it would preempt {count(len(preview.victims), 'Workload')}"
-        _report(answer, "preempts", summary, preview.seats)
-        for app in preview.victims:
-            answer.victims.add(application=name_of(s, app), queue=app.queue.path)
-    else:
-        _report(answer, "starts", "it would be admitted now", preview.seats)
+    validate(workloads_pb2.WorkloadCommand(application="dry-run", put_workload=spec))
+    queues, now = s.policies.kueue.queues, s.clock.now
+    node = queues.named(request.cluster_queue)
+    undo.callback(queues.prune, node)
+    app = Application("dry-run", node.queue, created=now, serial=next(s.cluster.serials))
+    app.account = account = WorkloadAccount(app.id, node, queues.settings)
+    app.max_runtime = spec.max_runtime or node.spec.default_max_runtime
+    workload = Workload(s.cluster, app, {}, queues, account)
+    workload.spec, workload.priority = spec, spec.priority
+    account.priority, account.queue_time = spec.priority, now
+    return [workload]
 
 
-def _application(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> Application:
-    given = request.application
-    groups, tags = tuple(given.groups), dict(given.tags)
-    rules, root = s.config.placement_rules, s.partition.root
-    path = place(rules, root, queue=given.queue, user=given.user, groups=groups, tags=tags)
-    is_new = path not in s.partition.queues
-    queue = s.queues.leaf_at(path)
-    if is_new:
-        undo.callback(s.queues.prune, queue)
-        s.queues.apply_tags(queue, tags)
-    app = Application(given.id, queue, given.user, groups, tags, created=s.now)
-    app.account = QueueAccount(s, app)
-    undo.callback(app.account.close)
-    return app
-
-
-def _members(
-    s: Scheduler, app: Application, request: pb.DryRunRequest, undo: ExitStack
-) -> list[Ask]:
-    members: list[Ask] = []
+def _pods(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Ask] | list[Job]:
+    app, members = _application(s, request, undo), list[Ask]()
     for pods in request.pod_sets:
         constraints = pods.shape.constraints.SerializeToString(deterministic=True)
         spec = ShapeSpec(amounts_of(pods.shape.requests), constraints, pods.shape.required_node)
-        shape = s.shapes.acquire(spec)
-        undo.callback(s.shapes.release, shape)
+        shape, labels = s.cluster.shapes.get(spec), Labels.of(pods.ask.namespace, pods.ask.labels)
         limit = pods.ask.max_runtime or request.application.max_runtime
         if not 0 <= limit < inf:
             raise BadQuery(f"{limit} is not a run-time limit")
-        labels = Labels.of(pods.ask.namespace, pods.ask.labels)
         for _ in range(pods.count):
-            # No real ask has a negative serial, or a key with a line break in it.
-            serial = -1 - len(members)
-            ask = Ask(f"\n{serial}", app, shape, serial, pods.ask.priority, s.now, labels)
+            # No real ask has a key with a line break in it.
+            serial = next(s.cluster.serials)
+            ask = Ask(f"\n{serial}", app, shape, serial, pods.ask.priority, app.created, labels)
             ask.pod_set, ask.may_preempt = pods.name, pods.ask.may_preempt
             ask.max_runtime = limit or app.queue.settings.default_max_runtime
             members.append(ask)
-    return members
-
-
-def _judge(
-    answer: pb.DryRunResponse, s: Scheduler, app: Application, members: list[Ask], gang: bool
-) -> None:
-    with ExitStack() as undo:
-        placed, wait = _place(s, app, members, undo)
-        if wait is None or wait.blocker is None:
-            _report(answer, "starts", "it would start now", placed)
-            return
-        add_advice(answer.waiting, s, app, wait)
-        could = f"{len(placed)} of its {len(members)} pods"
-        if gang:
-            undo.close()
-            placed = []
-        if wait.blocker.reason in (WaitReason.NO_NODE, WaitReason.QUOTA):
-            left = [ask for ask in members if ask.binding is None]
-            plan = _preemption(s, app, left, gang)
-            answer.waiting.preemption = plan.obstacle
-            if plan.seats:
-                _report_preemption(answer, app, plan, placed, len(left) - len(plan.seats))
-                return
-    if placed:
-        _report(answer, "starts-in-part", f"{could} would start now; the rest would wait", placed)
-    elif gang and len(members) > 1:
-        _report(answer, "waits", f"it would wait: it must start whole, and {could} could", [])
-    else:
-        _report(answer, "waits", "it would wait", [])
-
-
-def _preemption(s: Scheduler, app: Application, left: list[Ask], gang: bool) -> Plan:
-    """Pods that are no gang preempt for as many of them as their queue has the right to."""
-    plan = s.preemption.preview(app, left)
-    low, high = 0, len(left)
-    while not gang and len(plan.seats) < len(left) and high - low > 1:
-        middle = (low + high) // 2
-        fewer = s.preemption.preview(app, left[:middle])
-        low, high = (middle, high) if fewer.seats else (low, middle)
-        plan = fewer if fewer.seats or not plan.seats else plan
-    return plan
-
-
-def _report_preemption(
-    answer: pb.DryRunResponse, app: Application, plan: Plan, placed: Placed, still_waiting: int
-) -> None:
-    victims = [ask for ask in plan.victims if not ask.hold]
-    delay = app.queue.settings.preemption_delay
-    summary = f"it would preempt {count(len(victims), 'pod')} after waiting {delay:g} s"
-    if not victims:
-        summary = "it would start in room that is being freed"
-    if still_waiting:
-        summary += f", and {count(still_waiting, 'pod')} of it would still wait"
-    else:
-        answer.ClearField("waiting")
-    _report(answer, "preempts", summary, [*placed, *plan.seats.items()])
-    _add_victims(answer, victims)
-
-
-def _add_victims(answer: pb.DryRunResponse, victims: Iterable[Ask]) -> None:
-    for ask in victims:
-        if ask.app and ask.binding:
-            answer.victims.add(
-                pod=pod_name(ask),
-                application=ask.app.id,
-                queue=ask.app.queue.path,
-                node=ask.binding.node.name,
-            )
-
-
-def _place(
-    s: Scheduler, app: Application, members: list[Ask], undo: ExitStack
-) -> tuple[Placed, Wait | None]:
-    """Places all that can be placed, and gives the wait of the first that cannot."""
-    placed: Placed = []
-    wait = None
-    refused = set()
+    if not request.gang:
+        return sorted(members, key=lambda ask: -ask.priority)
+    gang = Gang(s.cluster, app, {}, GangSpec(min_members=len(members)), lambda _: None)
     for ask in members:
-        if ask.pod_set in refused:
-            continue
-        blocker = _blocker(s, app, ask)
-        if blocker is None and (node := lending.choose(s, ask)):
-            _take(s, app, ask, node, undo)
-            placed.append((ask, node))
-            continue
-        refused.add(ask.pod_set)
-        blocker = blocker or Blocker(WaitReason.NO_NODE, None)
-        wait = wait or Wait(ask, blocker, waiting.sentence(s, ask, blocker))
-    return placed, wait
+        gang.wait(ask)
+    return list[Job]([gang])
 
 
-def _blocker(s: Scheduler, app: Application, ask: Ask) -> Blocker | None:
-    if cause := ask.shape.rules.unsupported:
-        return Blocker(WaitReason.UNSUPPORTED, None, detail=cause)
-    branch = s.order.branch_of(app.queue)
-    if branch and branch.blocker and ask.priority <= max(branch.priorities, default=0):
-        return branch.blocker  # The head of a strict queue is in the way.
-    return app.account.refuses(ask)
-
-
-def _take(s: Scheduler, app: Application, ask: Ask, node: Node, undo: ExitStack) -> None:
-    ask.binding = Binding(node, s.now, node.instance_type)
-    undo.callback(setattr, ask, "binding", None)
-    s.room.take(ask, node)
-    undo.callback(s.room.give_back, ask, node)
-    app.account.charge(ask)
-    undo.callback(app.account.refund, ask)
-
-
-def _report(answer: pb.DryRunResponse, outcome: str, summary: str, placed: Placed) -> None:
-    answer.outcome, answer.summary = outcome, summary
-    for (pod_set, node), pods in Counter((ask.pod_set, n.name) for ask, n in placed).items():
-        answer.placements.add(pod_set=pod_set, node=node, pods=pods)
+def _application(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> Application:
+    given, queue_file = request.application, s.policies.queue_file
+    groups, tags = tuple(given.groups), dict(given.tags)
+    path = queue_file.path_for(given.queue, given.user, groups, tags)
+    is_new = path not in s.partition.queues
+    queue = queue_file.tree.leaf_at(path)
+    if is_new:
+        queue_file.tree.apply_tags(queue, tags)
+    app = Application(given.id, queue, given.user, groups, tags, created=s.clock.now)
+    app.counts_as = given.counts_as
+    app.account = queue_file.open_account(app)
+    undo.callback(queue_file.close_account, app)
+    return app

@@ -7,16 +7,16 @@ from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, AskState, Queue
-from moorage_core.pending.lanes import Rank
 from moorage_core.query import advice, waits
 from moorage_core.query.applications import REJECTED, WAITING, instance_usage
 from moorage_core.query.census import take_census, tally_of
 from moorage_core.query.history import Event, History, event_info, pod_name
+from moorage_core.query.lookup import name_of
 from moorage_core.query.queues import queue_state
 from moorage_core.query.slices import Sliced, batches
-from moorage_core.query.starts import start_of, start_of_pod
+from moorage_core.query.starts import start_of
 from moorage_core.query.subjects import find_subject
-from moorage_core.query.workloads import name_of
+from moorage_core.quota.policy import SortKey
 
 HISTORY_SHOWN = 20
 
@@ -44,10 +44,13 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
     answer.kind, answer.name = "pod", pod_name(ask)
     if app := ask.app:
         answer.application, answer.queue = app.id, app.queue.path
-    if app and ask.state is AskState.WAITING:
+    if ask.blocked:
+        answer.state, answer.node = WAITING, ask.binding.node.name if ask.binding else ""
+        advice.add_advice(answer, s, waits.of_ask(s, ask))
+    elif app and ask.state is AskState.WAITING:
         answer.state = WAITING
-        answer.estimated_start.CopyFrom(start_of_pod(s, app, ask, now))
         yield from _add_wait(answer, s, app, waits.of_ask(s, ask))
+        answer.estimated_start.CopyFrom((yield from start_of(s, ask, now)))
         answer.pods_ahead = yield from waits.pods_ahead(app, ask)
     elif ask.binding:
         answer.node = ask.binding.node.name
@@ -66,14 +69,14 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
 def _application(
     answer: pb.Explanation, s: Scheduler, app: Application, now: float
 ) -> Sliced[None]:
-    answer.kind, answer.name, answer.application = "application", name_of(s, app), app.id
+    answer.kind, answer.name, answer.application = "application", name_of(app), app.id
     answer.queue, answer.state = app.queue.path, app.state.value
     answer.usage.extend((yield from instance_usage(app, now)))
     running = (yield from tally_of(s, app)).running_pods
     if wait := (yield from waits.of_application(s, app)):
         answer.state = answer.state if running else WAITING
-        answer.estimated_start.CopyFrom(start_of(s, app, now))
         yield from _add_wait(answer, s, app, wait)
+        answer.estimated_start.CopyFrom((yield from start_of(s, app, now)))
     elif app.removed:
         answer.summary = "it has ended"
     elif held := sum(ask.hold and ask.binding is not None for ask in app.asks.values()):
@@ -88,7 +91,7 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
     answer.kind, answer.name, answer.queue = "queue", queue.path, queue.path
     answer.state = queue_state(queue)
     causes: Counter[str] = Counter()
-    longest: list[tuple[Rank, Application]] = []
+    longest: list[tuple[SortKey, Application]] = []
     for leaf in list(queue.walk()):
         line = yield from waits.line_of(s, leaf)
         longest = max(longest, line, key=len)
@@ -103,13 +106,13 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
         return
     head = min(longest, key=itemgetter(0))[1]
     if wait := (yield from waits.of_application(s, head)):
-        advice.add_advice(answer, s, head, wait)
-        answer.estimated_start.CopyFrom(start_of(s, head, now))
+        advice.add_advice(answer, s, wait)
+        answer.estimated_start.CopyFrom((yield from start_of(s, head, now)))
     answer.application, answer.line_length = head.id, causes.total()
     answer.summary = (
         f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
         f"({', '.join(f'{number} {cause}' for cause, number in causes.most_common())}). "
-        f"First in {head.queue.path} is {name_of(s, head)}: {answer.summary}"
+        f"First in {head.queue.path} is {name_of(head)}: {answer.summary}"
     )
 
 
@@ -122,7 +125,7 @@ def _refused(answer: pb.Explanation, event: Event) -> None:
 def _add_wait(
     answer: pb.Explanation, s: Scheduler, app: Application, wait: waits.Wait
 ) -> Sliced[None]:
-    advice.add_advice(answer, s, app, wait)
+    advice.add_advice(answer, s, wait)
     line = yield from waits.line_of(s, app.queue)
     if own := next((rank for rank, other in line if other is app), None):
         answer.place_in_line = 1 + sum(rank < own for rank, _ in line)

@@ -2,7 +2,7 @@
 
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import Node, Partition, Queue, Resource, split_key
+from moorage_core.model import Application, Node, Partition, Queue, Resource, split_key
 from moorage_core.model.resource import MAX_AMOUNT, add
 from moorage_core.query.errors import NotFound
 
@@ -13,7 +13,13 @@ def schedulers(engine: Engine, partition: str) -> list[Scheduler]:
     if not found:
         known = ", ".join(sorted(engine.partitions))
         raise NotFound(f"there is no partition {partition[:100]!r}; the core has {known}")
+    for s in found:
+        s.policies.kueue.queues.settle()
     return found
+
+
+def name_of(app: Application) -> str:
+    return app.name or app.id
 
 
 def by_resource(ledger_amounts: Resource) -> Resource:

@@ -38,7 +38,7 @@ def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueIn
 
 
 def queue_state(queue: Queue) -> str:
-    return "Draining" if queue.draining else "Active"
+    return "Draining" if queue.draining else "Stopped" if queue.stopped else "Active"
 
 
 def tree_order(queue: Queue) -> str:

@@ -8,15 +8,24 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, Queue
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.history import Event, History, pod_name
-from moorage_core.query.lookup import schedulers
+from moorage_core.query.lookup import name_of, schedulers
 from moorage_core.query.slices import Sliced, batches
-from moorage_core.query.workloads import name_of
 
 Subject = Queue | Application | Ask | Event
 """An event stands for an application that was refused."""
 
+_OWNERS = (
+    "job",
+    "jobset",
+    "workload",
+    "deployment",
+    "statefulset",
+    "daemonset",
+    "replicaset",
+    "cronjob",
+)
 _KINDS = {"pod": "pod", "queue": "queue"} | dict.fromkeys(
-    ("application", "app", "job", "jobset", "workload"), "application"
+    ("application", "app", *_OWNERS), "application"
 )
 _MOST_CHOICES = 5
 # A Workload's name is its job's with a kind and a hash, and its ID is that with part of its UID.
@@ -36,6 +45,7 @@ def find_subject(
     found = [(s, each) for s in chosen for each in _by_id(s, history, name, kind)[:1]]
     for s in chosen if 0 < len(name) <= _LONGEST_NAME and not found else ():
         found += [(s, each) for each in (yield from _by_name(s, name, kind))]
+    found = [each for each in found if _is_a(request.kind, *each)] or found
     prefix, _, rest = name.partition("/")
     if not found and not kind and rest and _kind(prefix):
         as_in_kubectl = pb.ExplainRequest(name=rest, kind=prefix, partition=request.partition)
@@ -45,7 +55,7 @@ def find_subject(
     if len(found) > 1:
         several = len({s for s, _ in found}) > 1
         choices = (
-            repr(_name(s, each)[:300]) + f" with --partition {s.partition.name}" * several
+            repr(_name(each)[:300]) + f" with --partition {s.partition.name}" * several
             for s, each in found[:_MOST_CHOICES]
         )
         more = ", and more" if len(found) > _MOST_CHOICES else ""
@@ -55,7 +65,20 @@ def find_subject(
 
 def _kind(word: str) -> str:
     """As kubectl prints or takes it: `job`, `jobs` or `job.batch`."""
-    return _KINDS.get(word.lower().partition(".")[0].removesuffix("s"), "")
+    return _KINDS.get(_singular(word), "")
+
+
+def _is_a(word: str, s: Scheduler, subject: Subject) -> bool:
+    """A Deployment and a Job may have the same name."""
+    if not isinstance(subject, Application):
+        return False
+    workload = s.jobs.workload_of(subject)
+    kinds = (subject.kind, workload.spec.owner_kind if workload else "")
+    return _singular(word) in map(str.lower, filter(None, kinds))
+
+
+def _singular(word: str) -> str:
+    return word.lower().partition(".")[0].removesuffix("s")
 
 
 def _by_id(s: Scheduler, history: History, name: str, kind: str) -> list[Subject]:
@@ -99,8 +122,10 @@ def _applications(s: Scheduler, name: str) -> Sliced[list[Subject]]:
     for known in (s.partition.applications, s.partition.finished):
         for apps in batches(() if found else known.values(), 500):
             for app in apps:
-                home, _, own = name_of(s, app).rpartition("/")
-                if pattern.fullmatch(own) and namespace in ("", home, app.tags.get("namespace")):
+                home, _, own = name_of(app).rpartition("/")
+                workload = s.jobs.workload_of(app)
+                named = pattern.fullmatch(own) or (workload and workload.spec.owner_name == bare)
+                if named and namespace in ("", home, app.tags.get("namespace")):
                     found.append(app)
             yield
     return found
@@ -120,9 +145,11 @@ def _jobs_pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
     return list(chosen.values())
 
 
-def _name(s: Scheduler, subject: Subject) -> str:
+def _name(subject: Subject) -> str:
     if isinstance(subject, Queue):
         return subject.path
     if isinstance(subject, Ask):
         return pod_name(subject)
-    return name_of(s, subject) if isinstance(subject, Application) else subject.application
+    if isinstance(subject, Application):
+        return f"{subject.kind.lower()}/{subject.name}" if _kind(subject.kind) else name_of(subject)
+    return subject.application

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from moorage_core.cluster import gate
-from moorage_core.engine.admission.workload import Workload
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import Application, Ask, AskState, Blocker, Queue
-from moorage_core.pending import reporter as waiting
-from moorage_core.pending.lanes import Lane, PodLane, Rank, age
-from moorage_core.pending.order import blocked_entry
-from moorage_core.query import workloads
+from moorage_core.jobs.workload import Workload
+from moorage_core.model import Application, Ask, AskState, Blocker, Queue, WaitReason
+from moorage_core.pending.lanes import AccountBranch, Lane, PodLane, age, lane_of
+from moorage_core.pending.reporter import blocker_of_lane
+from moorage_core.pending.sentences import sentence
 from moorage_core.query.slices import Sliced, batches, each
+from moorage_core.quota.policy import SortKey
 
-_UNADMITTED = 2  # In a line, they follow urgent lanes (0) and the others (1).
+_UNPLACED = (AskState.WAITING, AskState.BLOCKED)
 
 
 class Wait(NamedTuple):
@@ -21,61 +21,56 @@ class Wait(NamedTuple):
     ask: Ask | None
     blocker: Blocker | None
     sentence: str
+    preemption: str = ""
     workload: Workload | None = None  # if it waits to be admitted
 
 
 def of_ask(s: Scheduler, ask: Ask) -> Wait:
-    if ask.app and (workload := workloads.unadmitted(s, ask.app)):
+    if ask.blocked or ask.app is None:
+        return Wait(ask, Blocker(WaitReason.BLOCKED, None, detail=ask.blocked), ask.blocked)
+    if workload := _unadmitted(s, ask.app):
         return _of_workload(s, workload)
-    return _wait(s, ask, waiting.blocker_of(s, ask))
+    lane = lane_of(ask) or s.pending.order.job_lane(ask.app)
+    return _wait(s, ask, lane, s.pending.reporter.blocker_of(ask))
 
 
 def of_application(s: Scheduler, app: Application) -> Sliced[Wait | None]:
     """The wait of whatever the application would place first."""
-    if workload := workloads.unadmitted(s, app):
+    if workload := _unadmitted(s, app):
         return _of_workload(s, workload)
     if lane := _first_lane(s, app):
-        return _wait(s, next(iter(lane.waiting()), None), first_blocker(s, app))
+        return _wait(s, next(iter(lane.waiting()), None), lane, first_blocker(s, app))
     for batch in batches(app.asks.values()):
         for ask in batch:
-            if ask.state is AskState.WAITING and not ask.hold:
+            if ask.state in _UNPLACED or ask.blocked:
                 return of_ask(s, ask)
         yield
     return None
 
 
 def first_blocker(s: Scheduler, app: Application) -> Blocker | None:
-    if workload := workloads.unadmitted(s, app):
-        return workloads.blocker_of(workload)
     lane = _first_lane(s, app)
     if isinstance(lane, PodLane):
-        return waiting.blocker_of(s, lane.head())
-    entry = lane and blocked_entry(lane)
-    return gate.refuses(app) or (entry.blocker if entry else None)
+        return s.pending.reporter.blocker_of(lane.head())
+    return gate.refuses(app) or (blocker_of_lane(lane) if lane else None)
 
 
 def is_waiting(s: Scheduler, app: Application) -> bool:
-    return bool(s.order.lanes_of(app) or workloads.unadmitted(s, app)) or any(
-        ask.state is AskState.WAITING for ask in app.asks.values()
-    )
+    if s.pending.order.lanes_of(app) or _unadmitted(s, app):
+        return True
+    return any(ask.state in _UNPLACED for ask in app.asks.values())
 
 
-def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[Rank, Application]]]:
+def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[SortKey, Application]]]:
     """The waiting applications of a leaf, each with a rank: the lowest is tried first."""
-    branch = s.order.branch_of(queue)
 
-    def ranked(app: Application) -> tuple[Rank, Application] | None:
-        if workload := workloads.unadmitted(s, app):
-            return ((_UNADMITTED, *workload.order), app) if workload.group else None
+    def ranked(app: Application) -> tuple[SortKey, Application] | None:
         lane = _first_lane(s, app)
         if lane is None:
             return None
-        rank = lane.rank() or ()
-        if branch and queue.settings.sort_policy == "fair":
-            share, priority = branch.share(app.allocated), -lane.priority
-            first = (priority, share) if queue.settings.sort_by_priority else (share, priority)
-            rank = (*first, app.created, app.serial)
-        return (not lane.urgent, *rank), app
+        above = lane.parent.parent if lane.parent else None
+        share = above.rank_at(lane.priority) if isinstance(above, AccountBranch) else ()
+        return (not lane.urgent, share, lane.rank()), app
 
     return (yield from each(queue.applications.values(), ranked))
 
@@ -83,7 +78,7 @@ def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[Rank, Application]]
 def pods_ahead(app: Application, ask: Ask) -> Sliced[int]:
     own, ahead = (-ask.priority, age(ask)), 0
     for batch in batches(app.asks.values()):
-        unplaced = (other for other in batch if other.binding is None and not other.hold)
+        unplaced = (other for other in batch if other.state is AskState.WAITING)
         ahead += sum((-other.priority, age(other)) < own for other in unplaced)
         yield
     return ahead
@@ -91,26 +86,36 @@ def pods_ahead(app: Application, ask: Ask) -> Sliced[int]:
 
 def priority_of(s: Scheduler, queue: Queue) -> int:
     """The priority with which the queue last competed with its siblings."""
-    branch = s.order.branch_of(queue)
+    branch = s.pending.order.branch_of(queue)
     return branch.priority if branch else 0
 
 
 def _first_lane(s: Scheduler, app: Application) -> Lane | None:
-    lanes = s.order.lanes_of(app)
+    lanes = s.pending.order.lanes_of(app)
     return min(lanes, key=lambda lane: (not lane.urgent, lane.rank()), default=None)
 
 
+def _unadmitted(s: Scheduler, app: Application) -> Workload | None:
+    workload = s.jobs.workload_of(app)
+    if workload is None or workload.admission is not None:
+        return None
+    return None if workload.removed or workload.spec.finished else workload
+
+
 def _of_workload(s: Scheduler, workload: Workload) -> Wait:
-    blocker = workloads.blocker_of(workload)
-    return Wait(None, blocker, blocker.detail if blocker else _untried(s), workload)
+    lane, app = s.pending.order.job_lane(workload.app), workload.app
+    blocker = (blocker_of_lane(lane) if lane else None) or workload.told
+    if not app.active:
+        cause = workload.spec.blocked or "it is deactivated"
+        blocker = Blocker(WaitReason.INACTIVE, None, detail=cause)
+    return _wait(s, None, lane, blocker)._replace(workload=workload)
 
 
-def _untried(s: Scheduler) -> str:
-    return "it has not had its turn yet" if s.scheduling else "this core is not scheduling"
-
-
-def _wait(s: Scheduler, ask: Ask | None, blocker: Blocker | None) -> Wait:
+def _wait(s: Scheduler, ask: Ask | None, lane: Lane | None, blocker: Blocker | None) -> Wait:
     if blocker is None:
-        return Wait(ask, None, _untried(s))
-    # Only the count of nodes needs a pod, and a gang's blocker comes with its own words.
-    return Wait(ask, blocker, waiting.sentence(s, ask, blocker))  # type: ignore[arg-type]
+        untried = "it has not had its turn yet" if s.scheduling else "this core is not scheduling"
+        return Wait(ask, None, untried)
+    branch = lane.blocked_by() if lane else None
+    same = branch and branch.blocker and branch.blocker.reason is blocker.reason
+    note = branch.note if branch and same else ""
+    return Wait(ask, blocker, sentence(s.cluster.nodes, ask, blocker), note)

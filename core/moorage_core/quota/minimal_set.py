@@ -18,27 +18,30 @@ def minimal_set(
     """Takes candidates, cheapest first, until `fits`, then spares each that is not needed.
 
     `candidates` is read lazily, so a rule may look at what has been taken so far. Returns None
-    if all of them are not enough. Everything is put back before this returns.
+    if all of them are not enough. What it has taken stays so until the caller rolls back.
     """
     taken: list[V] = []
-    try:
-        if fits():
-            return []
-        for candidate in candidates:
-            take(candidate)
-            taken.append(candidate)
-            if fits():
-                break
-        else:
-            return None
-        # The last one made the difference. Of the rest, the dearest gets the first reprieve.
-        for index in reversed(range(len(taken) - 1)):
-            put_back(taken[index])
-            if fits():
-                del taken[index]
-            else:
-                take(taken[index])
-        return list(taken)
-    finally:
-        for victim in reversed(taken):
-            put_back(victim)
+    if fits():
+        return taken
+    for candidate in candidates:
+        take(candidate)
+        if fits():  # This one made the difference.
+            return [*needed(taken, take, put_back, fits), candidate]
+        taken.append(candidate)
+    return None
+
+
+def needed(
+    taken: list[V],
+    take: Callable[[V], object],
+    put_back: Callable[[V], object],
+    fits: Callable[[], bool],
+) -> list[V]:
+    """Puts back each that is not needed. The last is the dearest, and has the first chance."""
+    kept = []
+    for victim in reversed(taken):
+        put_back(victim)
+        if not fits():
+            take(victim)
+            kept.append(victim)
+    return kept[::-1]

@@ -55,17 +55,16 @@ class Observer:
     ) -> AsyncIterator[int]:
         """Listens inside the block, which is given the port."""
         engine, history = self._engine, self._history
-        trend = Trend(engine, history)
-        sources = Sources(
-            engine, history, self._recorded, ready, Gauges(engine), Health(engine), trend
-        )
+        trend, health = Trend(engine, history), Health(engine)
+        sources = Sources(engine, history, self._recorded, ready, Gauges(engine), health, trend)
         # Not in a task group, which would wrap the errors of the caller's block.
-        sampling = asyncio.create_task(trend.run())
+        tasks = [asyncio.create_task(trend.run()), asyncio.create_task(health.run())]
         try:
             async with serve_http(_application(sources, token), Address(host, port)) as bound:
                 yield bound.port
         finally:
-            sampling.cancel()
+            for task in tasks:
+                task.cancel()
 
 
 def _application(sources: Sources, token: str | None) -> web.Application:

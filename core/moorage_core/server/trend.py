@@ -17,7 +17,7 @@ MAX_SAMPLES = 24 * 60 * SAMPLES_PER_MINUTE
 
 
 class Totals(Struct, frozen=True, gc=False):
-    applications: int
+    applications: int  # as YuniKorn counts them
     running_pods: int
     pending_pods: int
 
@@ -45,7 +45,9 @@ class Trend:
         totals = {}
         for s in schedulers:
             tally = (await paced(take_census(s)))[s.partition.root]
-            totals[s.name] = Totals(tally.applications, tally.running_pods, tally.pending_pods)
+            totals[s.name] = Totals(
+                tally.counted_applications, tally.running_pods, tally.pending_pods
+            )
         self._signature = signature
         self.samples.append((time.time(), totals))
 

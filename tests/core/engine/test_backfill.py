@@ -2,13 +2,15 @@
 
 import random
 from heapq import heappop, heappush
+from math import inf
 
 import pytest
 
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.estimates import estimate
 from moorage_core.model import GangSpec, WaitReason
+from moorage_core.query.starts import forecast
 from tests.core.engine.rig import START, Rig
+from tests.core.query.reading import finish
 
 
 def queue(name="q", **properties):
@@ -37,7 +39,9 @@ def small(rig, key, path="root.q", size=1, **fields):
 
 
 def start_of(rig, name):
-    return estimate(rig.s, rig.s.partition.applications[name])
+    app = rig.s.partition.applications[name]
+    start = finish(forecast(rig.s, [app], rig.now)).get(app, inf)
+    return start if start < inf else None
 
 
 def test_a_job_that_ends_in_time_is_backfilled_and_others_are_held_back():
@@ -180,10 +184,10 @@ def test_with_true_limits_a_reserved_job_never_starts_later_than_promised(seed):
         if events and events[0][0] == moment:
             continue
         rig.settle()
-        for each in rig.s.reservations.held.values():
-            if each.behind:
+        for each in rig.s.timeline.of.values():
+            if each.place:
                 continue
-            promised[each.app.id] = min(promised.get(each.app.id, each.claim.due), each.claim.due)
+            promised[each.app.id] = min(promised.get(each.app.id, each.start), each.start)
         for key, _ in rig.bindings():
             name = key.partition("-")[0]
             started.setdefault(name, rig.now)
@@ -197,15 +201,18 @@ def test_with_true_limits_a_reserved_job_never_starts_later_than_promised(seed):
     } == {}
 
 
-def test_a_reservation_ends_when_others_use_up_its_quota():
+@pytest.mark.parametrize(("priority", "sibling", "stranger"), [(0, None, "b"), (1, "b", "a")])
+def test_a_reservation_holds_its_quota_and_ends_if_a_higher_priority_takes_it(
+    priority, sibling, stranger
+):
     rig = Rig([{"name": "q", "resources": {"max": {"vcore": 4}}}, {"name": "other"}])
     rig.nodes(a=4, b=1)
     rig.app("busy", "root.other")
     rig.ask("busy", "busy", node="a")
     small(rig, "large", size=4)
     rig.wait(2)
-    assert small(rig, "sibling") == "b"
-    assert small(rig, "stranger", "root.other") == "a"
+    assert small(rig, "sibling", priority=priority) == sibling
+    assert small(rig, "stranger", "root.other") == stranger
 
 
 def test_a_borrower_whose_bind_fails_is_a_borrower_no_more():

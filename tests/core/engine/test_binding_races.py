@@ -83,9 +83,9 @@ def test_a_node_removal_that_has_passed_already_refuses_the_placement(rig):
     rig.release("p")
     rig.ask("late", "job", 3)
     late = rig.s.partition.asks["late"]
-    chosen = rig.s.room.choose(late)
+    chosen = rig.s.partition.nodes["a"]
     rig.send(cmd.RemoveNode(chosen.uid))
-    assert rig.s.binder.try_node(late, chosen) is not None
+    assert not rig.s.allocate.try_node(late, chosen)
     assert late.binding is None
     assert_totals(rig)
     rig.settle()
@@ -99,14 +99,14 @@ def test_a_node_that_is_cordoned_before_allocate_gets_no_binding(rig):
 
 
 def test_try_node_refuses_an_ask_that_no_longer_waits(rig):
-    assert rig.s.binder.try_node(rig.ask_p, rig.s.partition.nodes["b"]) is not None
+    assert not rig.s.allocate.try_node(rig.ask_p, rig.s.partition.nodes["b"])
     assert_totals(rig, a=3)
 
 
 def test_try_node_never_overfills_a_node(rig):
     rig.ask("second", "job", 3)
     second = rig.s.partition.asks["second"]
-    assert rig.s.binder.try_node(second, rig.s.partition.nodes["a"]) is not None
+    assert not rig.s.allocate.try_node(second, rig.s.partition.nodes["a"])
     assert_totals(rig, a=3)
 
 
@@ -120,7 +120,7 @@ def stale(request, rig):
         rig.ask("p", "job", 3)
         rig.wait(3)
         rig.ask_p = rig.s.partition.asks["p"]
-        assert [node.name for node in rig.s.reservations.held[rig.ask_p].claim.amounts] == ["a"]
+        assert [node.name for node in rig.s.timeline.of[rig.ask_p].amounts] == ["a"]
         for key in ("filler-a", "filler-b"):
             rig.send(cmd.BindFailed(key))
             rig.release(key)
@@ -136,7 +136,7 @@ def test_a_pod_reported_running_survives_the_removal_of_another_node(stale, runs
     assert_totals(stale, **{runs_on: 3})
     assert usage(stale) == {kind: {"cpu": 3000 * 20}}
     assert stale.bindings() == []
-    assert not stale.s.room.claims
+    assert not stale.s.cluster.nodes.reserved
 
 
 @pytest.mark.parametrize(

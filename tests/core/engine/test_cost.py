@@ -65,7 +65,7 @@ class Cluster:
 def test_placing_a_pod_costs_the_same_in_a_larger_cluster(more, policy):
     def cost(**sizes):
         cluster = Cluster(**{"cores": 100, "nodesortpolicy": {"type": policy}} | sizes)
-        return calls_made(lambda: cluster.ask(2000)), cluster.s.room.order.searches
+        return calls_made(lambda: cluster.ask(2000)), cluster.s.cluster.nodes.searches
 
     (small, _), (large, searches) = cost(), cost(**more)
     assert large < 1.6 * small

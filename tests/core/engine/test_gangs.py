@@ -4,13 +4,12 @@ import pytest
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.gang_search import MEMBERS_PER_STEP
 from moorage_core.model import AppState, GangSpec, Labels, PodSet, WaitReason
 from moorage_core.model.decisions import EvictionCause, ReleaseCause, Released
+from moorage_core.quota.policy import Victim
 from tests.core.engine.rig import Rig, shape
 
 RING = Labels.of("default", {"app": "ring"})
-LARGE = 2 * MEMBERS_PER_STEP + 1
 
 
 def term(key):
@@ -25,7 +24,7 @@ def gang(rig, name, count, size=1, **fields):
 
 
 def held(rig):
-    return rig.s.partition.root.ledger.held.get("cpu", 0) // 1000
+    return sum(ask.hold for ask in rig.s.partition.asks.values())
 
 
 def test_no_member_is_bound_before_all_exist_and_have_room():
@@ -75,7 +74,7 @@ def test_a_gang_needs_quota_for_all_of_it_and_reserves_nothing_without():
     gang(rig, "g", 3)
     rig.wait(10)
     assert rig.told("g-0").reason is WaitReason.QUOTA
-    assert not rig.s.room.claims
+    assert not rig.s.timeline.of
 
 
 def test_a_gang_that_its_own_anti_affinity_defeats_leaves_no_trace_and_rests():
@@ -112,43 +111,13 @@ def test_the_choosiest_members_are_placed_first():
     assert (rig.where("driver"), rig.where("worker")) == ("small", "large")
 
 
-@pytest.fixture
-def half_placed():
+def test_no_command_can_fall_between_two_members():
     rig = Rig()
-    rig.nodes(a=LARGE, b=LARGE)
-    rig.app("other")
-    rig.ask("bystander", "other", node="b")
-    gang(rig, "g", LARGE)
-    rig.step()
-    assert rig.used() == {"cpu": 1000 * (MEMBERS_PER_STEP + 1)}
-    return rig
-
-
-def test_commands_for_a_gang_wait_in_order_while_it_is_placed_and_others_pass(half_placed):
-    rig = half_placed
-    rig.release("g-0")
-    rig.ask("extra", "g")
-    rig.release("extra", "bystander")
-    assert "g-0" in rig.s.partition.asks
-    assert "bystander" not in rig.s.partition.asks
-    rig.settle()
-    assert len(rig.bindings()) == LARGE
-    assert rig.running("g") == LARGE - 1
-
-
-def test_a_node_that_goes_while_a_gang_is_placed_gets_no_binding(half_placed):
-    rig = half_placed
-    rig.release("bystander")
-    rig.send(cmd.RemoveNode("a"))
-    rig.settle()
-    assert [node for _, node in rig.bindings()] == ["b"] * LARGE
-
-
-def test_a_gang_that_loses_a_node_it_needs_is_wholly_undone(half_placed):
-    rig = half_placed
-    rig.send(cmd.RemoveNode("a"))
-    rig.settle()
-    assert (rig.bindings(), rig.used()) == ([], {"cpu": 1000})
+    rig.nodes(a=100, b=100)
+    gang(rig, "g", 150)
+    while rig.step():
+        assert len(rig.bindings()) == rig.used().get("cpu", 0) // 1000 in (0, 150)
+    assert rig.running("g") == 150
 
 
 @pytest.fixture
@@ -272,8 +241,9 @@ def test_a_gang_that_was_stopped_whole_does_not_come_back_by_halves(spec, blow):
     rig.settle()
     rig.node("b", 2)
     if blow == "evicted":
-        asks = [rig.s.partition.asks[key] for key in old]
-        rig.s.evictions.evict(asks, EvictionCause.PREEMPTED, "")
+        app = rig.s.partition.applications["g"]
+        victim = Victim(app, tuple(app.asks.values()), whole=True)
+        rig.s.evict.evict([victim], EvictionCause.PREEMPTED, "", None)
     elif blow == "suspended":
         rig.send(cmd.UpdateApplication("g", False, spec))
         rig.release(*old)
@@ -313,16 +283,6 @@ def test_a_gang_that_only_its_reservation_can_pack_starts_on_that_plan():
     assert [rig.where(key) for key in "xyz"] == ["a", "b", "b"]
 
 
-def test_a_half_placed_gang_yields_to_a_pod_that_another_scheduler_has_just_bound():
-    rig = Rig()
-    rig.nodes(b=1, a=LARGE - 1)
-    gang(rig, "g", LARGE)
-    rig.step()
-    rig.ask("theirs", "", node="b")
-    rig.settle()
-    assert rig.bindings() == []
-
-
 def test_each_gang_has_its_own_timeout_which_spares_an_inactive_one():
     rig, spec = Rig(), GangSpec(min_members=2, timeout=60)
     rig.node("a", 1)
@@ -334,17 +294,6 @@ def test_each_gang_has_its_own_timeout_which_spares_an_inactive_one():
     rig.wait(60)
     failed = [app.state is AppState.FAILED for app in rig.s.partition.applications.values()]
     assert failed == [True, True, False]
-
-
-def test_a_queue_is_not_pruned_under_an_application_that_resizes_it_mid_placement():
-    rig = Rig(placementrules=[{"name": "provided", "create": True}])
-    rig.node("a", 100)
-    rig.app("g", "root.made", gang=GangSpec(min_members=LARGE))
-    rig.asks("g", LARGE)
-    rig.step()
-    rig.send(cmd.RemoveApplication("g"))
-    rig.app("next", "root.made", tags={"namespace.resourcemaxapps": "5"})
-    assert rig.s.partition.queues["root.made"].max_applications == 5
 
 
 @pytest.mark.parametrize("policy", ["backfill", "best-effort"])

@@ -66,7 +66,7 @@ def test_a_terminating_pod_holds_its_room_and_is_kept_apart_in_the_ledger(rig):
     rig.ask("new", "job")
     rig.settle()
     ledger = rig.s.partition.root.ledger
-    assert (ledger.terminating, ledger.bound, rig.where("new")) == ({"cpu": 1000}, {}, None)
+    assert (ledger.leaving, ledger.used, rig.where("new")) == ({"cpu": 1000}, {"cpu": 1000}, None)
 
 
 def test_an_ask_sent_again_changes_nothing_or_resizes_it(rig):

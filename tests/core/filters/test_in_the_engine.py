@@ -7,6 +7,7 @@ from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState, Labels, ShapeSpec, Taint
 from moorage_core.model.decisions import Rejected
+from moorage_core.placement.one_pod import choose
 from tests.core.filters import manifests as m
 from tests.core.filters.generator import NAMESPACES, NODES, Generator
 from tests.core.filters.world import cluster_object, constraints_of
@@ -75,7 +76,7 @@ class Churn:
 @pytest.mark.parametrize("seed", range(15))
 def test_at_rest_no_waiting_pod_has_a_feasible_node(seed):
     churn = Churn(seed)
-    engine, room = churn.engine, churn.scheduler.room
+    engine, room = churn.engine, churn.scheduler.timeline.open_room
     for step in range(STEPS):
         churn.change(step)
         assert not engine.run(1.0, 10_000), "the engine does not come to rest"
@@ -83,4 +84,6 @@ def test_at_rest_no_waiting_pod_has_a_feasible_node(seed):
         engine.check_invariants()
         for ask in churn.scheduler.partition.asks.values():
             if ask.state is AskState.WAITING:
-                assert room.choose(ask) is None, f"{ask} was not requeued at step {step}"
+                assert choose(room.nodes, ask, room, 1.0) is None, (
+                    f"{ask} was not requeued at step {step}"
+                )

@@ -62,8 +62,8 @@ def test_looking_and_dry_runs_change_no_decision(seed):
     for step in range(150):
         for rig in (watched, alone):
             change(rig, random.Random(f"{seed} {step}"))
-            rig.s.cycle.finish()
-            rig._checked()
+            if rig.s.allocate.placed:
+                rig.step()
         look(watched, curiosity)
         watched.try_job(curiosity.randint(1, 4), curiosity.randint(1, 3), gang=step % 2)
     assert watched.bindings()

@@ -1,178 +1,198 @@
-"""A Workload is charged whole at admission. Its pods use that charge up, and only extras add."""
+"""A Workload is charged whole at admission. Its pods use that charge up, and only more adds."""
 
-from __future__ import annotations
-
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from moorage_core.model import Ask, Blocker, Queue, Resource, WaitReason, ledger_key
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.model import (
+    Application,
+    Ask,
+    Blocker,
+    Queue,
+    Resource,
+    WaitReason,
+    ledger_key,
+    split_key,
+)
 from moorage_core.model.resource import add
-from moorage_core.quota.kueue.tree import Amounts
+from moorage_core.quota.kueue.tree import QuotaNode, WorkloadInfo
 
-if TYPE_CHECKING:
-    from moorage_core.engine.admission.front import Admission
-    from moorage_core.engine.admission.workload import Workload
-
-Share = tuple[Resource, Resource, Resource]
-"""Of a ledger's used, held and terminating."""
+_NO_FLAVOR = "(none)"
 
 
 @dataclass(slots=True)
-class Pods:
-    """The placed pods of one set. One that terminates has given its place to its replacement."""
+class _PodSet:
+    """What the admission gives one pod set, and what its placed pods take."""
 
     count: int = 0
+    granted: Resource = field(default_factory=dict)
+    flavors: dict[str, str] = field(default_factory=dict)  # for all that the queue covers
+    # A pod that terminates has given its place to its replacement.
+    placed: int = 0
     live: Resource = field(default_factory=dict)
-    terminating: Resource = field(default_factory=dict)
 
-    def tally(self, ask: Ask, times: int) -> None:
-        self.count += 0 if ask.terminating else times
-        add(self.terminating if ask.terminating else self.live, ask.shape.requests, times)
-
-
-@dataclass(slots=True)
-class Grant:
-    """What the admission gives one pod set."""
-
-    count: int
-    flavors: dict[str, str]
-    usage: Resource
-
-    def cost(self, count: int, live: Resource) -> Resource:
-        """Pods within the count cost nothing more, even if a webhook has made them larger."""
-        if count <= self.count:
-            return self.usage
-        return {name: max(self.usage.get(name, 0), live.get(name, 0)) for name in self.flavors}
+    def usage(self, placed: int, live: Resource) -> Resource:
+        """What runs, and the pods still to come as they were admitted; or the grant, if more."""
+        absent, total = max(self.count - placed, 0), dict(live)
+        for name, amount in self.granted.items():
+            total[name] = max(amount, live.get(name, 0) + amount * absent // max(self.count, 1))
+        return total
 
 
-class WorkloadAccount:
-    def __init__(self, admission: Admission, workload: Workload) -> None:
-        self._admission = admission
-        self._workload = workload
-        self._pods: dict[str, Pods] = {}
-        self._grants: dict[str, Grant] = {}
-        self._unlisted = Grant(0, {}, {})  # for pods of a set that the Workload does not have
-        self._share: Share = ({}, {}, {})
+class WorkloadAccount(WorkloadInfo):
+    limited = True
 
-    def running(self, pod_set: str) -> int:
-        return self._pods[pod_set].count if pod_set in self._pods else 0
+    def __init__(self, id: str, node: QuotaNode, settings: pb.AdmissionSettings) -> None:
+        super().__init__(id, node)
+        self._settings = settings
+        self._sets: dict[str, _PodSet] = {}
+        self._flavors: dict[str, str] | None = None  # for a set that the admission does not have
+        self._leaving: Resource = {}
 
-    def any_running(self) -> bool:
-        return any(pods.count for pods in self._pods.values())
+    @property
+    def queue(self) -> Queue:
+        return self.node.queue
 
-    def granted(self, pod_set: str) -> int:
-        return self._grants.get(pod_set, self._unlisted).count
+    def book(self, admission: pb.Admission | None, counts: dict[str, int]) -> list[Hashable]:
+        """Follow the admission, of whose pods `counts` are still needed."""
+        assigned = {each.name: each for each in admission.pod_sets} if admission else {}
+        self._flavors = None
+        if admission is not None:
+            every = {name: f for each in assigned.values() for name, f in each.flavors.items()}
+            self._flavors = self._completed(every)
+        for name in (*assigned, *self._sets):
+            pods, given = self._set(name), assigned.get(name)
+            pods.count, pods.granted, pods.flavors = 0, {}, self._flavors or {}
+            if given is not None:
+                pods.count = min(counts.get(name, given.count), given.count)
+                pods.flavors = self._completed(dict(given.flavors))
+                for resource in sorted(given.flavors):
+                    amount = given.usage.get(resource, 0)
+                    pods.granted[resource] = amount * pods.count // max(given.count, 1)
+        if admission is None:
+            self.node.admitted.pop(self, None)
+        else:
+            self.node.admitted[self] = None
+        return self._settle()
 
-    def rebook(self) -> None:
-        """Follow the Workload's admission and its reclaimable pods."""
-        workload = self._workload
-        self._grants, self._unlisted = {}, Grant(0, {}, {})
-        if workload.admission is not None:
-            for group in workload.queue.spec.resource_groups:
-                for first in group.flavors[:1]:
-                    self._unlisted.flavors |= dict.fromkeys(group.covered_resources, first.flavor)
-            names = (each.name for each in workload.spec.pod_sets)
-            needed = dict(zip(names, workload.counts(), strict=True))
-            for each in workload.admission.pod_sets:
-                count = needed.get(each.name, each.count)
-                flavors = dict(sorted(each.flavors.items()))
-                usage = {name: each.usage.get(name, 0) for name in flavors}
-                if count < each.count:
-                    usage = {name: amount * count // each.count for name, amount in usage.items()}
-                self._grants[each.name] = Grant(count, flavors, usage)
-                self._unlisted.flavors |= flavors
-        self._settle()
+    def recount(self, asks: Iterable[Ask]) -> Resource:
+        """The usage that follows from these placed pods, for the invariants."""
+        sets = {name: _PodSet(s.count, s.granted, s.flavors) for name, s in self._sets.items()}
+        for ask in asks:
+            if not (ask.hold or ask.terminating):
+                sets[ask.pod_set].placed += 1
+                add(sets[ask.pod_set].live, ask.shape.requests)
+        return _usage(sets.values())
 
-    def move(self, queue: Queue) -> None:
-        self._post(self._share, -1)
-        self._admission.s.applications.move(self._workload.app, queue)
-        self._post(self._share, 1)
+    # What the cluster asks of an account
 
-    # What the engine asks of an account
+    def cost(self, pods: Iterable[tuple[Ask, int]]) -> Resource:
+        after: dict[str, tuple[int, Resource]] = {}
+        for ask, count in pods:
+            if not ask.hold:
+                known = self._set(ask.pod_set)
+                placed, live = after.get(ask.pod_set) or (known.placed, dict(known.live))
+                add(live, ask.shape.requests, count)
+                after[ask.pod_set] = (placed + count, live)
+        more: Resource = {}
+        for name, (placed, live) in after.items():
+            known = self._sets[name]
+            before = known.usage(known.placed, known.live)
+            for resource, amount in known.usage(placed, live).items():
+                flavor = known.flavors.get(resource) or self._uncovered(resource)
+                if flavor and amount > before.get(resource, 0):
+                    add(more, [(ledger_key(flavor, resource), amount - before.get(resource, 0))])
+        return more
 
-    def refuses(self, ask: Ask) -> Blocker | None:
-        grant = self._grants.get(ask.pod_set, self._unlisted)
-        if ask.hold or self.running(ask.pod_set) < grant.count:
-            return None
-        workload, pods = self._workload, self._pods.get(ask.pod_set, Pods())
-        if workload.admission is None or workload.evicted or workload.queue.spec.held:
-            self._admission.rounds.await_quota(workload)
-            detail = "its Workload may not grow: it is evicted, or its ClusterQueue is stopped"
-            return Blocker(WaitReason.GANG, workload, detail=detail)
-        live = dict(pods.live)
-        add(live, ask.shape.requests)
-        more = dict(grant.cost(pods.count + 1, live))
-        add(more, grant.cost(pods.count, pods.live).items(), -1)
-        return self._lacks({(grant.flavors[name], name): amount for name, amount in more.items()})
+    def refuses_pod(self, ask: Ask) -> Blocker | None:
+        """A member that is larger than it was admitted as speaks for all that are still to come."""
+        pods = self._set(ask.pod_set)
+        return self.refuses(self.cost([(ask, max(pods.count - pods.placed, 1))]).items())
+
+    def refuses(self, amounts: Iterable[tuple[str, int]]) -> Blocker | None:
+        node, source = self.node, self.node.root.queue
+        for key, amount in amounts:
+            flavor, resource = split_key(key)
+            if flavor == _NO_FLAVOR or node.spec.held:
+                lack = "is stopped" if node.spec.held else f"has no quota for {resource}"
+                detail = f"it needs more than was admitted, and ClusterQueue {node.name} {lack}"
+                return Blocker(WaitReason.GANG, source, detail=detail)
+            if blocker := shortfall(node, key, amount):
+                return blocker
+        return None
+
+    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+        self.node.queue.post(amounts, times)
 
     def charge(self, ask: Ask) -> None:
-        if not ask.hold:
-            self._pods.setdefault(ask.pod_set, Pods()).tally(ask, 1)
-            self._settle()
+        self._count(ask, 1)
 
-    def refund(self, ask: Ask) -> None:
-        if not ask.hold:
-            self._pods[ask.pod_set].tally(ask, -1)
-            self._settle()
-            self._admission.s.order.wake(self._workload)
-
-    def charged(self) -> Share:
-        pods: dict[str, Pods] = {}
-        for ask in self._workload.app.asks.values():
-            if ask.binding is not None and not ask.hold:
-                pods.setdefault(ask.pod_set, Pods()).tally(ask, 1)
-        return self._share_of(pods)[1]
-
-    def close(self) -> None:
-        self._admission.closed(self._workload)
+    def refund(self, ask: Ask) -> list[Hashable]:
+        return self._count(ask, -1)
 
     # The details
 
-    def _lacks(self, more: Amounts) -> Blocker | None:
-        workload = self._workload
-        for key, amount in more.items():
-            available = self._admission.planner.spare(workload.queue, key)
-            if amount > max(available, 0):
-                self._admission.rounds.await_quota(workload)
-                used, path = workload.queue.charged(key), workload.app.queue.path
-                limit = max(used + available, 0)
-                return Blocker(
-                    WaitReason.QUOTA, workload, path, ledger_key(*key), amount, used, limit
-                )
+    def _count(self, ask: Ask, times: int) -> list[Hashable]:
+        if ask.hold or ask.terminating:
+            return []
+        pods = self._set(ask.pod_set)
+        before = pods.usage(pods.placed, pods.live)
+        pods.placed += times
+        add(pods.live, ask.shape.requests, times)
+        after = pods.usage(pods.placed, pods.live)
+        changed = any(before.get(name) != after.get(name) for name in pods.flavors)
+        return [self, *(self._settle() if changed else ())]
+
+    def _set(self, name: str) -> _PodSet:
+        if name not in self._sets:
+            self._sets[name] = _PodSet(flavors=self._flavors or {})
+        return self._sets[name]
+
+    def _completed(self, flavors: dict[str, str]) -> dict[str, str]:
+        """Any other resource of a group is in the flavor that the group got, or else its first."""
+        for group in self.node.spec.resource_groups:
+            given = [flavors[name] for name in group.covered_resources if name in flavors]
+            for flavor in (given or [each.flavor for each in group.flavors])[:1]:
+                flavors = dict.fromkeys(group.covered_resources, flavor) | flavors
+        return flavors
+
+    def _uncovered(self, resource: str) -> str:
+        free = resource == "pods" or resource.startswith(
+            tuple(self._settings.excluded_resource_prefixes)
+        )
+        return "" if free else _NO_FLAVOR
+
+    def _settle(self) -> list[Hashable]:
+        before, self.usage, queue = self.usage, _usage(self._sets.values()), self.node.queue
+        if not self.released:
+            queue.post(before.items(), -1)
+            queue.post(self.usage.items(), 1)
+        was_leaving, self._leaving = self._leaving, self.usage if self.evicted else {}
+        for each in queue.lineage if was_leaving or self._leaving else ():
+            add(each.ledger.leaving, was_leaving.items(), -1)
+            add(each.ledger.leaving, self._leaving.items())
+        freed = any(amount > self.usage.get(key, 0) for key, amount in before.items())
+        return [self.node.root.queue] if freed else []
+
+
+def account_of(app: Application) -> WorkloadAccount:
+    assert isinstance(app.account, WorkloadAccount)
+    return app.account
+
+
+def shortfall(node: QuotaNode, key: str, amount: int) -> Blocker | None:
+    """It names the ClusterQueue or the cohort whose limit is in the way."""
+    available, limiting = node.bottleneck(key)
+    if amount <= max(available, 0):
         return None
+    used = limiting.used(key)
+    limit, path = max(used + available, 0), limiting.queue.path
+    return Blocker(WaitReason.QUOTA, node.root.queue, path, key, amount, used, limit)
 
-    def _share_of(self, placed: dict[str, Pods]) -> tuple[Amounts, Share]:
-        usage: Amounts = {}
-        share: Share = ({}, {}, {})
-        used, held, terminating = share
-        for pod_set in self._grants | placed:
-            grant, pods = self._grants.get(pod_set, self._unlisted), placed.get(pod_set) or Pods()
-            for name, amount in grant.cost(pods.count, pods.live).items():
-                if not amount:
-                    continue
-                key, entry = (grant.flavors[name], name), ledger_key(grant.flavors[name], name)
-                idle = max(amount - pods.live.get(name, 0), 0)
-                leaving = min(idle, pods.terminating.get(name, 0))
-                usage[key] = used[entry] = usage.get(key, 0) + amount
-                held[entry] = held.get(entry, 0) + idle - leaving
-                terminating[entry] = terminating.get(entry, 0) + leaving
-        return usage, share
 
-    def _settle(self) -> None:
-        workload, before = self._workload, self._share
-        workload.usage, self._share = self._share_of(self._pods)
-        if self._share == before:
-            return
-        self._post(before, -1)
-        self._post(self._share, 1)
-        self._admission.s.order.usage_changed(workload.app)
-        if any(amount > self._share[0].get(entry, 0) for entry, amount in before[0].items()):
-            self._admission.rounds.freed(workload.queue)
-
-    def _post(self, share: Share, times: int) -> None:
-        for queue in self._workload.app.queue.lineage:
-            ledger = queue.ledger
-            for total, part in zip(
-                (ledger.used, ledger.held, ledger.terminating), share, strict=True
-            ):
-                add(total, part.items(), times)
+def _usage(sets: Iterable[_PodSet]) -> Resource:
+    total: Resource = {}
+    for pods in sets:
+        used = pods.usage(pods.placed, pods.live).items()
+        add(total, ((ledger_key(pods.flavors[r], r), n) for r, n in used if r in pods.flavors))
+    return total

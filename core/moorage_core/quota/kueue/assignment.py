@@ -8,9 +8,11 @@ from enum import IntEnum
 
 from moorage_api.quantity import MAX_AMOUNT, format_quantity
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.model import Blocker, Resource, WaitReason, ledger_key, split_key
 from moorage_core.quota.kueue.flavors import mismatch
-from moorage_core.quota.kueue.tree import Amounts, Key
-from moorage_core.quota.kueue.victims import Claim, Preemptor
+from moorage_core.quota.kueue.tree import WorkloadInfo
+from moorage_core.quota.kueue.victims import Right, take_for_quota
 
 Choice = tuple[str, str]
 """A pod set and a flavor for it."""
@@ -30,9 +32,9 @@ class Mode(IntEnum):
 class Shortage:
     """Why a flavor cannot be had at once."""
 
-    reason: pb.WorkloadWaitReason.ValueType
+    reason: WaitReason
     message: str
-    key: Key | None = None
+    key: str = ""
     amount: int = 0
 
 
@@ -49,8 +51,8 @@ class Assignment:
     mode: Mode = Mode.FIT
     borrowing: int = 0
     pod_sets: list[pb.PodSetAssignment] = field(default_factory=list)
-    usage: Amounts = field(default_factory=dict)
-    short: set[Key] = field(default_factory=set)
+    usage: Resource = field(default_factory=dict)
+    short: set[str] = field(default_factory=set)
     """What it has to preempt for."""
     shortages: list[Shortage] = field(default_factory=list)
     """Of every flavor that was tried in a group that does not fit."""
@@ -58,23 +60,43 @@ class Assignment:
 
 # If any flavor only lacks unused quota, waiting can help; so that reason comes first.
 _HOPE = [
-    pb.WORKLOAD_WAIT_REASON_QUOTA,
-    pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA,
-    pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR,
+    WaitReason.QUOTA,
+    WaitReason.EXCEEDS_MAX_QUOTA,
+    WaitReason.NO_MATCHING_FLAVOR,
 ]
 
 
-def wait_reason(assignment: Assignment) -> pb.WorkloadWaitReason.ValueType:
-    reasons = (shortage.reason for shortage in assignment.shortages)
-    return min(reasons, key=_HOPE.index, default=pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR)
+_CAUSES_SHOWN = 8
+
+
+def blocker_of(assignment: Assignment, workload: WorkloadInfo) -> Blocker:
+    """Why it does not fit. The message holds no amount that changes while it waits."""
+    shortages = assignment.shortages
+    reasons = (shortage.reason for shortage in shortages)
+    reason = min(reasons, key=_HOPE.index, default=WaitReason.NO_MATCHING_FLAVOR)
+    causes = list(dict.fromkeys(shortage.message for shortage in shortages))[:_CAUSES_SHOWN]
+    return Blocker(
+        reason,
+        workload.node.root.queue if reason is WaitReason.QUOTA else None,
+        detail="; ".join(causes) or "its resources have no flavor",
+        wanted=tuple((each.key, each.amount) for each in shortages if each.key),
+    )
 
 
 class FlavorAssigner:
-    def __init__(self, preemptor: Preemptor, flavors: Mapping[str, pb.Flavor]) -> None:
-        self._preemptor = preemptor
-        self._queue = preemptor.queue
-        self._spec = preemptor.queue.spec
+    def __init__(
+        self,
+        tx: Transaction,
+        workload: WorkloadInfo,
+        flavors: Mapping[str, pb.Flavor],
+        may_preempt: bool = True,
+    ) -> None:
+        self._tx = tx
+        self._workload = workload
+        self._queue = workload.node
+        self._spec = workload.node.spec
         self._flavors = flavors
+        self._may_preempt = may_preempt
 
     def assign(
         self,
@@ -111,11 +133,12 @@ class FlavorAssigner:
                 return
             for name, amount in wanted.items():
                 assigned.flavors[name], assigned.usage[name] = flavor, amount
-                result.usage[flavor, name] = result.usage.get((flavor, name), 0) + amount
+                key = ledger_key(flavor, name)
+                result.usage[key] = result.usage.get(key, 0) + amount
         if uncovered := [name for name, amount in left.items() if amount and name != "pods"]:
             message = f"ClusterQueue {self._queue.name} has no quota for {', '.join(uncovered)}"
             result.mode = Mode.NO_FIT
-            result.shortages = [Shortage(pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR, message)]
+            result.shortages = [Shortage(WaitReason.NO_MATCHING_FLAVOR, message)]
 
     def _choose(
         self,
@@ -159,16 +182,17 @@ class FlavorAssigner:
         return (possible, offer.mode, -offer.borrowing)
 
     def _offer(
-        self, earlier: Amounts, pod_set: pb.WorkloadPodSet, flavor: str, wanted: dict[str, int]
+        self, earlier: Resource, pod_set: pb.WorkloadPodSet, flavor: str, wanted: dict[str, int]
     ) -> Offer:
         """A flavor is as good as it is for its worst resource."""
         if cause := mismatch(self._flavors[flavor], pod_set.constraints):
             message = f"pod set {pod_set.name} {cause}"
-            shortage = Shortage(pb.WORKLOAD_WAIT_REASON_NO_MATCHING_FLAVOR, message)
+            shortage = Shortage(WaitReason.NO_MATCHING_FLAVOR, message)
             return Offer(Mode.NO_FIT, 0, (shortage,))
-        amounts = {(flavor, n): earlier.get((flavor, n), 0) + more for n, more in wanted.items()}
+        keys = {ledger_key(flavor, name): more for name, more in wanted.items()}
+        amounts = {key: earlier.get(key, 0) + more for key, more in keys.items()}
         for key, amount in amounts.items():
-            if amount > min(self._queue.ceiling(key), MAX_AMOUNT):
+            if amount > min(self._queue.most(key), MAX_AMOUNT):
                 return Offer(Mode.NO_FIT, 0, (self._too_large(key, amount),))
         offers = [self._offer_resource(key, amount) for key, amount in amounts.items()]
         return Offer(
@@ -177,21 +201,22 @@ class FlavorAssigner:
             tuple(shortage for offer in offers for shortage in offer.shortages),
         )
 
-    def _too_large(self, key: Key, amount: int) -> Shortage:
-        flavor, name = key
+    def _too_large(self, key: str, amount: int) -> Shortage:
+        flavor, name = split_key(key)
         message = (
             f"it needs {format_quantity(name, amount)} of {name}, and flavor {flavor} can never "
-            f"give more than {format_quantity(name, self._queue.ceiling(key))}"
+            f"give more than {format_quantity(name, self._queue.most(key))}"
         )
-        return Shortage(pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA, message, key, amount)
+        return Shortage(WaitReason.EXCEEDS_MAX_QUOTA, message, key, amount)
 
-    def _offer_resource(self, key: Key, amount: int) -> Offer:
-        usage, queue = self._preemptor.usage, self._queue
-        reach = usage.reach(queue, key, amount)
-        if amount <= usage.available(queue, key):
+    def _offer_resource(self, key: str, amount: int) -> Offer:
+        queue, (flavor, name) = self._queue, split_key(key)
+        reach, (available, limiting) = queue.reach(key, amount), queue.bottleneck(key)
+        if amount <= available:
             return Offer(Mode.FIT, reach.height)
-        message = f"too little unused quota for {key[1]} in flavor {key[0]}"
-        shortages = (Shortage(pb.WORKLOAD_WAIT_REASON_QUOTA, message, key, amount),)
+        message = f"too little unused quota for {name} in flavor {flavor}"
+        message += "" if limiting is queue else f" in cohort {limiting.name}"
+        shortages = (Shortage(WaitReason.QUOTA, message, key, amount),)
         may_preempt = (
             amount <= queue.pool.get(key, 0)
             or reach.parent is not None
@@ -199,13 +224,11 @@ class FlavorAssigner:
         )
         if not may_preempt:
             return Offer(Mode.NO_FIT, reach.height, shortages)
-        victims = self._preemptor.victims({key: amount}, (key,))
+        start = self._tx.checkpoint()
+        victims = self._may_preempt and take_for_quota(self._tx, self._workload, {key: amount})
+        borrowing = queue.reach(key, amount).height
+        self._tx.rollback(start)
         if not victims:
             return Offer(Mode.NO_VICTIMS, reach.height, shortages)
-        for victim in victims:
-            usage.remove(victim.queue, victim.tenant.usage)
-        borrowing = usage.reach(queue, key, amount).height
-        for victim in victims:
-            usage.add(victim.queue, victim.tenant.usage)
-        own = any(victim.claim is Claim.SAME_QUEUE for victim in victims)
+        own = any(victim.right is Right.SAME_QUEUE for victim in victims)
         return Offer(Mode.PREEMPT if own else Mode.RECLAIM, borrowing, shortages)

@@ -1,15 +1,17 @@
-"""Quota in a tree of cohorts: what a ClusterQueue owns, keeps to itself, lends and may borrow."""
+"""Quota in a tree of cohorts: what a ClusterQueue owns, keeps to itself, lends and may borrow.
+
+Amounts are by `ledger_key`. Nothing here counts usage: it reads the queues' ledgers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from moorage_api.v1 import workloads_pb2 as pb
-
-Key = tuple[str, str]
-"""A flavor and a resource."""
-Amounts = dict[Key, int]
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.model import Queue, Resource, ledger_key
+from moorage_core.model.resource import add
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +24,9 @@ class Quota:
 NO_QUOTA = Quota()
 
 
-def quotas_of(groups: Iterable[pb.ResourceGroup]) -> dict[Key, Quota]:
+def quotas_of(groups: Iterable[pb.ResourceGroup]) -> dict[str, Quota]:
     return {
-        (flavor.flavor, quota.resource): Quota(
+        ledger_key(flavor.flavor, quota.resource): Quota(
             quota.nominal,
             quota.borrowing_limit if quota.HasField("borrowing_limit") else None,
             quota.lending_limit if quota.HasField("lending_limit") else None,
@@ -35,50 +37,59 @@ def quotas_of(groups: Iterable[pb.ResourceGroup]) -> dict[Key, Quota]:
     }
 
 
-@dataclass(eq=False, slots=True)
-class Tenant:
+@dataclass(eq=False, repr=False)
+class WorkloadInfo:
     """What the rules need to know of a Workload, whether it waits or has been admitted."""
 
     id: str
+    node: QuotaNode
     priority: int = 0
     queue_time: float = 0.0
     admitted_time: float = 0.0
     evicted: bool = False
-    usage: Amounts = field(default_factory=dict)
+    overdue: bool = False  # its owner ignores the eviction, so nobody counts on its quota
+    released: bool = False  # only ever in a transaction
+    usage: Resource = field(default_factory=dict)
+
+    def suppose_released(self, tx: Transaction, released: bool = True) -> None:
+        self._set_released(released)
+        tx.on_rollback(lambda: self._set_released(not released))
+
+    def _set_released(self, released: bool) -> None:
+        self.released = released
+        self.node.queue.post(self.usage.items(), -1 if released else 1)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class QuotaNode:
-    """A cohort or a ClusterQueue. It counts nothing itself: `charged` reads its queue's ledger."""
+    """A cohort or a ClusterQueue."""
 
     name: str
-    charged: Callable[[Key], int]
-    quotas: Mapping[Key, Quota] = field(default_factory=dict)
+    queue: Queue
+    quotas: Mapping[str, Quota] = field(default_factory=dict)
     spec: pb.ClusterQueue = field(default_factory=pb.ClusterQueue)
-    tenants: dict[str, Tenant] = field(default_factory=dict)
+    admitted: dict[WorkloadInfo, None] = field(default_factory=dict)
     parent: QuotaNode | None = None
     children: list[QuotaNode] = field(default_factory=list)
 
     # The rest follows from the above, by `total_up`.
-    pool: Amounts = field(default_factory=dict)
+    pool: Resource = field(default_factory=dict)
     """Its own nominal quota, and what its children share."""
-    kept: Amounts = field(default_factory=dict)
-    """The part of the pool that a lending limit hides from the parent."""
-    keepers: list[QuotaNode] = field(default_factory=list)
-    """The nodes below it that keep something."""
     height: int = 0
 
     def total_up(self) -> None:
         """Derives the pools of this subtree. Called when quotas or the tree's shape change."""
         self.pool = {key: quota.nominal for key, quota in self.quotas.items()}
-        self.keepers, self.height = [], 0
+        self.height, queue = 0, self.queue
+        queue.ledger.pooled = {} if self.children else dict(queue.ledger.used)
         for child in self.children:
             child.total_up()
+            kept, used = child.queue.kept, child.queue.ledger.pooled
             for key, amount in child.pool.items():
-                self.pool[key] = self.pool.get(key, 0) + amount - child.kept.get(key, 0)
-            self.keepers += [*child.keepers, child] if child.kept else child.keepers
+                self.pool[key] = self.pool.get(key, 0) + amount - kept.get(key, 0)
+            add(queue.ledger.pooled, ((k, max(n - kept.get(k, 0), 0)) for k, n in used.items()))
             self.height = max(self.height, child.height + 1)
-        self.kept = {
+        queue.kept = {
             key: self.pool[key] - quota.lending_limit
             for key, quota in self.quotas.items()
             if quota.lending_limit is not None and quota.lending_limit < self.pool[key]
@@ -90,83 +101,58 @@ class QuotaNode:
             yield node
             node = node.parent
 
+    def subtree(self) -> Iterator[QuotaNode]:
+        """Parents first."""
+        yield self
+        for child in self.children:
+            yield from child.subtree()
+
     @property
     def root(self) -> QuotaNode:
         return self if self.parent is None else self.parent.root
 
-    def ceiling(self, key: Key) -> int:
+    def most(self, key: str) -> int:
         """The most that it could use if nothing else ran."""
         pool = self.pool.get(key, 0)
         if self.parent is None:
             return pool
-        most = self.kept.get(key, 0) + self.parent.ceiling(key)
+        most = self.queue.kept.get(key, 0) + self.parent.most(key)
         limit = self.quotas.get(key, NO_QUOTA).borrowing_limit
         return most if limit is None else min(most, pool + limit)
 
+    def used(self, key: str) -> int:
+        """What counts against its pool."""
+        return self.queue.ledger.pooled.get(key, 0)
 
-class Usage:
-    """A view of the ledgers on which admissions and evictions can be tried out.
+    def kept_unused(self, key: str) -> int:
+        return max(0, self.queue.kept.get(key, 0) - self.used(key))
 
-    It reads each figure once, so it is good for one decision only.
-    """
-
-    def __init__(self) -> None:
-        self._real: dict[tuple[QuotaNode, Key], int] = {}
-        self._tried: dict[tuple[QuotaNode, Key], int] = {}
-
-    def used(self, node: QuotaNode, key: Key) -> int:
-        """What counts against the node's pool."""
-        tried = self._tried.get((node, key))
-        return self._really_used(node, key) if tried is None else tried
-
-    def _really_used(self, node: QuotaNode, key: Key) -> int:
-        used = self._real.get((node, key))
-        if used is None:
-            # A ledger holds all that runs below it, but what runs on kept quota is not the pool's.
-            used = self._real[node, key] = node.charged(key) - sum(
-                min(self._really_used(keeper, key), keeper.kept[key])
-                for keeper in node.keepers
-                if key in keeper.kept
-            )
-        return used
-
-    def add(self, queue: QuotaNode, amounts: Amounts, sign: int = 1) -> None:
-        for key, amount in amounts.items():
-            node: QuotaNode | None = queue
-            change = sign * amount
-            while node is not None and change:
-                before, kept = self.used(node, key), node.kept.get(key, 0)
-                after = self._tried[node, key] = before + change
-                node, change = node.parent, max(0, after - kept) - max(0, before - kept)
-
-    def remove(self, queue: QuotaNode, amounts: Amounts) -> None:
-        self.add(queue, amounts, -1)
-
-    def kept_unused(self, node: QuotaNode, key: Key) -> int:
-        return max(0, node.kept.get(key, 0) - self.used(node, key))
-
-    def available(self, node: QuotaNode, key: Key) -> int:
+    def available(self, key: str) -> int:
         """Negative when quota was cut below what runs."""
-        unused = node.pool.get(key, 0) - self.used(node, key)
-        if node.parent is None:
-            return unused
-        most = self.kept_unused(node, key) + self.available(node.parent, key)
-        limit = node.quotas.get(key, NO_QUOTA).borrowing_limit
-        return most if limit is None else min(most, unused + limit)
+        return self.bottleneck(key)[0]
 
-    def fits(self, queue: QuotaNode, amounts: Amounts) -> bool:
-        return all(amount <= self.available(queue, key) for key, amount in amounts.items())
-
-    def within_pool(self, node: QuotaNode, amounts: Amounts) -> bool:
-        """Whether the node could take `amounts` more without borrowing."""
-        return all(
-            self.used(node, key) + amount <= node.pool.get(key, 0)
-            for key, amount in amounts.items()
+    def bottleneck(self, key: str) -> tuple[int, QuotaNode]:
+        """What is available, and the queue or cohort whose limit allows no more."""
+        unused = self.pool.get(key, 0) - self.used(key)
+        if self.parent is None:
+            return unused, self
+        most, limiting = self.parent.bottleneck(key)
+        most += self.kept_unused(key)
+        limit = self.quotas.get(key, NO_QUOTA).borrowing_limit
+        return (
+            (most, limiting) if limit is None or most < unused + limit else (unused + limit, self)
         )
 
-    def reach(self, queue: QuotaNode, key: Key, amount: int) -> QuotaNode:
+    def within_pool(self, amounts: Resource) -> bool:
+        """Whether it could take `amounts` more without borrowing."""
+        return all(self.used(key) + n <= self.pool.get(key, 0) for key, n in amounts.items())
+
+    def reach(self, key: str, amount: int) -> QuotaNode:
         """The lowest node whose pool covers `amount` more, or else the root."""
-        node = queue
-        while node.parent is not None and not self.within_pool(node, {key: amount}):
-            node, amount = node.parent, amount - self.kept_unused(node, key)
+        node = self
+        while node.parent is not None and not node.within_pool({key: amount}):
+            node, amount = node.parent, amount - node.kept_unused(key)
         return node
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

@@ -1,17 +1,17 @@
 """Kueue's rule for who may be a victim, and in which order they are taken."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.quota.kueue.tree import Amounts, Key, QuotaNode, Tenant, Usage
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.model import Resource
+from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
 from moorage_core.quota.minimal_set import minimal_set
 
 
-class Claim(IntEnum):
+class Right(IntEnum):
     """Why the preemptor may have a victim's quota."""
 
     NEARER = 0
@@ -23,33 +23,35 @@ class Claim(IntEnum):
     SAME_QUEUE = 3
 
 
-CAUSES = {
-    Claim.NEARER: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION,
-    Claim.WHILE_BORROWING: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAIM_WHILE_BORROWING,
-    Claim.UNLESS_BORROWING: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION,
-    Claim.SAME_QUEUE: pb.PREEMPTION_CAUSE_IN_CLUSTER_QUEUE,
-}
-
-
 @dataclass(frozen=True, slots=True)
-class Victim:
-    tenant: Tenant
-    queue: QuotaNode
-    claim: Claim
+class Candidate:
+    workload: WorkloadInfo
+    right: Right
     shared_cohort: QuotaNode | None = None
 
-    def order(self) -> tuple[bool, bool, bool, int, float, str]:
-        return (
-            not self.tenant.evicted,
-            self.claim is Claim.SAME_QUEUE,
-            self.claim is not Claim.NEARER,
-            self.tenant.priority,
-            -self.tenant.admitted_time,
-            self.tenant.id,
-        )
+    def tier(self) -> tuple[bool, bool, bool]:
+        right = self.right
+        return not self.workload.evicted, right is Right.SAME_QUEUE, right is not Right.NEARER
+
+    def order(self) -> tuple[object, ...]:
+        workload = self.workload
+        return self.tier(), workload.priority, -workload.admitted_time, workload.id
+
+    def is_eligible(self, short: Collection[str], borrowing: bool) -> bool:
+        """Taking one borrower can bring its queue back within its own quota."""
+        if self.right is Right.SAME_QUEUE:
+            return True
+        if borrowing and self.right is Right.UNLESS_BORROWING:
+            return False
+        node: QuotaNode | None = self.workload.node
+        while node is not None and node is not self.shared_cohort:
+            if not _borrows(node, short):
+                return False
+            node = node.parent
+        return True
 
 
-def permits(policy: int, preemptor: Tenant, victim: Tenant) -> bool:
+def permits(policy: int, preemptor: WorkloadInfo, victim: WorkloadInfo) -> bool:
     if policy == pb.VICTIM_POLICY_LOWER_OR_NEWER_EQUAL_PRIORITY:
         return (victim.priority, preemptor.queue_time) < (preemptor.priority, victim.queue_time)
     if policy == pb.VICTIM_POLICY_LOWER_PRIORITY:
@@ -57,143 +59,115 @@ def permits(policy: int, preemptor: Tenant, victim: Tenant) -> bool:
     return policy == pb.VICTIM_POLICY_ANY
 
 
-class Nodes:
-    """Says whether the preemptor would have room. These always do, so quota alone decides."""
+def candidates(
+    preemptor: WorkloadInfo, wanted: Resource, keys: Collection[str]
+) -> Iterator[Candidate]:
+    """Of its own queue, and of the queues that borrow one of `keys`."""
+    queue, spec = preemptor.node, preemptor.node.spec
+    for each in _permitted(preemptor, queue, spec.within_cluster_queue):
+        yield Candidate(each, Right.SAME_QUEUE)
+    if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
+        return
+    below, nearer = queue, False
+    for cohort in queue.ancestors():
+        nearer = nearer or below.within_pool(wanted)
+        wanted = {key: max(0, amount - below.kept_unused(key)) for key, amount in wanted.items()}
+        for other in _borrowers([child for child in cohort.children if child is not below], keys):
+            for each in _permitted(preemptor, other, spec.reclaim_within_cohort):
+                yield Candidate(each, Right.NEARER if nearer else _right(preemptor, each), cohort)
+        below = cohort
 
-    def take(self, victim: Tenant) -> None:
-        """Suppose that its pods have gone."""
 
-    def put_back(self, victim: Tenant) -> None:
-        """Undo `take`."""
-
-    def has_room(self) -> bool:
-        return True
-
-
-ANY_NODES = Nodes()
-
-
-@dataclass(frozen=True, slots=True)
-class Preemptor:
-    """A waiting Workload, and the usage against which it looks for victims."""
-
-    tenant: Tenant
-    queue: QuotaNode
-    usage: Usage
-    spared: Callable[[Tenant], bool] = lambda _: False
-
-    def victims(
-        self,
-        wanted: Amounts,
-        short: Collection[Key],
-        nodes: Nodes = ANY_NODES,
-    ) -> list[Victim] | None:
-        """A minimal set whose going lets `wanted` fit. Each uses something of what is `short`."""
-        candidates = sorted(self._candidates(wanted, short), key=Victim.order)
-        for borrowing in self._attempts(candidates, short) if candidates else ():
-            found = self._search(candidates, wanted, short, borrowing, nodes)
-            if found is not None:
-                return found
-        return None
-
-    def _search(
-        self,
-        candidates: list[Victim],
-        wanted: Amounts,
-        short: Collection[Key],
-        borrowing: bool,
-        nodes: Nodes,
-    ) -> list[Victim] | None:
-        def take(victim: Victim) -> None:
-            nodes.take(victim.tenant)
-            self.usage.remove(victim.queue, victim.tenant.usage)
-
-        def put_back(victim: Victim) -> None:
-            nodes.put_back(victim.tenant)
-            self.usage.add(victim.queue, victim.tenant.usage)
-
-        def fits() -> bool:
-            return (
-                (borrowing or self.usage.within_pool(self.queue, wanted))
-                and self.usage.fits(self.queue, wanted)
-                and nodes.has_room()
-            )
-
-        # Lazily, since taking one borrower can bring its queue back within its own quota.
-        eligible = (victim for victim in candidates if self._eligible(victim, short, borrowing))
-        return minimal_set(eligible, take, put_back, fits)
-
-    def _attempts(self, candidates: list[Victim], short: Collection[Key]) -> tuple[bool, ...]:
-        """Whether the preemptor may end up borrowing, in each attempt. Not doing so frees more."""
-        claims = {victim.claim for victim in candidates}
-        if claims == {Claim.SAME_QUEUE}:
+def attempts(
+    queue: QuotaNode, found: Iterable[Candidate], short: Collection[str]
+) -> tuple[bool, ...]:
+    """Whether the preemptor may end up borrowing, in each attempt. Not doing so frees more."""
+    rights = {each.right for each in found}
+    if rights <= {Right.SAME_QUEUE}:
+        return (True,)
+    if queue.spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER:
+        if not queue.within_pool(dict.fromkeys(short, 1)):
             return (True,)
-        if self.queue.spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER:
-            if not self.usage.within_pool(self.queue, dict.fromkeys(short, 1)):
-                return (True,)
-            if Claim.NEARER not in claims:
-                return (False, True)
-        return (True, False)
+        if Right.NEARER not in rights:
+            return (False, True)
+    return (True, False)
 
-    def _eligible(self, victim: Victim, short: Collection[Key], borrowing: bool) -> bool:
-        if victim.claim is Claim.SAME_QUEUE:
-            return True
-        if borrowing and victim.claim is Claim.UNLESS_BORROWING:
-            return False
-        node: QuotaNode | None = victim.queue
-        while node is not None and node is not victim.shared_cohort:
-            if not self._borrows(node, short):
-                return False
-            node = node.parent
-        return True
 
-    def _borrows(self, node: QuotaNode, short: Collection[Key]) -> bool:
-        return not self.usage.within_pool(node, dict.fromkeys(short, 0))
+def lacking(queue: QuotaNode, wanted: Resource, borrowing: bool) -> Resource:
+    gaps = {}
+    for key, amount in wanted.items():
+        available = queue.available(key)
+        if not borrowing:
+            available = min(available, queue.pool.get(key, 0) - queue.used(key))
+        if amount > available:
+            gaps[key] = amount - available
+    return gaps
 
-    def _candidates(self, wanted: Amounts, short: Collection[Key]) -> Iterator[Victim]:
-        spec = self.queue.spec
-        for tenant in self._permitted(self.queue, spec.within_cluster_queue, short):
-            yield Victim(tenant, self.queue, Claim.SAME_QUEUE)
-        if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
-            return
-        below, nearer = self.queue, False
-        for cohort in self.queue.ancestors():
-            nearer = nearer or self.usage.within_pool(below, wanted)
-            wanted = {
-                key: max(0, amount - self.usage.kept_unused(below, key))
-                for key, amount in wanted.items()
-            }
-            for queue in self._borrowers([c for c in cohort.children if c is not below], short):
-                for tenant in self._permitted(queue, spec.reclaim_within_cohort, short):
-                    claim = Claim.NEARER if nearer else self._claim_by_priority(tenant)
-                    yield Victim(tenant, queue, claim, cohort)
-            below = cohort
 
-    def _borrowers(self, nodes: list[QuotaNode], short: Collection[Key]) -> Iterator[QuotaNode]:
-        for node in nodes:
-            if self._borrows(node, short) and not node.spec.held:
-                yield node
-                yield from self._borrowers(node.children, short)
+def take_for_quota(
+    tx: Transaction, preemptor: WorkloadInfo, wanted: Resource
+) -> list[Candidate] | None:
+    """Whose going would free the quota, room apart. It is how flavors are compared."""
+    using = (c for c in candidates(preemptor, wanted, wanted) if c.workload.usage.keys() & wanted)
+    found, queue, start = sorted(using, key=Candidate.order), preemptor.node, tx.checkpoint()
 
-    def _permitted(self, queue: QuotaNode, policy: int, short: Collection[Key]) -> list[Tenant]:
-        if policy == pb.VICTIM_POLICY_NEVER:
-            return []
-        return [
-            tenant
-            for tenant in queue.tenants.values()
-            if permits(policy, self.tenant, tenant)
-            and not tenant.usage.keys().isdisjoint(short)
-            and not self.spared(tenant)
-        ]
-
-    def _claim_by_priority(self, victim: Tenant) -> Claim:
-        spec = self.queue.spec
-        protected = (
-            spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER
-            or victim.priority >= self.tenant.priority
-            or (
-                spec.HasField("borrow_max_priority_threshold")
-                and victim.priority > spec.borrow_max_priority_threshold
-            )
+    def attempt(borrowing: bool) -> list[Candidate] | None:
+        tx.rollback(start)
+        return minimal_set(
+            (each for each in found if each.is_eligible(wanted, borrowing)),
+            lambda each: each.workload.suppose_released(tx),
+            lambda each: each.workload.suppose_released(tx, False),
+            lambda: not lacking(queue, wanted, borrowing),
         )
-        return Claim.UNLESS_BORROWING if protected else Claim.WHILE_BORROWING
+
+    return next(filter(None, map(attempt, attempts(queue, found, wanted) if found else ())), None)
+
+
+def kept_from_borrowers(queue: QuotaNode, wanted: Resource, borrowing: int) -> Resource:
+    """The quota that the head of a StrictFIFO queue waits for, if it cannot simply reclaim it."""
+    spec, kept = queue.spec, {}
+    if (
+        not spec.strict_fifo
+        or not queue.parent
+        or spec.reclaim_within_cohort == pb.VICTIM_POLICY_ANY
+    ):
+        return {}
+    for key, amount in wanted.items():
+        quota = queue.quotas.get(key, NO_QUOTA)
+        above = quota.borrowing_limit if borrowing else 0
+        kept[key] = (
+            amount if above is None else min(amount, quota.nominal + above - queue.used(key))
+        )
+    return {key: amount for key, amount in kept.items() if amount > 0}
+
+
+def _borrows(node: QuotaNode, keys: Collection[str]) -> bool:
+    return not node.within_pool(dict.fromkeys(keys, 0))
+
+
+def _borrowers(nodes: list[QuotaNode], keys: Collection[str]) -> Iterator[QuotaNode]:
+    for node in nodes:
+        if _borrows(node, keys) and not node.spec.held:
+            yield node
+            yield from _borrowers(node.children, keys)
+
+
+def _permitted(preemptor: WorkloadInfo, queue: QuotaNode, policy: int) -> list[WorkloadInfo]:
+    return [
+        each
+        for each in (queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ())
+        if permits(policy, preemptor, each) and not (each.overdue or each.released)
+    ]
+
+
+def _right(preemptor: WorkloadInfo, victim: WorkloadInfo) -> Right:
+    spec = preemptor.node.spec
+    protected = (
+        spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER
+        or victim.priority >= preemptor.priority
+        or (
+            spec.HasField("borrow_max_priority_threshold")
+            and victim.priority > spec.borrow_max_priority_threshold
+        )
+    )
+    return Right.UNLESS_BORROWING if protected else Right.WHILE_BORROWING

@@ -1,120 +1,97 @@
 """Charging pods, one by one, to the queues of the queue file and to their user."""
 
-from __future__ import annotations
+from collections.abc import Collection, Hashable, Iterable
 
-from typing import TYPE_CHECKING
-
-from moorage_core.model import Application, AppState, Ask, Blocker, Resource, WaitReason
+from moorage_core.model import Application, Ask, Blocker, Resource, WaitReason
 from moorage_core.model.resource import add
+from moorage_core.quota.queue_file.limits import UserAccount
 
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
+_COUNT = WaitReason.APPLICATION_LIMIT
 
 
 class QueueAccount:
-    """The `Account` of an ordinary application."""
+    """The `Account` of one application as YuniKorn counts them, which several of ours may share."""
 
-    __slots__ = ("_app", "_charges", "_s", "user")
+    __slots__ = ("_uses", "created", "members", "queue", "started", "user")
 
-    def __init__(self, s: Scheduler, app: Application) -> None:
-        self._s = s
-        self._app = app
-        self._charges = 0
-        self.user = s.limits.account(app)
+    def __init__(self, first: Application, user: UserAccount) -> None:
+        self.queue = first.queue
+        self.created = (first.created, first.tiebreak, first.serial)
+        self.user = user
+        self.members = 0
+        self.started = False  # it counts against `maxapplications`
+        self._uses = 0  # charges, and members that are Running
 
-    def refuses(self, ask: Ask) -> Blocker | None:
-        app, requests = self._app, ask.shape.requests
-        for queue in app.queue.lineage:
-            if not app.started and 0 < queue.max_applications <= queue.running_applications:
-                return Blocker(
-                    WaitReason.APPLICATION_LIMIT,
-                    (queue, WaitReason.APPLICATION_LIMIT),
-                    queue.path,
-                    used=queue.running_applications,
-                    limit=queue.max_applications,
-                )
-            if limits := queue.max:
-                for name, amount in requests:
+    @property
+    def limited(self) -> bool:
+        return self.user.limited or any(q.max or q.max_applications for q in self.queue.lineage)
+
+    def cost(self, pods: Iterable[tuple[Ask, int]]) -> Resource:
+        total: Resource = {}
+        for ask, count in pods:
+            add(total, ask.shape.requests, count)
+        return total
+
+    def refuses_pod(self, ask: Ask) -> Blocker | None:
+        return self.refuses(ask.shape.requests)
+
+    def refuses(self, amounts: Iterable[tuple[str, int]], by_max: bool = True) -> Blocker | None:
+        """Without `by_max`, only the limits that no eviction lifts."""
+        for queue in self.queue.lineage:
+            if not self.started and 0 < queue.max_applications <= queue.running_applications:
+                used, limit = queue.running_applications, queue.max_applications
+                return Blocker(_COUNT, (queue, _COUNT), queue.path, used=used, limit=limit)
+            if by_max and (limits := queue.max):
+                for name, amount in amounts:
                     used = queue.ledger.used.get(name, 0)
-                    if queue.promised and not self._preempts(ask):
-                        used += queue.promised.get(name, 0)
                     if name in limits and used + amount > limits[name]:
                         limit = limits[name]
                         return Blocker(
                             WaitReason.QUOTA, queue, queue.path, name, amount, used, limit
                         )
-        return self.user.refuses(requests, not app.started) if self.user.limited else None
+        return self.user.refuses(amounts, not self.started) if self.user.limited else None
+
+    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+        self.queue.post(amounts, times)
+        self.user.post(amounts, times)
+        self.use(times)
 
     def charge(self, ask: Ask) -> None:
-        app, requests = self._app, ask.shape.requests
-        for queue in app.queue.lineage:
+        requests = ask.shape.requests
+        for queue in self.queue.lineage:
             used = queue.ledger.used
             for name, amount in requests:
                 used[name] = used.get(name, 0) + amount
-        if ask.hold or ask.terminating:
-            self._count_part(ask, 1)
-        self.user.charge(requests)
-        self._charges += 1
-        if not app.started:
-            self.settle()
-
-    def refund(self, ask: Ask) -> None:
-        app, requests, wake = self._app, ask.shape.requests, self._s.order.wake
-        for queue in app.queue.lineage:
-            add(queue.ledger.used, requests, -1)
-            wake(queue)
-        if ask.hold or ask.terminating:
-            self._count_part(ask, -1)
-        self.user.refund(requests)
-        self._wake_user()
-        self._charges -= 1
-        if not self._charges:
-            self.settle()
-
-    def settle(self) -> None:
-        """An application counts as running from its first placement until it has nothing left."""
-        app = self._app
-        started = bool(self._charges) or app.state is AppState.RUNNING
-        if started == app.started:
-            return
-        app.started = started
-        for queue in app.queue.lineage:
-            queue.running_applications += 1 if started else -1
-            if not started:
-                self._s.order.wake((queue, WaitReason.APPLICATION_LIMIT))
-        if started:
-            self.user.started()
+            if ask.leaving:
+                add(queue.ledger.leaving, requests)
+        self.user.post(requests, 1)
+        if self.started:
+            self._uses += 1
         else:
-            self.user.stopped()
-            self._wake_user()
+            self.use(1)
 
-    def charged(self) -> tuple[Resource, Resource, Resource]:
-        used: Resource = {}
-        held: Resource = {}
-        terminating: Resource = {}
-        for ask in self._app.asks.values():
-            if ask.binding is not None:
-                add(used, ask.shape.requests)
-                if ask.hold or ask.terminating:
-                    add(held if ask.hold else terminating, ask.shape.requests)
-        return used, held, terminating
+    def refund(self, ask: Ask) -> list[Hashable]:
+        requests, lifted = ask.shape.requests, self.use(-1)
+        for queue in self.queue.lineage:
+            add(queue.ledger.used, requests, -1)
+            if ask.leaving:
+                add(queue.ledger.leaving, requests, -1)
+            if queue.max:
+                lifted.append(queue)
+        self.user.post(requests, -1)
+        lifted += self.user.trackers
+        return lifted
 
-    def close(self) -> None:
-        self.settle()
-        self._s.limits.close(self.user)
-
-    def _preempts(self, ask: Ask) -> bool:
-        """Preemptors are planned to fit together, so none need wait for another's victims."""
-        held = self._s.reservations.held
-        own = held.get(ask) or held.get(getattr(self._app.steward, "job", ask))
-        return own is not None and own.firm
-
-    def _count_part(self, ask: Ask, times: int) -> None:
-        for queue in self._app.queue.lineage:
-            part = queue.ledger.held if ask.hold else queue.ledger.terminating
-            add(part, ask.shape.requests, times)
-
-    def _wake_user(self) -> None:
-        if self.user.limited:
-            for tracker in self.user.trackers:
-                self._s.order.wake(tracker)
+    def use(self, times: int) -> list[Hashable]:
+        """It counts as running from its first placement until it has nothing left."""
+        self._uses += times
+        if self.started == (self._uses > 0):
+            return []
+        self.started = not self.started
+        for queue in self.queue.lineage:
+            queue.running_applications += 1 if self.started else -1
+        self.user.set_running(self.started)
+        if self.started:
+            return []
+        capped = ((queue, _COUNT) for queue in self.queue.lineage if queue.max_applications)
+        return [*capped, *self.user.trackers]

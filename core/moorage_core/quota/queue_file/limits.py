@@ -6,13 +6,13 @@ so an application that nobody limits pays for one dictionary update. Reports add
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from moorage_core.config import Limit
 from moorage_core.config.values import WILDCARD
-from moorage_core.model import Amounts, Application, Blocker, Queue, Resource, WaitReason
+from moorage_core.model import Application, Blocker, Queue, Resource, WaitReason
 from moorage_core.model.resource import add
 
 Kind = Literal["user", "group"]
@@ -30,14 +30,14 @@ class Tracker:
     running: int = 0
     accounts: int = 0
 
-    def refuses(self, amounts: Amounts, starting: bool) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, int]], starting: bool) -> Blocker | None:
         most = self.limit.max_applications
         if starting and 0 < most <= self.running:
             return self._blocker("", 1, self.running, most)
-        ceiling = self.limit.max_resources
+        most_of = self.limit.max_resources
         for name, amount in amounts:
-            if name in ceiling and self.used.get(name, 0) + amount > ceiling[name]:
-                return self._blocker(name, amount, self.used.get(name, 0), ceiling[name])
+            if name in most_of and self.used.get(name, 0) + amount > most_of[name]:
+                return self._blocker(name, amount, self.used.get(name, 0), most_of[name])
         return None
 
     def _blocker(self, resource: str, requested: int, used: int, limit: int) -> Blocker:
@@ -51,36 +51,28 @@ class Tracker:
 class UserAccount:
     """One application's usage, which counts for its user and for at most one group."""
 
-    app: Application
+    id: str
+    queue: Queue
+    user: str
+    groups: tuple[str, ...]
     group: str = ""
     trackers: tuple[Tracker, ...] = ()
     limited: bool = False
     used: Resource = field(default_factory=dict)
     running: bool = False
 
-    def refuses(self, amounts: Amounts, starting: bool) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, int]], starting: bool) -> Blocker | None:
         for tracker in self.trackers:
             if blocker := tracker.refuses(amounts, starting):
                 return blocker
         return None
 
-    def charge(self, amounts: Amounts) -> None:
-        add(self.used, amounts)
+    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+        add(self.used, amounts, times)
         for tracker in self.trackers:
-            add(tracker.used, amounts)
+            add(tracker.used, amounts, times)
 
-    def refund(self, amounts: Amounts) -> None:
-        add(self.used, amounts, -1)
-        for tracker in self.trackers:
-            add(tracker.used, amounts, -1)
-
-    def started(self) -> None:
-        self._set_running(True)
-
-    def stopped(self) -> None:
-        self._set_running(False)
-
-    def _set_running(self, running: bool) -> None:
+    def set_running(self, running: bool) -> None:
         for tracker in self.trackers:
             tracker.running += running - self.running
         self.running = running
@@ -90,7 +82,7 @@ class Limits:
     """The limits of one partition. Another partition has its own, even for the same paths."""
 
     def __init__(self) -> None:
-        self.accounts: dict[Application, UserAccount] = {}
+        self.accounts: dict[UserAccount, None] = {}
         self._trackers: dict[tuple[Kind, str, str], Tracker] = {}
         # By queue path, then by name, in the order of the file.
         self._caps: dict[Kind, dict[str, dict[str, Limit]]] = {"user": {}, "group": {}}
@@ -98,7 +90,7 @@ class Limits:
     def configure(self, root: Queue) -> None:
         """Take the tree's limits and count everything again, since a group may have changed.
 
-        The trackers are new, so the caller must wake whatever waited on the old ones.
+        The trackers are new, so the caller must requeue whatever waited on the old ones.
         """
         self._caps = {"user": {}, "group": {}}
         for queue in root.walk():
@@ -107,20 +99,22 @@ class Limits:
                     names = limit.users if kind == "user" else limit.groups
                     caps.setdefault(queue.path, {}).update(dict.fromkeys(names, limit))
         self._trackers = {}
-        for account in self.accounts.values():
+        for account in self.accounts:
             self._link(account)
 
     def account(self, app: Application) -> UserAccount:
-        account = self.accounts[app] = UserAccount(app)
+        account = UserAccount(app.counts_as or app.id, app.queue, app.user, app.groups)
+        self.accounts[account] = None
         self._link(account)
         return account
 
     def close(self, account: UserAccount) -> None:
         """Whatever the account still holds is given back, so nothing can leak."""
-        if self.accounts.pop(account.app, None) is None:
+        if account not in self.accounts:
             return
-        account.refund(tuple(account.used.items()))
-        account.stopped()
+        del self.accounts[account]
+        account.post(tuple(account.used.items()), -1)
+        account.set_running(False)
         for tracker in account.trackers:
             tracker.accounts -= 1
             if not tracker.accounts:
@@ -137,18 +131,13 @@ class Limits:
             for name, limit in caps.items():
                 yield name, path, limit
 
-    def check(self, usage: Iterable[tuple[Application, Resource]] = ()) -> list[str]:
-        """How the totals differ from the accounts, and the accounts from the true `usage`."""
-        faults = [
-            f"{app} is charged to its user as {account and account.used}, not {used}"
-            for app, used in usage
-            if (account := self.accounts.get(app)) is None or account.used != used
-        ]
+    def check(self) -> list[str]:
+        """How the totals differ from the accounts."""
         totals = {t: Tracker(t.kind, t.name, t.queue, t.limit) for t in self._trackers.values()}
-        for account in self.accounts.values():
+        for account in self.accounts:
             for tracker in account.trackers:
                 _enter(account, totals[tracker])
-        return faults + [
+        return [
             f"{kept} should be {true}"
             for kept, true in totals.items()
             if (kept.used, kept.running, kept.accounts) != (true.used, true.running, true.accounts)
@@ -158,13 +147,13 @@ class Limits:
         if not self._caps["user"]:
             account.group, account.trackers, account.limited = "", (), False
             return
-        account.group = self._group_of(account.app)
+        account.group = self._group_of(account)
         owners: tuple[tuple[Kind, str], ...] = (
-            ("user", account.app.user),
+            ("user", account.user),
             ("group", account.group),
         )
         trackers = []
-        for queue in account.app.queue.lineage:
+        for queue in account.queue.lineage:
             for kind, name in owners:
                 if limit := self.limit_of(kind, name, queue.path):
                     fresh = Tracker(kind, name, queue.path, limit)
@@ -172,11 +161,11 @@ class Limits:
                     _enter(account, trackers[-1])
         account.trackers, account.limited = tuple(trackers), bool(trackers)
 
-    def _group_of(self, app: Application) -> str:
+    def _group_of(self, account: UserAccount) -> str:
         """The first of its groups that a limit names, from the leaf up. "*" comes last in each."""
-        for queue in app.queue.lineage if app.groups else ():
+        for queue in account.queue.lineage if account.groups else ():
             for name in self._caps["group"].get(queue.path, ()):
-                if name == WILDCARD or name in app.groups:
+                if name == WILDCARD or name in account.groups:
                     return name
         return ""
 

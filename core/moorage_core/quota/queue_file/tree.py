@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import (
     RECOVERY_QUEUE,
     QueueConfig,
@@ -16,42 +16,24 @@ from moorage_core.config import (
 )
 from moorage_core.model import Queue, Resource
 
-if TYPE_CHECKING:
-    from moorage_core.engine.scheduler import Scheduler
-
 QUOTA_TAG = "namespace.resourcequota"
 GUARANTEED_TAG = "namespace.resourceguaranteed"
 MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
 
 
-def has_sizing(tags: Mapping[str, str]) -> bool:
-    return QUOTA_TAG in tags or GUARANTEED_TAG in tags or MAX_APPLICATIONS_TAG in tags
-
-
 class QueueTree:
-    def __init__(self, s: Scheduler) -> None:
-        self._s = s
-        self._partition = s.partition
-        s.partition.queues["root"] = s.partition.root
+    def __init__(self, cluster: Cluster) -> None:
+        self._partition = cluster.partition
+        self._queues = cluster.queues
+        self._changes = cluster.changes
 
     def configure(self, root: QueueConfig) -> None:
         """Usage survives. A queue that has left the file drains, and may be put back."""
         self._apply(self._partition.root, root)
         for queue in reversed(list(self._partition.root.walk())):
             if queue.draining:
-                self.prune(queue)
-        self._s.limits.configure(self._partition.root)
-        self._s.order.rebuild()
-
-    def create(self, parent: Queue, name: str, *, is_leaf: bool, external: bool = False) -> Queue:
-        queue = Queue(name, f"{parent.path}.{name}", parent, is_leaf, external=external)
-        queue.settings = settings_of({})
-        parent.children[name] = self._partition.queues[queue.path] = queue
-        return queue
-
-    def delete(self, queue: Queue) -> None:
-        assert queue.parent is not None
-        del queue.parent.children[queue.name], self._partition.queues[queue.path]
+                self._queues.prune(queue)
+        self._changes.queues = True
 
     def leaf_at(self, path: str) -> Queue:
         """The queue that the placement rules named, made now if it is not there."""
@@ -61,13 +43,16 @@ class QueueTree:
             names = path.split(".")[1:]
             for depth, name in enumerate(names, 1):
                 if name not in queue.children:
-                    self._from_template(self.create(queue, name, is_leaf=depth == len(names)))
+                    self._from_template(
+                        self._queues.create(queue, name, is_leaf=depth == len(names))
+                    )
                 queue = queue.children[name]
         return queue
 
     def apply_tags(self, queue: Queue, tags: Mapping[str, str]) -> None:
         """A namespace's annotations size its dynamic queue. As in YuniKorn, bad ones do nothing."""
-        if not has_sizing(tags) or queue.config is not None or queue.path == RECOVERY_QUEUE:
+        sized = QUOTA_TAG in tags or GUARANTEED_TAG in tags or MAX_APPLICATIONS_TAG in tags
+        if not sized or queue.config is not None or queue.path == RECOVERY_QUEUE:
             return
         before = (queue.max, queue.guaranteed, queue.max_applications)
         queue.max = _tagged_resource(tags.get(QUOTA_TAG, "")) or queue.max
@@ -76,18 +61,8 @@ class QueueTree:
         if count.isascii() and count.isdigit() and len(count) < 20:
             queue.max_applications = int(count) or queue.max_applications
         changed = before != (queue.max, queue.guaranteed, queue.max_applications)
-        if changed and self._s.order.branch_of(queue):
-            self._s.cycle.finish()
-            self._s.order.rebuild()
-
-    def prune(self, queue: Queue) -> None:
-        """Remove an empty dynamic or draining queue, and then its ancestors likewise."""
-        while queue.parent is not None and not (queue.applications or queue.children):
-            stays = queue.external or (queue.config is not None and not queue.draining)
-            if stays or queue.path not in self._partition.queues:
-                return
-            self.delete(queue)
-            queue = queue.parent
+        if changed and queue.applications:
+            self._changes.queues = True
 
     def _apply(self, queue: Queue, config: QueueConfig) -> None:
         queue.config, queue.draining = config, False
@@ -99,7 +74,7 @@ class QueueTree:
         queue.settings = settings_of(queue.properties)
         wanted = {child.name: child for child in config.children}
         for name, child_config in wanted.items():
-            child = queue.children.get(name) or self.create(queue, name, is_leaf=True)
+            child = queue.children.get(name) or self._queues.create(queue, name, is_leaf=True)
             self._apply(child, child_config)
         for name, child in queue.children.items():
             if name in wanted or child.external:

@@ -90,6 +90,7 @@ class Decoder:
             ask.nominated_node,
             max_runtime,
             grace=grace,
+            blocked=ask.blocked,
             partition=self._partition,
         )
 
@@ -141,7 +142,15 @@ class Decoder:
 
     def _add_application(self, app: pb.Application) -> Command:
         return commands.AddApplication(
-            app.id, app.queue, app.user, tuple(app.groups), created=app.created, **self._fields(app)
+            app.id,
+            app.queue,
+            app.user,
+            tuple(app.groups),
+            created=app.created,
+            counts_as=app.counts_as,
+            kind=app.kind,
+            name=app.name,
+            **self._fields(app),
         )
 
     def _update_application(self, app: pb.Application) -> Command:
@@ -162,7 +171,7 @@ class Decoder:
             PodSet(each.name, each.count, self._shape(each.shape), _labels(each))
             for each in gang.pod_sets
         )
-        return GangSpec(pod_sets, gang.min_members, gang.timeout, gang.soft)
+        return GangSpec(pod_sets, gang.min_members, gang.timeout, gang.soft, dict(gang.finished))
 
     def _remove_application(self, app: pb.RemoveApplication) -> Command:
         return commands.RemoveApplication(app.id, partition=self._partition)

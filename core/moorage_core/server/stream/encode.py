@@ -39,8 +39,8 @@ def _bound(bound: decisions.Bound, out: Out) -> None:
     wire.node_uid = binding.node.uid
     wire.bind_time = binding.bind_time
     wire.instance_type = binding.instance_type
-    if bound.volumes:
-        wire.volumes.extend(bound.volumes)
+    if binding.assigned:
+        wire.volumes.extend(binding.assigned)
 
 
 def _waiting(waiting: decisions.Waiting, out: Out) -> None:

@@ -118,7 +118,10 @@ class Owner(Rig):
 
     def admitted(self):
         """Those that the core charges."""
-        return {name for name, each in self.s.admission.workloads.items() if each.admission}
+        return {name for name, each in self.workloads().items() if each.admission}
+
+    def workloads(self):
+        return {app.id: job for app, job in self.s.jobs.of.items() if app.queue.external}
 
     def preempted(self):
         return [each.application for each in self.heard("preempted")]
@@ -134,9 +137,9 @@ class Owner(Rig):
     def flavor_of(self, name):
         return [each.flavors["cpu"] for each in self.stored[name].admission.pod_sets]
 
-    def charged(self, part="used"):
+    def charged(self):
         """In cores, over all flavors."""
-        amounts = getattr(self.s.partition.root.ledger, part)
+        amounts = self.s.partition.root.ledger.used
         return sum(amount for key, amount in amounts.items() if key.startswith("cpu@")) / 1000
 
     def held(self, name):

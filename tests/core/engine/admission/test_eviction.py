@@ -147,13 +147,13 @@ def test_a_preemptor_that_goes_gives_up_its_claim(bare):
     assert bare.admitted() == {"low", "behind"}
 
 
-def test_an_evicted_workload_gets_no_extra_pods(rig):
+def test_an_evicted_workload_binds_no_more_pods(rig):
     rig.queue("q", 4)
     rig.start("w")
     rig.edit("w", evicted=True)
     rig.pods("w", 2)
     rig.settle()
-    assert (rig.running("w"), rig.charged()) == (1, 1)
+    assert (rig.running("w"), rig.charged()) == (0, 1)
 
 
 def test_the_pause_switch_stops_workload_evictions_until_a_reload():
@@ -177,18 +177,3 @@ def test_a_victim_cannot_borrow_its_way_back_in_on_a_later_flavor(rig):
     rig.give_up("borrower")
     rig.settle()
     assert (rig.admitted(), rig.preempted()) == ({"owner"}, ["borrower"])
-
-
-def test_sparing_a_candidate_on_another_node_costs_no_new_search(bare):
-    bare.engine.check_invariants = lambda: None
-    bare.queue("q", 999, within_cluster_queue=LOWER)
-    for index in range(50):
-        bare.machine(f"n{index}", 2)
-    for index in range(100):
-        bare.submit(f"w{index}")
-    bare.settle()
-    choose, searches = bare.s.room.choose, []
-    bare.s.room.choose = lambda *args: searches.append(args) or choose(*args)
-    bare.start("high", 2, priority=9)
-    assert len(bare.preempted()) == 2
-    assert len(searches) < 5

@@ -230,7 +230,7 @@ def test_a_malformed_command_is_refused_and_changes_nothing(rig, command, cause)
     rig.send(message("bad", **command))
     rig.start("a")
     assert cause in rig.rejections()["bad"]
-    assert set(rig.s.admission.workloads) == rig.admitted() == {"a"}
+    assert set(rig.workloads()) == rig.admitted() == {"a"}
 
 
 def test_absurd_counts_and_amounts_only_wait(rig):

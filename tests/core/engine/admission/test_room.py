@@ -52,7 +52,7 @@ def test_held_room_is_kept_from_other_pods_and_the_members_are_charged_once(bare
     bare.pods("w", 3)
     bare.settle()
     assert (bare.where("intruder"), bare.running("w")) == (None, 3)
-    assert (bare.used(), bare.charged("held")) == ({"cpu@default": 4000}, 1)
+    assert (bare.used(), bare.held("w")) == ({"cpu@default": 4000}, ["a"])
 
 
 def test_a_hold_that_expires_frees_the_room_and_changes_no_admission(bare):
@@ -101,16 +101,35 @@ def test_extra_pods_are_charged_to_the_same_queue_and_stop_at_its_quota(rig, rol
     assert rig.charged() == 2
 
 
-def test_a_member_that_is_larger_than_its_template_or_replaces_one_costs_no_more(rig):
+def test_a_replacement_costs_no_more_while_the_pod_that_it_replaces_terminates(rig):
     rig.queue("q", 1)
     rig.start("w")
-    rig.pods("w", 1, 1.5)
-    rig.settle()
-    rig.pods("w", 1, 1.5, node="ample", terminating=True)
-    assert rig.charged("terminating") == 1
-    rig.pods("w", 1, 1.5, name="replacement")
+    rig.pods("w", 1, node="ample", terminating=True)
+    rig.pods("w", 1, name="replacement")
     rig.settle()
     assert (rig.running("w"), rig.charged()) == (2, 1)
+
+
+@pytest.mark.parametrize(("quota", "node", "running"), [(4, 4, 2), (3, 4, 0), (4, 3, 0)])
+def test_members_that_are_larger_than_their_template_start_whole_and_are_charged(
+    bare, quota, node, running
+):
+    machines(bare, a=node)
+    bare.queue("q", quota)
+    bare.start("w", count=2)
+    for name in "xy":
+        bare.pods("w", 1, 2, name=name)
+        bare.settle()
+    assert (bare.running("w"), bare.charged()) == (running, 4 if running else 2)
+
+
+def test_a_member_gets_no_resource_that_its_queue_does_not_cover(bare):
+    bare.node("a", {"cpu": 9000, "gpu": 8, "pods": 9})
+    bare.queue("q", 4)
+    bare.start("w")
+    bare.pods("w", 1, {"cpu": 1000, "gpu": 8})
+    bare.settle()
+    assert (bare.running("w"), "has no quota for gpu" in bare.told("w-0").message) == (0, True)
 
 
 def test_a_failed_member_leaves_its_room_to_its_replacement(bare):

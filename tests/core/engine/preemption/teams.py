@@ -2,6 +2,7 @@
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.model import Labels
+from moorage_core.query import waits
 from tests.core.engine.rig import Rig, resource
 
 DELAY = 30
@@ -64,4 +65,4 @@ class Teams(Rig):
         return sorted(self.evicted())
 
     def note(self, key):
-        return self.s.preemption.note(self.s.partition.asks[key])
+        return waits.of_ask(self.s, self.s.partition.asks[key]).preemption

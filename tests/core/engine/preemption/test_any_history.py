@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from moorage_core.actions.victim_search import VictimSearch
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.preemption.search import Search
 from moorage_core.model import GangSpec
 from moorage_core.model.decisions import Nominated
 from tests.core.engine.preemption.teams import DELAY, Teams, about, queue, role
@@ -78,8 +78,7 @@ def test_after_any_history_preemption_ends_and_holds_nothing(seed):
         history.upset()
     history.calm_down()
     s = history.rig.s
-    assert not s.preemption.promises.made
-    assert not any(each.promised for each in s.partition.root.walk())
+    assert not any(each.nominated for each in s.timeline.of.values())
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -99,17 +98,18 @@ def test_a_victim_that_leaves_wakes_only_its_own_preemptor():
         rig.run("hog", 1, node=f"n{number}", name=f"on{number}")
     rig.want("owed", 20)
     rig.wait(DELAY)
-    before = rig.s.cycle.attempts
+    decide, turns = rig.s.attempt.decide, []
+    rig.s.attempt.decide = lambda *args: turns.append(1) or decide(*args)
     for key in rig.evicted():
         rig.release(key)
         rig.settle()
-    assert (rig.running("owed"), rig.s.cycle.attempts - before) == (20, 20)
+    assert (rig.running("owed"), len(turns)) == (20, 20)
 
 
 def test_a_search_looks_at_no_more_nodes_in_a_larger_cluster(monkeypatch):
     def nodes_examined(size):
         examined = []
-        look = Search._victims_on
+        look = VictimSearch._victims_on
         rig = Teams(nodes=[])
         monkeypatch.setattr(rig, "_checked", lambda: rig.decisions.extend(rig.engine.drain()))
         for number in range(size):
@@ -117,7 +117,9 @@ def test_a_search_looks_at_no_more_nodes_in_a_larger_cluster(monkeypatch):
             rig.run("hog", 2, node=f"n{number}", name=f"on{number}")
         rig.want("owed", 2, 2)
         with monkeypatch.context() as patch:
-            patch.setattr(Search, "_victims_on", lambda *args: examined.append(1) or look(*args))
+            patch.setattr(
+                VictimSearch, "_victims_on", lambda *args: examined.append(1) or look(*args)
+            )
             assert len(rig.play()) == 4
         return len(examined)
 

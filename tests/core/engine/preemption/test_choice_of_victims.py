@@ -3,11 +3,11 @@
 import pytest
 
 from moorage_api.v1 import scheduler_pb2
+from moorage_core.actions import victim_search
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.preemption import search
-from moorage_core.model import Application, Ask, GangSpec
+from moorage_core.model import GangSpec
 from tests.core.engine.preemption.teams import DELAY, Teams, about, queue, role, selecting
-from tests.core.engine.rig import START, shape
+from tests.core.engine.rig import START
 
 GPU = "nvidia.com/gpu"
 
@@ -66,7 +66,7 @@ def test_a_dearer_pod_is_passed_over_on_any_node(dear):
 
 
 def test_a_search_goes_on_over_several_steps(monkeypatch):
-    monkeypatch.setattr(search, "NODES_PER_STEP", 2)
+    monkeypatch.setattr(victim_search, "NODES_PER_STEP", 2)
     rig = Teams(nodes=[2] * 30)
     for number in range(30):
         rig.run("hog", 1, node=f"n{number}", name=f"low{number}")
@@ -240,14 +240,3 @@ def test_a_gang_preempts_for_all_of_its_members_or_for_none(members, victims):
     rig.want("gang", members, 2)
     assert len(rig.play()) == victims
     assert rig.running("gang") == victims // 2
-
-
-def test_a_preview_names_the_victims_and_changes_nothing():
-    rig = Teams()
-    rig.run("hog", 4, labels=role("noisy"))
-    rig.settle()
-    app = Application("draft", rig.s.partition.queues["root.owed"])
-    wanted = rig.s.shapes.acquire(shape(1, about("pod_anti_affinity", "noisy")))
-    plan = rig.s.preemption.preview(app, [Ask("a", app, wanted, may_preempt=True, created=START)])
-    assert sorted(ask.key for ask in plan.victims) == ["hog-0", "hog-1", "hog-2", "hog-3"]
-    assert rig.play() == []

@@ -8,7 +8,6 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AppState
 from moorage_core.model import decisions as dec
-from moorage_core.quota.kueue.tree import Usage
 from tests.core.engine.admission.owner import Owner, message
 
 
@@ -17,27 +16,22 @@ class Cluster(Owner):
         self.machines, self.apps, self.pod_specs = {}, {}, {}
         self.unheard = deque()
         self.begun = set()  # applications that have had a pod on a node
-        self.heard_late = set()  # were locked when a command for them came
         self.story = deque(maxlen=60)
         super().__init__()
         self.storing = False
-        emit = self.s.emit
-        self.s.emit = lambda decision: (self._judge(decision), emit(decision))
+        emit = self.s.cluster.emit
+        self.s.cluster.emit = lambda decision: (self._judge(decision), emit(decision))
 
     def send(self, command):
         self.story.append(command)
-        if holder := self.s.lock.holder:
-            self.heard_late.add(holder.id)
         super().send(command)
 
     def step(self):
         """No decision of the engine's own overfills a node or a queue."""
-        before, replays = self._headroom(), bool(self.heard_late)
+        before = self._headroom()
         busy = super().step()
         for key, left in self._headroom().items():
-            assert replays or left >= min(before.get(key, 0), 0), f"{key} was overfilled"
-        if self.s.lock.holder is None:
-            self.heard_late.clear()
+            assert left >= min(before.get(key, 0), 0), f"{key} was overfilled"
         return busy
 
     def put_pod(self, command, **changes):
@@ -134,8 +128,6 @@ class Cluster(Owner):
         assert known and known.uid == node.uid, "a binding names a removed node"
         first = name not in self.begun
         self.begun.add(name)
-        if name in self.heard_late:
-            return
         if name in self.apps:
             assert self.apps[name].active, "a pod of an inactive application was bound"
             gang = self.apps[name].gang
@@ -149,12 +141,11 @@ class Cluster(Owner):
             assert spec.HasField("admission"), "a pod was bound with no admission"
 
     def _judge_admission(self, name, admission: pb.Admission):
-        workload = self.s.admission.workloads[name]
-        if name not in self.heard_late:
-            spec = self.stored[name]
-            assert spec.active and not spec.finished, "an inactive Workload was admitted"
-            assert not spec.blocked, "a suspended Workload was admitted"
-            assert not spec.HasField("admission"), "a Workload was admitted twice"
-        assert all(Usage().available(workload.queue, key) >= 0 for key in workload.usage)
-        wanted = 0 if workload.queue.spec.quota_only else sum(a.count for a in admission.pod_sets)
+        workload, spec = self.workloads()[name], self.stored[name]
+        assert spec.active and not spec.finished, "an inactive Workload was admitted"
+        assert not spec.blocked, "a suspended Workload was admitted"
+        assert not spec.HasField("admission"), "a Workload was admitted twice"
+        node = workload.account.node
+        assert all(node.available(key) >= 0 for key in workload.account.usage)
+        wanted = 0 if node.spec.quota_only else sum(a.count for a in admission.pod_sets)
         assert len(self.held(name)) == wanted, "a Workload was admitted with room for a part"

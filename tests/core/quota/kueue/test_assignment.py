@@ -2,9 +2,9 @@ import pytest
 
 from moorage_api.v1 import constraints_pb2 as fit
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.quota.kueue.assignment import FlavorAssigner, Mode, wait_reason
+from moorage_core.quota.kueue.assignment import FlavorAssigner, Mode, blocker_of
 from moorage_core.quota.kueue.tree import Quota
-from tests.core.quota.kueue.build import ANY, LOWER, newcomer, node, run
+from tests.core.quota.kueue.build import ANY, LOWER, newcomer, node, run, transaction
 
 FLAVORS = {name: pb.Flavor(name=name) for name in ("one", "two", "three", "default")}
 
@@ -14,7 +14,7 @@ def assign(queue, *requests, flavors=FLAVORS, skipped=(), **fields):
         pb.WorkloadPodSet(name=f"set{index}", count=1, requests=each, **fields)
         for index, each in enumerate(requests)
     ]
-    assigner = FlavorAssigner(newcomer(queue, priority=9), flavors)
+    assigner = FlavorAssigner(transaction(), newcomer(queue, priority=9), flavors)
     return assigner.assign(pod_sets, [1] * len(pod_sets), skipped)
 
 
@@ -92,17 +92,17 @@ def test_a_resource_that_the_queue_does_not_cover_blocks_unless_none_is_asked_fo
 def test_pods_are_counted_when_the_queue_covers_them():
     queue = node("a", 4)
     queue.spec.resource_groups[0].covered_resources.append("pods")
-    queue.quotas["default", "pods"] = Quota(1)
+    queue.quotas["pods@default"] = Quota(1)
     queue.total_up()
-    assert assign(queue, {"cpu": 1}).usage == {("default", "cpu"): 1, ("default", "pods"): 1}
+    assert assign(queue, {"cpu": 1}).usage == {"cpu@default": 1, "pods@default": 1}
     assert assign(queue, {"cpu": 1}, {"cpu": 1}).mode is Mode.NO_FIT
 
 
 def test_the_reason_is_that_of_the_most_hopeful_flavor():
     queue = node("a", {"one": 1, "two": 4})
     run(queue, "w", 4, flavor="two")
-    assert wait_reason(assign(queue, {"cpu": 2})) == pb.WORKLOAD_WAIT_REASON_QUOTA
-    assert wait_reason(assign(queue, {"cpu": 5})) == pb.WORKLOAD_WAIT_REASON_EXCEEDS_MAX_QUOTA
+    assert blocker_of(assign(queue, {"cpu": 2}), newcomer(queue)).reason.name == "QUOTA"
+    assert blocker_of(assign(queue, {"cpu": 5}), newcomer(queue)).reason.name == "EXCEEDS_MAX_QUOTA"
 
 
 def affinity(*terms):

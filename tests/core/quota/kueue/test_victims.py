@@ -1,13 +1,13 @@
 import pytest
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.quota.kueue.victims import Claim
-from tests.core.quota.kueue.build import ANY, CPU, LOWER, NEVER, newcomer, node, run
+from moorage_core.quota.kueue.victims import Right, take_for_quota
+from tests.core.quota.kueue.build import ANY, CPU, LOWER, NEVER, newcomer, node, run, transaction
 
 
 def victims(queue, cpu, priority=0, **fields):
-    found = newcomer(queue, priority, **fields).victims({CPU: cpu}, [CPU])
-    return {victim.tenant.id: victim.claim for victim in found or ()}
+    found = take_for_quota(transaction(), newcomer(queue, priority, **fields), {CPU: cpu})
+    return {victim.workload.id: victim.right for victim in found or ()}
 
 
 def test_the_order_is_evicted_then_lowest_priority_then_most_recently_admitted():
@@ -68,14 +68,14 @@ def test_borrowers_go_before_lower_priorities_in_the_own_queue():
     node("all", None, owner, guest)
     run(owner, "own", 1, priority=-5)
     run(guest, "borrower", 1, priority=5)
-    assert victims(owner, 1) == {"borrower": Claim.NEARER}
+    assert victims(owner, 1) == {"borrower": Right.NEARER}
 
 
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
         ({}, {}),
-        ({"borrow_within_cohort": LOWER}, {"borrower": Claim.WHILE_BORROWING}),
+        ({"borrow_within_cohort": LOWER}, {"borrower": Right.WHILE_BORROWING}),
         ({"borrow_within_cohort": LOWER, "borrow_max_priority_threshold": 0}, {}),
     ],
 )
@@ -91,7 +91,7 @@ def test_a_queue_reclaims_its_cohorts_quota_from_outside_but_not_from_a_sibling(
     node("company", None, node("team", 4, a, sibling), outsider)
     run(outsider, "outside", 2)
     run(sibling, "inside", 2)
-    assert victims(a, 2) == {"outside": Claim.NEARER}
+    assert victims(a, 2) == {"outside": Right.NEARER}
     assert victims(a, 3) == {}
 
 

@@ -56,7 +56,7 @@ def _partition(partition: PartitionConfig) -> Fields:
         PlacementRules=[_rule(rule) for rule in partition.placement_rules],
         Preemption={"Enabled": partition.preemption_enabled},
         NodeSortPolicy={
-            "Type": partition.node_sort,
+            "Type": partition.node_sort or "",
             "ResourceWeights": resource(partition.node_weights),
         },
     )

@@ -7,6 +7,7 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Partition, Queue, Resource
 from moorage_core.query import waits
 from moorage_core.query.census import Census, take_census
+from moorage_core.query.counted import as_counted, state_of
 from moorage_core.query.lookup import by_resource, maximum
 from moorage_core.query.queues import queue_state
 from moorage_core.query.slices import Sliced, each
@@ -14,9 +15,10 @@ from moorage_core.server.http.yunikorn.fields import Fields, go_duration, if_set
 
 
 def partition_fields(s: Scheduler, rejected: int) -> Sliced[Fields]:
-    partition, config = s.partition, s.config
-    apps = [*partition.applications.values(), *partition.finished.values()]
-    states = Counter((yield from each(apps, lambda app: app.state.value)))
+    partition, config = s.partition, s.cluster.config
+    active, completed = yield from as_counted(partition)
+    groups = (*active.values(), *completed.values())
+    states = Counter((yield from each(groups, lambda group: state_of(group).value)))
     census = yield from take_census(s)
     used = by_resource(partition.root.ledger.used)
     return {
@@ -27,12 +29,12 @@ def partition_fields(s: Scheduler, rejected: int) -> Sliced[Fields]:
             utilization=percent(used, partition.capacity),
         ),
         "nodeSortingPolicy": {
-            "type": config.node_sort,
+            "type": config.node_sort or "fair",
             "resourceWeights": resource(config.node_weights),
         },
         "preemptionEnabled": config.preemption_enabled,
         "quotaPreemptionEnabled": False,
-        "applications": {**states, **if_set(Rejected=rejected), "total": len(apps) + rejected},
+        "applications": {**states, **if_set(Rejected=rejected), "total": len(groups) + rejected},
         "state": "Draining" if partition.draining else "Active",
     } | if_set(totalNodes=len(partition.nodes), totalContainers=census[partition.root].running_pods)
 
@@ -69,7 +71,7 @@ def _queue(s: Scheduler, queue: Queue, census: Census) -> Fields:
         maxResource=resource(most),
         guaranteedResource=resource(by_resource(queue.guaranteed)),
         allocatedResource=resource(used),
-        preemptingResource=resource(by_resource(queue.ledger.terminating)),
+        preemptingResource=resource(by_resource(queue.ledger.leaving)),
         headroom=resource(_headroom(partition, queue)),
         properties=queue.properties,
         parent=queue.parent and queue.parent.path,

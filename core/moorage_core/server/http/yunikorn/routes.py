@@ -7,9 +7,10 @@ import anyio
 from aiohttp import hdrs, web
 
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import Application, Queue
+from moorage_core.model import Queue
 from moorage_core.query.applications import rejected_in
 from moorage_core.query.census import take_census
+from moorage_core.query.counted import Counted, as_counted, state_of
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.lookup import schedulers
 from moorage_core.quota.queue_file.limits import Kind
@@ -101,7 +102,9 @@ async def partitions(request: web.Request) -> web.Response:
 
 @routes.get(_IN + "/placementrules")
 async def placement_rules(request: web.Request) -> web.Response:
-    rules = [config.rule_fields(rule) for rule in _partition(request).config.placement_rules]
+    rules = [
+        config.rule_fields(rule) for rule in _partition(request).cluster.config.placement_rules
+    ]
     # As in YuniKorn, these two apply without being written down.
     implied = [{"name": "provided", "parameters": {"create": "false"}}]
     recovery = {"name": "recovery", "parameters": {"queue": "root.@recovery@"}}
@@ -144,10 +147,8 @@ async def some_applications(request: web.Request) -> web.StreamResponse:
     if state == "rejected":
         refused = rejected_in(request.app[SOURCES].history, s.name)
         return await stream_reply(request, array(map(applications.rejected, refused)))
-    if state == "completed":
-        chosen = list(s.partition.finished.values())
-    else:
-        chosen = _with_status(request, (queue or s.partition).applications.values())
+    active, completed = await paced(as_counted(s.partition, queue))
+    chosen = completed.values() if state == "completed" else _with_status(request, active.values())
     now = time.time()
     return await stream_reply(request, array(applications.application(s, a, now) for a in chosen))
 
@@ -156,7 +157,8 @@ async def some_applications(request: web.Request) -> web.StreamResponse:
 @routes.get(_IN + "/queue/{queue}/application/{application:.+}")
 async def one_application(request: web.Request) -> web.StreamResponse:
     s, queue = _partition(request), _queue(request)
-    app = (queue or s.partition).applications.get(request.match_info["application"])
+    active, _ = await paced(as_counted(s.partition, queue))
+    app = active.get(request.match_info["application"])
     if app is None:
         raise NotFound("Application not found")
     return await stream_reply(request, applications.application(s, app, time.time()))
@@ -166,7 +168,7 @@ async def one_application(request: web.Request) -> web.StreamResponse:
 @routes.get(_IN + "/usage/{kind:user|group}/{name:.+}")
 async def resource_usage(request: web.Request) -> web.Response:
     kind: Kind = "user" if request.match_info["kind"] == "user" else "group"
-    by_name = await paced(usage.usage_by_name(_partition(request).limits, kind))
+    by_name = await paced(usage.usage_by_name(_partition(request).policies.queue_file.limits, kind))
     name = request.match_info.get("name")
     if name is None:
         return json_reply(list(by_name.values()))
@@ -196,10 +198,10 @@ def _queue(request: web.Request) -> Queue | None:
     return queue
 
 
-def _with_status(request: web.Request, apps: Iterable[Application]) -> list[Application]:
+def _with_status(request: web.Request, apps: Iterable[Counted]) -> list[Counted]:
     status = request.query.get("status", "").lower()
     if not status:
         return list(apps)
     if status not in _ACTIVE_STATES:
         raise BadQuery(f"The active statuses are: {', '.join(_ACTIVE_STATES)}")
-    return [app for app in apps if app.state.value.lower() == status]
+    return [app for app in apps if state_of(app).value.lower() == status]

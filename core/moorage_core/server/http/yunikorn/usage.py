@@ -32,12 +32,12 @@ def usage_by_name(limits: Limits, kind: Kind) -> Sliced[dict[str, Fields]]:
     for name, path, _ in limits.named(kind):
         if kind == "group" or name != "*":
             roots[name].down_to(path)
-    for app, account in list(limits.accounts.items()):
-        if name := app.user if kind == "user" else account.group:
-            for share in roots[name].down_to(app.queue.path):
+    for account in list(limits.accounts):
+        if name := account.user if kind == "user" else account.group:
+            for share in roots[name].down_to(account.queue.path):
                 add(share.used, account.used.items())
                 if account.running:
-                    share.running[app.id] = account.group
+                    share.running[account.id] = account.group
         yield
     result = {}
     for name, root in sorted(roots.items()):

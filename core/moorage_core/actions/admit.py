@@ -1,0 +1,187 @@
+"""The ways in which a Workload could be admitted: by flavors, and with fewer pods."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from math import inf
+
+from msgspec.structs import replace
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.reservation import Reservation
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.jobs.job import MAX_MEMBERS
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.placement.fit import fit
+from moorage_core.placement.request import Request, request_for
+from moorage_core.placement.room import too_few_slots
+from moorage_core.placement.timeline import Timeline, suppose_quota_at
+from moorage_core.quota.kueue.assignment import Assignment, Choice, FlavorAssigner, Mode, blocker_of
+from moorage_core.quota.kueue.queues import ClusterQueues
+from moorage_core.quota.kueue.victims import kept_from_borrowers
+
+ASSIGNMENTS_TRIED = 32
+
+
+class Admit:
+    def __init__(
+        self, cluster: Cluster, queues: ClusterQueues, timeline: Timeline, jobs: Jobs
+    ) -> None:
+        self._cluster, self._queues, self._timeline, self._jobs = cluster, queues, timeline, jobs
+
+    def choices(self, tx: Transaction, workload: Workload) -> Iterator[Iterable[Request]] | Blocker:
+        """In rounds, each of which may end in preemption; or why none is worth a try."""
+        if blocker := self._queues.obstacle(workload.account.node):
+            return blocker
+        if self._timeline.is_behind_head(workload.app):
+            return Blocker(BEHIND.reason, self._timeline, detail=BEHIND.detail)
+
+        def has_quota(counts: list[int]) -> bool:
+            return _mode(self._request(tx, workload, counts)) >= Mode.PREEMPT
+
+        counts = list(workload.counts().values())
+        first = self._request(tx, workload, counts)
+        if _mode(first) < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
+            counts, first = fewer, self._request(tx, workload, fewer)
+        if _mode(first) < Mode.PREEMPT:
+            return iter([[first]])
+        if workload.needs_room and sum(counts) > MAX_MEMBERS:
+            detail = f"room can be held for at most {MAX_MEMBERS} pods"
+            return Blocker(WaitReason.NO_NODE, None, detail=detail)
+        if first.refusal is None and self._queues.settings.block_admission and self._jobs.not_ready:
+            detail = "the pods of an admitted Workload are not ready yet"
+            return Blocker(WaitReason.PODS_READY, self._jobs, detail=detail)
+        return self._rounds(tx, workload, counts, first)
+
+    def once_freed(self, workload: Workload) -> list[Request]:
+        """What it would ask for if all that has declared a limit had ended."""
+        times = self._cluster.queues.ends.times()
+        with Transaction(self._cluster) as tx:
+            suppose_quota_at(tx, workload.app.queue, float(times.max(initial=0)), ())
+            counts = list(workload.counts().values())
+            first = self._request(tx, workload, counts, may_preempt=False)
+            requests = [first, *self._other_flavors(tx, workload, counts, first)]
+        return [each for each in requests if each.refusal is None and each.count <= MAX_MEMBERS]
+
+    def keep_own_quota(self, workload: Workload, request: Request) -> bool:
+        """A strict head that cannot take its quota back keeps more borrowers from coming."""
+        assignment, app = request.assignment, workload.app
+        if assignment is None or assignment.mode is not Mode.NO_VICTIMS:
+            return False
+        quota = kept_from_borrowers(workload.account.node, assignment.usage, assignment.borrowing)
+        own = self._timeline.of.get(app)
+        if quota and not (own and own.nominated and own.quota == quota):
+            claim = Reservation(app, app, [], inf, inf, quota, request.priority, request.borrowing)
+            claim.nominated = True
+            self._timeline.add(claim)
+        return bool(quota)
+
+    def _rounds(
+        self, tx: Transaction, workload: Workload, counts: list[int], first: Request
+    ) -> Iterator[Iterable[Request]]:
+        others = self._other_flavors(tx, workload, counts, first)
+        if first.refusal is None:
+            yield chain([first], others)
+        else:  # the queue would sooner preempt than take another flavor
+            yield [first]
+            yield others
+
+        def fitting(counts: list[int]) -> Request | None:
+            first = self._request(tx, workload, counts, may_preempt=False)
+            for request in chain([first], self._other_flavors(tx, workload, counts, first)):
+                start = tx.checkpoint()
+                found = fit(tx, self._timeline, request)
+                tx.rollback(start)
+                if isinstance(found, list):
+                    return request
+            return None
+
+        if fewer := _fewer(workload, counts, lambda counts: bool(fitting(counts))):
+            yield filter(None, [fitting(fewer)])
+
+    def _other_flavors(
+        self, tx: Transaction, workload: Workload, counts: list[int], first: Request
+    ) -> Iterator[Request]:
+        """Each gives up one flavor of an earlier one that did not do."""
+        if all(len(group.flavors) < 2 for group in workload.account.node.spec.resource_groups):
+            return
+        seen = {frozenset[Choice]()}
+        failed, nodes = deque([(frozenset[Choice](), first)]), self._cluster.nodes
+        while failed:
+            skipped, earlier = failed.popleft()
+            assert earlier.assignment is not None
+            culprit = too_few_slots(nodes, nodes.free.column, earlier.pod_sets)
+            for each in earlier.assignment.pod_sets:
+                for flavor in sorted(set(each.flavors.values())):
+                    more = skipped | {(each.name, flavor)}
+                    if more in seen or (culprit and not _is_like(earlier, each.name, culprit[0])):
+                        continue
+                    if len(seen) == ASSIGNMENTS_TRIED:
+                        return
+                    seen.add(more)
+                    request = self._request(tx, workload, counts, more, first.may_preempt)
+                    if _mode(request) >= Mode.PREEMPT:
+                        failed.append((more, request))
+                        yield request
+
+    def _request(
+        self,
+        tx: Transaction,
+        workload: Workload,
+        counts: list[int],
+        skipped: frozenset[Choice] = frozenset(),
+        may_preempt: bool = True,
+    ) -> Request:
+        """With the best flavors, once the preemptors ahead of it have what they wait for."""
+        assigner = FlavorAssigner(tx, workload.account, self._queues.flavors, may_preempt)
+        request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
+        start = tx.checkpoint()
+        self._timeline.charge_nominations(tx, request)
+        if tx.checkpoint() > start:
+            request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
+            if request.refusal:
+                request.refusal = replace(request.refusal, reserved=True)
+            tx.rollback(start)
+        request.may_preempt = may_preempt
+        return request
+
+
+def _asking(workload: Workload, assignment: Assignment) -> Request:
+    app, wants_room = workload.app, workload.needs_room and assignment.mode >= Mode.PREEMPT
+    templates = workload.templates(assignment.pod_sets) if wants_room else ()
+    request = request_for(app, app, [workload.absent(t, t.count) for t in templates if t.count])
+    request.assignment, request.priority = assignment, workload.priority
+    request.quota, request.short = assignment.usage, assignment.short
+    request.borrowing = assignment.borrowing
+    if assignment.mode is not Mode.FIT:
+        request.refusal = blocker_of(assignment, workload.account)
+    return request
+
+
+def _mode(request: Request) -> Mode:
+    assert request.assignment is not None
+    return request.assignment.mode
+
+
+def _is_like(request: Request, pod_set: str, culprit: Ask) -> bool:
+    """Counting takes pod sets with the same requests and constraints together."""
+    samples = (each.sample for each in request.pod_sets if each.sample.pod_set == pod_set)
+    return any(ask.shape.requests == culprit.shape.requests for ask in samples)
+
+
+def _fewer(
+    workload: Workload, counts: list[int], enough: Callable[[list[int]], bool]
+) -> list[int] | None:
+    """The largest counts below these, cut in proportion, that are `enough`."""
+    floors = (each.min_count or each.count for each in workload.spec.pod_sets)
+    slack = [max(count - floor, 0) for count, floor in zip(counts, floors, strict=True)]
+    total = sum(slack)
+
+    def cut(step: int) -> list[int]:
+        return [n - spare * step // total for n, spare in zip(counts, slack, strict=True)]
+
+    step = bisect_left(range(total + 1), True, lo=1, key=lambda step: enough(cut(step)))
+    return cut(step) if step <= total else None

@@ -1,0 +1,80 @@
+"""What one turn comes to. It changes nothing but its transaction, so a dry run asks it too."""
+
+from collections.abc import Iterable, Iterator
+
+from moorage_core.actions.admit import Admit
+from moorage_core.actions.allocate import Fit
+from moorage_core.actions.preempt import Preempt, Preemption
+from moorage_core.cluster import gate
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.jobs.job import Job
+from moorage_core.jobs.workload import Workload
+from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.pending.lanes import Searches, age
+from moorage_core.pending.sentences import no_room
+from moorage_core.pending.unschedulable import Wait
+from moorage_core.placement.fit import fit, placeable_first
+from moorage_core.placement.request import Request, lone_request
+from moorage_core.placement.timeline import Timeline
+
+Outcome = Fit | Preemption | Wait
+Choices = Iterable[Request]
+"""Ways to start. Each is tried in free room before any is tried by preemption."""
+
+
+class Attempt:
+    def __init__(self, timeline: Timeline, admit: Admit, preempt: Preempt) -> None:
+        self._timeline, self._admit, self._preempt = timeline, admit, preempt
+
+    def decide(self, tx: Transaction, work: Ask | Job, searches: Searches | None) -> Outcome:
+        """With no `searches`, it preempts as it would once its delay is over."""
+        assert work.app is not None
+        if blocker := gate.refuses(work.app):
+            return Wait(blocker, sources=[blocker.source])
+        rounds: Iterable[Choices] | Blocker
+        if isinstance(work, Ask):
+            rounds = [[lone_request(work)]]
+        elif isinstance(work, Workload) and work.admission is None:
+            rounds = self._admit.choices(tx, work)
+        else:
+            rounds = [self._members(tx, work)]
+        if isinstance(rounds, Blocker):
+            return Wait(rounds, sources=[rounds.source])
+        wait = None
+        for choices in rounds:
+            refused = []
+            for request in choices:
+                found = fit(tx, self._timeline, request)
+                if isinstance(found, list):
+                    return Fit(request, found)
+                wait = self._refused(wait, request, found)
+                if found is None or found.reason is WaitReason.QUOTA:
+                    refused.append(request)
+            if wait and refused and (preemption := self._preempt.find(tx, refused, wait, searches)):
+                return preemption
+        assert wait is not None
+        return wait
+
+    def _members(self, tx: Transaction, job: Job) -> Iterator[Request]:
+        """The oldest. If it has more pods than it needs, then those that fit best."""
+        yield (request := job.request(lambda pods: sorted(pods, key=age)))
+        if job.has_spare_pods():
+            yield job.request(lambda pods: placeable_first(tx, self._timeline, request, pods))
+
+    def _refused(self, wait: Wait | None, request: Request, blocker: Blocker | None) -> Wait:
+        """The reason is the first refusal's, unless a later way of starting lacks only room."""
+        if blocker is None and (wait is None or not wait.cramped):
+            reason = no_room(request, next(self._timeline.rooms(request)))
+            wait = wait or Wait(reason)
+            wait.blocker = reason
+        elif blocker is not None:
+            wait = wait or Wait(blocker)
+            wait.sources += (
+                [blocker.source, self._timeline] if blocker.reserved else [blocker.source]
+            )
+            wait.sources += [request.app.account] if request.app.queue.external else []
+            wait.quota_is_reserved |= blocker.reserved
+        assert wait is not None
+        wait.requests.append(request)
+        wait.cramped += [] if blocker else [request]
+        return wait

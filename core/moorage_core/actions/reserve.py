@@ -1,0 +1,193 @@
+"""Setting room aside for a blocked job, so that smaller ones cannot starve it.
+
+The first blocked job of each queue reserves the nodes on which it can start soonest. One that only
+quota blocks reserves nothing. One that lacks both does so only for a date that frees both.
+"""
+
+from collections import Counter
+from collections.abc import Hashable
+from functools import partial
+from math import inf
+
+from moorage_core.actions.admit import Admit
+from moorage_core.actions.backfill import Backfill
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.reservation import Owner, Reservation
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.model import Ask, Shape, WaitReason
+from moorage_core.pending.topics import At, NodeFor
+from moorage_core.pending.unschedulable import Wait
+from moorage_core.placement.fit import place
+from moorage_core.placement.planning import Planner, soonest_of
+from moorage_core.placement.request import Request
+from moorage_core.placement.room import could_ever_fit, slots_for
+from moorage_core.placement.timeline import Timeline, is_guest
+
+RESERVATION_DELAY = 2.0
+"""With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
+MAX_RESERVATIONS = 64
+"""In one partition, nominations apart."""
+PLACES = 2
+"""In one queue. Only the first has a promise, and the rest reserve only with dates."""
+
+
+class Reserve:
+    def __init__(
+        self, cluster: Cluster, timeline: Timeline, jobs: Jobs, admit: Admit, backfill: Backfill
+    ) -> None:
+        self._cluster, self._nodes, self._clock = cluster, cluster.nodes, cluster.clock
+        self._timeline, self._jobs, self._admit, self._backfill = timeline, jobs, admit, backfill
+
+    def follow(self, owner: Owner, wait: Wait) -> None:
+        """Make, move or end the reservation of something that has just been refused."""
+        timeline, reason = self._timeline, wait.blocker.reason
+        if wait.nominated or reason is WaitReason.PODS_READY:
+            return
+        if (own := timeline.of.get(owner)) and own.is_preemptors:  # it has found no other victims
+            timeline.drop(owner)
+        if wait.requests and reason in (WaitReason.NO_NODE, WaitReason.QUOTA):
+            first = wait.requests[0]
+            if first.app.queue.settings.wait_policy != "best-effort" and self._reserve(first, wait):
+                self._backfill.take_back_when_due(timeline.of[owner], wait)
+                return
+            workload = self._jobs.workload_of(first.app)
+            if workload and self._admit.keep_own_quota(workload, first):
+                return
+        timeline.drop(owner)
+
+    def _reserve(self, first: Request, wait: Wait) -> bool:
+        """Whether it now has a reservation."""
+        timeline, lacks_quota = self._timeline, wait.blocker.reason is WaitReason.QUOTA
+        if lacks_quota and not self._cluster.queues.ends.rows:
+            return False
+        line = self._line_of(first)
+        own = timeline.of.get(first.owner)
+        own = own if own and own.line == line else None
+        position = own.place if own else self._place_in(line, first, wait)
+        if position is None:
+            return False
+        workload = self._jobs.workload_of(first.app) if first.assignment else None
+        requests = wait.cramped
+        if lacks_quota:
+            requests = self._admit.once_freed(workload) if workload else wait.requests
+        requests = [r for r in requests if r.pod_sets and self._could_ever_fit(r, wait)]
+        others = [
+            each for each in timeline.of.values() if _comes_first(each, first, line, position)
+        ]
+        guests = dict.fromkeys(filter(is_guest, own.borrowers) if own else ())
+        planners = [Planner(self._cluster, each, others, guests) for each in requests]
+        if own and requests and self._stands(own, requests, planners[0], lacks_quota):
+            plan = self._better(own, requests, planners)
+        elif lacks_quota and any(map(self._has_room, requests)):
+            return False
+        else:
+            plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None
+        if plan is not None:
+            self._add(plan, line, position)
+        elif own is None and requests:
+            wait.sources += [timeline] if others else []
+        return plan is not None or own is not None
+
+    def _line_of(self, request: Request) -> Hashable:
+        """Over si.v1 every starved shape may reserve a node, as in YuniKorn."""
+        if request.urgent:
+            return request.app
+        by_shape = self._cluster.yunikorn and request.pod_sets
+        return request.app.queue, request.pod_sets[0].sample.shape if by_shape else None
+
+    def _place_in(self, line: Hashable, request: Request, wait: Wait) -> int | None:
+        """None if it may not reserve yet. What would change that goes into `wait`."""
+        timeline, queue, now = self._timeline, request.app.queue, self._clock.now
+        ahead = timeline.lines.get(line, [])
+        outranked = (r.place for r in ahead if queue.outranks(request.priority, queue, r.priority))
+        position = next(outranked, len(ahead))
+        if position >= PLACES or (position and not ahead[0].is_dated):
+            wait.sources.append(line)
+        elif position == len(ahead) and len(timeline.backfilled()) >= MAX_RESERVATIONS:
+            wait.sources.append(timeline)
+        elif not isinstance(request.owner, Ask) or self._cluster.ends.rows:
+            return position
+        elif self._clock.due((self, line)) is not None:
+            wait.sources.append(line)
+        elif now < request.since + RESERVATION_DELAY:
+            wait.sources.append(At(min(request.since, now) + RESERVATION_DELAY))
+        else:
+            return position
+        return None
+
+    def _could_ever_fit(self, request: Request, wait: Wait) -> bool:
+        """Larger or other nodes could change the answer, and the plan."""
+        wait.sources += (NodeFor(each.sample.shape) for each in request.pod_sets)
+        return could_ever_fit(self._nodes, request.pod_sets)
+
+    def _has_room(self, request: Request) -> bool:
+        with Transaction(self._cluster) as tx:
+            return place(tx, self._timeline, request) is not None
+
+    @staticmethod
+    def _stands(
+        own: Reservation, requests: list[Request], planner: Planner, lacks_quota: bool
+    ) -> bool:
+        """It is for the pods that wait now, and its room and quota will still be there."""
+        sizes = Counter(ask.shape for ask, _ in own.placements)
+        if own.broken or not any(sizes == _sizes(each) for each in requests):
+            return False
+        return planner.has_quota(own) if own.is_dated else not lacks_quota
+
+    def _better(
+        self, own: Reservation, requests: list[Request], planners: list[Planner]
+    ) -> Reservation | None:
+        """Sooner; or, where nodes simply drain, nearer to done. So no two plans take turns."""
+        if plan := soonest_of(planners, own.start, undated=False):
+            return plan
+        samples = (each.sample for request in requests for each in request.pod_sets)
+        if self._clock.now <= own.start < inf or not any(
+            slots_for(self._nodes, self._nodes.room, ask).any() for ask in samples
+        ):
+            return None
+        plan = soonest_of(planners, inf, undated=not own.is_dated)
+        return plan if plan and _still_taken(plan) < _still_taken(own) else None
+
+    def _add(self, plan: Reservation, line: Hashable, position: int) -> None:
+        sources, own = self._cluster.changes.sources, self._timeline.of.get(plan.owner)
+        plan.line, plan.place = line, position
+        for ask in own.borrowers if own else ():
+            if ask.binding is not None and ask.binding.node in plan.amounts:
+                plan.borrowers[ask] = None
+        self._timeline.add(plan)
+        now = self._clock.now
+        if plan.start <= now:  # the plan may have found a fit that the search missed
+            sources[plan.owner] = None
+        if isinstance(plan.owner, Ask) and not plan.is_dated:  # a backlog must not plan for each
+            self._clock.set(
+                (self, line), now + RESERVATION_DELAY, partial(sources.setdefault, line)
+            )
+
+
+def _comes_first(other: Reservation, request: Request, line: Hashable, position: int) -> bool:
+    if other.owner is request.owner:
+        return False
+    return other.place < position if other.line == line else other.place <= position
+
+
+def _sizes(request: Request) -> Counter[Shape]:
+    sizes: Counter[Shape] = Counter()
+    for each in request.pod_sets:
+        sizes[each.sample.shape] += each.count
+    return sizes
+
+
+def _still_taken(reservation: Reservation) -> float:
+    """How much of its room is not free yet, in nodes' worth."""
+    return sum(
+        max(
+            (
+                1 - node.free.get(name, 0) / n
+                for name, n in amounts.items()
+                if node.free.get(name, 0) < n
+            ),
+            default=0,
+        )
+        for node, amounts in reservation.amounts.items()
+    )

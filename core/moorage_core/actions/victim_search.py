@@ -1,0 +1,257 @@
+"""The one search for victims: remove them, place the gang, and keep the fewest that are needed."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby, islice
+from math import inf
+
+import numpy as np
+
+from moorage_core.actions.victims import Candidate, Cost, Victims
+from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.reservation import Placement
+from moorage_core.cluster.running import Kind
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.filters.bits import NodeSets, union
+from moorage_core.filters.pod_affinity import selects
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.model import Ask, Node, Resource, Shape
+from moorage_core.model.resource import add
+from moorage_core.placement.gang import place_as_planned, ways_to_place
+from moorage_core.placement.request import Request
+from moorage_core.placement.room import Room
+from moorage_core.quota.minimal_set import needed
+from moorage_core.quota.policy import Victim, VictimRule
+
+NODES_COMPARED = 16
+"""Like kube-scheduler, take the best of a sample. It grows if the best does harm."""
+NODES_PER_STEP = 256
+_DOMAINS_COMPARED = 4
+_REPRIEVE_WORK = 10_000
+
+
+class VictimSearch:
+    """It is the `Clearing` of its own `place_gang`. The caller rolls the transaction back."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        jobs: Jobs,
+        running: NodeSets[Kind],
+        request: Request,
+        room: Room,
+        rule: VictimRule,
+    ) -> None:
+        self._tx, self._cluster, self._nodes = tx, tx.cluster, tx.cluster.nodes
+        self._request, self._room, self._rule = request, room, rule
+        self.victims = Victims(tx, jobs, rule)
+        self.patience = inf
+        """How many useless nodes it may still look at. Below zero, it has given up."""
+        self.barren: dict[Shape, int] = {}
+        """The nodes where no set of victims is enough."""
+        self.lacks_room = False
+        self._evicting = True
+        reached = sorted(
+            (kind for kind in running.keys() if rule.reaches(kind.queue, kind.priority)),  # noqa: SIM118
+            key=_tier,
+        )
+        self._tiers = [
+            (key[1], union(running[k] for k in ks)) for key, ks in groupby(reached, _tier)
+        ]
+        filters, samples = tx.cluster.filters, [each.sample for each in request.pod_sets]
+        self._filtered = [s for s in samples if filters.dynamic(s.shape.rules, s.labels) != -1]
+        self.victims.filtered = bool(self._filtered)
+        nominated = (ask for r in room.protected if r.nominated for ask, _ in r.placements)
+        if terms := {term for ask in nominated for term in ask.shape.rules.affinity}:
+            self.victims.protected = lambda ask: any(
+                selects(term, ask.labels, filters.namespaces) for term in terms
+            )
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self._tiers) or any(self._rule.quota_holders() or ())
+
+    def run(self) -> list[Placement] | None:
+        """Where the pods would go. `victims.taken` are then out, and so are some leaving pods."""
+        tx, concerns = self._tx, self._cluster.filters.concerns
+        for ask in list(self._cluster.leaving) if self._filtered else ():
+            if ask not in tx.removed and any(concerns(sample, ask) for sample in self._filtered):
+                tx.remove(ask)
+        start, placements = tx.checkpoint(), None
+        if self._rule.whole_jobs and self._rule.lacking():  # Kueue's own choice, if it makes room
+            if not self._free_quota():
+                return None
+            if (placements := self._place(evicting=False)) is None:
+                tx.rollback(start)
+        if placements is None and (placements := self._place(evicting=True)) is None:
+            self.lacks_room = True
+            return None
+        if not self._free_quota():
+            return None
+        holds, taken = partial(self._holds, placements), list(self.victims.taken)
+        if self.victims.filtered and not holds():  # a victim for quota was a neighbour
+            self.lacks_room = True
+            return None
+        if 1 < len(taken) <= _REPRIEVE_WORK // max(len(placements), 1):
+            needed(taken, self.victims.take, self.victims.put_back, holds)
+        return placements
+
+    # Room
+
+    def column(self, name: str) -> Column:
+        nodes, room = self._nodes, self._room
+        now = room.column(name) + nodes.leaving.column(name)
+        if not self._evicting:
+            return now
+        most = nodes.allocatable.column(name) - nodes.free.column(name) + room.column(name)
+        return np.where(nodes.flags(union(each for _, each in self._tiers)), most, now)
+
+    def clear(self, ask: Ask, within: int) -> Node | None:
+        """The room of pods that are leaving anyway comes before any victim."""
+        nodes, tx = self._nodes, self._tx
+        if self._cluster.leaving:
+            among = nodes.flags(nodes.static(ask.shape) & within) & (nodes.leaving.column("") > 0)
+            for name, amount in ask.shape.requests:
+                among &= self._room.column(name) + nodes.leaving.column(name) >= amount
+            for node in nodes.at(among.nonzero()[0]):
+                start = tx.checkpoint()
+                self._remove_leaving(node)
+                if self._room.admits(ask, node):
+                    return node
+                tx.rollback(start)
+        return self._cheapest_node(ask, within) if self._evicting else None
+
+    def _place(self, evicting: bool) -> list[Placement] | None:
+        """In the domain where it costs least. The victims stay out, and the pods are not placed."""
+        tx, victims, self._evicting = self._tx, self.victims, evicting
+        start, before, ways = tx.checkpoint(), len(victims.taken), []
+        for placements in islice(
+            ways_to_place(tx, self._request, self._room, self), _DOMAINS_COMPARED
+        ):
+            leaving = [ask for ask in tx.removed if ask.leaving]
+            ways.append((placements, list(victims.taken)[before:], leaving))
+            if len(victims.taken) == before or not self._filtered:
+                break
+        tx.rollback(start)
+        if not ways:
+            return None
+        placements, chosen, leaving = min(ways, key=lambda way: victims.cost(way[1]))
+        for ask in leaving:
+            if ask not in tx.removed:
+                tx.remove(ask)
+        for victim in chosen:
+            victims.take(victim)
+        return placements
+
+    def _cheapest_node(self, ask: Ask, within: int) -> Node | None:
+        best: tuple[Cost, list[Victim], Node] | None = None
+        sample, found, shape = max(2, NODES_COMPARED // self._request.count), 0, ask.shape
+        if shape not in self.barren and self._request.count > 1:
+            self._tx.on_rollback(partial(self.barren.pop, shape, None))
+        for only_opted_out, node in self._candidates(
+            ask, within & ~self.barren.setdefault(shape, 0)
+        ):
+            if best and found >= sample:
+                # A pod that opted out is the last resort, so look at every node that has others.
+                hope = not only_opted_out and any(a.spare for each in best[1] for a in each.asks)
+                if not hope and (found >= 8 * sample or not any(best[0].harm)):
+                    break
+            if choice := self._victims_on(node, ask):
+                found += 1
+                best = best if best and best[0] <= choice[0] else (*choice, node)
+                continue
+            self.barren[shape] |= 1 << node.index
+            self.patience -= 1
+            if self.patience < 0 and best is None:
+                return None
+        if best is None:
+            return None
+        self._remove_leaving(best[2])
+        for victim in best[1]:
+            self.victims.take(victim)
+        return best[2]
+
+    def _candidates(self, ask: Ask, within: int) -> Iterator[tuple[bool, Node]]:
+        """Those with the cheapest kind of victim first."""
+        nodes = self._nodes
+        left = nodes.static(ask.shape) & within & ~self._room.conflicts(ask)
+        for opted_out, tier in self._tiers:
+            among, left = nodes.flags(tier & left), left & ~tier
+            for name, amount in ask.shape.requests:
+                among &= nodes.allocatable.column(name) >= amount
+            for index in among.nonzero()[0]:
+                if node := nodes.by_index[index]:
+                    yield opted_out, node
+
+    def _victims_on(self, node: Node, ask: Ask) -> tuple[Cost, list[Victim]] | None:
+        def lacking() -> Resource:
+            free = self._room.on(node)
+            gaps = ((name, amount - free.get(name, 0)) for name, amount in ask.shape.requests)
+            return {name: gap for name, gap in gaps if gap > 0}
+
+        start, choice, most = self._tx.checkpoint(), None, dict[str, int]()
+        self._remove_leaving(node)
+        asks = self.victims.eligible(node.asks.values())
+        for each in asks:
+            add(most, each.shape.requests)
+        if all(gap <= most.get(name, 0) for name, gap in lacking().items()):
+            if ask.shape.rules.affinity:
+                asks = self._without_needed_neighbours(asks, ask, node)
+            choice = self.victims.cheapest(asks, lacking, partial(self._room.admits, ask, node))
+        self._tx.rollback(start)
+        return choice
+
+    def _without_needed_neighbours(self, asks: list[Ask], ask: Ask, node: Node) -> list[Ask]:
+        """Those that could all go, and still leave the pod what it must be near to."""
+        tx, start, needless = self._tx, self._tx.checkpoint(), []
+        if not self._nodes.allowed(ask) >> node.index & 1:
+            return asks
+        for other in sorted(asks, key=lambda other: (other.spare, other.priority)):
+            tx.remove(other)
+            if self._nodes.allowed(ask) >> node.index & 1:
+                needless.append(other)
+            else:
+                tx.put_back(other)
+        tx.rollback(start)
+        return needless
+
+    def _remove_leaving(self, node: Node) -> None:
+        for ask in [ask for ask in node.asks.values() if ask.leaving]:
+            self._tx.remove(ask)
+
+    # Quota
+
+    def _free_quota(self) -> bool:
+        rule, victims = self._rule, self.victims
+        for candidates in self._quota_candidates() if rule.lacking() else ():
+            by_size = not rule.whole_jobs
+            if choice := victims.cheapest(
+                candidates, rule.lacking, lambda: not rule.lacking(), by_size
+            ):
+                for victim in choice[1]:
+                    victims.take(victim)
+                break
+        return not rule.lacking()
+
+    def _quota_candidates(self) -> Iterator[Iterable[Candidate]]:
+        """Victims on any node free quota: first those of a sample, then all."""
+        if (holders := self._rule.quota_holders()) is not None:
+            yield holders
+            return
+        nodes = self._nodes
+        tiers = (nodes.at(nodes.flags(tier).nonzero()[0]) for _, tier in self._tiers)
+        every = list({node: None for tier in tiers for node in tier})
+        for count in dict.fromkeys((min(4 * NODES_COMPARED, len(every)), len(every))):
+            yield self.victims.eligible(ask for node in every[:count] for ask in node.asks.values())
+
+    def _holds(self, placements: list[Placement]) -> bool:
+        if self._rule.lacking():
+            return False
+        start = self._tx.checkpoint()
+        placed = place_as_planned(self._tx, self._request, self._room, placements)
+        self._tx.rollback(start)
+        return placed is not None
+
+
+def _tier(kind: Kind) -> tuple[bool, bool, int]:
+    return kind.queue.external, kind.spare, kind.priority

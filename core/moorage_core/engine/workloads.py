@@ -1,0 +1,154 @@
+"""The commands about Workloads and their queues. Each states all that there is to know."""
+
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.engine.applications import Applications
+from moorage_core.engine.states import States
+from moorage_core.engine.validation import validate
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.jobs.workload import Workload
+from moorage_core.model import Application, AppState
+from moorage_core.model.errors import Refusal
+from moorage_core.pending.pending import Pending
+from moorage_core.quota.kueue.account import WorkloadAccount
+from moorage_core.quota.kueue.queues import ClusterQueues
+
+
+class Workloads:
+    def __init__(
+        self,
+        cluster: Cluster,
+        queues: ClusterQueues,
+        jobs: Jobs,
+        pending: Pending,
+        states: States,
+        applications: Applications,
+    ) -> None:
+        self._cluster, self._queues, self._jobs = cluster, queues, jobs
+        self._pending, self._states, self._applications = pending, states, applications
+
+    def apply(self, command: pb.WorkloadCommand) -> None:
+        validate(command)
+        queues = self._queues
+        match command.WhichOneof("command"):
+            case "put_workload":
+                self._put(command.application, command.put_workload)
+            case "remove_workload":
+                self._remove(command.remove_workload)
+            case "put_flavor":
+                queues.put_flavor(command.put_flavor.name, command.put_flavor)
+                self._rebook_where(command.put_flavor.name)
+            case "remove_flavor":
+                queues.put_flavor(command.remove_flavor, None)
+            case "put_cohort":
+                queues.put_cohort(command.put_cohort.name, command.put_cohort)
+            case "remove_cohort":
+                queues.put_cohort(command.remove_cohort, None)
+            case "put_cluster_queue":
+                self._put_queue(command.put_cluster_queue.name, command.put_cluster_queue)
+            case "remove_cluster_queue":
+                self._put_queue(command.remove_cluster_queue, None)
+            case "settings" if command.settings != queues.settings:
+                queues.settings.CopyFrom(command.settings)
+                self._cluster.changes.queues = True
+
+    def _put_queue(self, name: str, spec: pb.ClusterQueue | None) -> None:
+        known = self._queues.cluster_queues.get(name)
+        if known is not None and known.defined and known.spec == spec:
+            return
+        held_no_room = known is not None and known.spec.quota_only
+        queue = self._queues.put_cluster_queue(name, spec)
+        for workload in filter(
+            None, map(self._jobs.workload_of, queue.queue.applications.values())
+        ):
+            workload.book(workload.admission)
+            if held_no_room and workload.may_hold:
+                workload.restore(workload.account.admitted_time)
+
+    def _rebook_where(self, flavor: str) -> None:
+        """A snapshot may bring a flavor after the Workloads that were admitted on it."""
+        for workload in filter(None, map(self._jobs.workload_of, self._jobs.of)):
+            given = workload.admission.pod_sets if workload.admission else ()
+            if any(flavor in each.flavors.values() for each in given):
+                workload.book(workload.admission)
+
+    def _put(self, application: str, spec: pb.Workload) -> None:
+        workload = self._known(application) or self._register(application, spec)
+        workload.removed = False
+        if workload.spec != spec:
+            self._follow(workload, spec)
+
+    def _remove(self, application: str) -> None:
+        """It stays until its pods have gone, since they keep their room till then."""
+        if workload := self._known(application):
+            gone = pb.Workload()
+            gone.CopyFrom(workload.spec)
+            gone.active, workload.removed = False, True
+            self._follow(workload, gone)
+            if not workload.app.asks:
+                self._applications.remove(workload.app)
+
+    def _known(self, application: str) -> Workload | None:
+        app = self._cluster.partition.applications.get(application)
+        return self._jobs.workload_of(app) if app else None
+
+    def _register(self, application: str, spec: pb.Workload) -> Workload:
+        if application in self._cluster.partition.applications:
+            raise Refusal(f"application {application!r} is known already, and is no Workload")
+        node = self._queues.named(spec.admission.cluster_queue or spec.cluster_queue)
+        tags = {"namespace": spec.namespace}
+        app = Application(application, node.queue, spec.user, (), tags, spec.queue_time)
+        app.active, account = False, WorkloadAccount(application, node, self._queues.settings)
+        self._applications.register(app, account)
+        workload = Workload(self._cluster, app, self._jobs.changed, self._queues, account)
+        self._jobs.of[app] = workload
+        self._states.set(app, AppState.ACCEPTED)
+        return workload
+
+    def _follow(self, workload: Workload, spec: pb.Workload) -> None:
+        """Every change to a Workload comes through here."""
+        app, account, now = workload.app, workload.account, self._cluster.clock.now
+        admission, sources = _charged(workload, spec), self._cluster.changes.sources
+        self._move(workload, admission.cluster_queue if admission else spec.cluster_queue)
+        before, was_evicted = workload.admission, workload.spec.evicted
+        if admission is not None and spec.priority != workload.priority:
+            sources[account.node.root.queue] = None  # it may have become someone's victim
+        if admission is not None and before is None:
+            self._pending.withdraw(app)
+        workload.spec, workload.priority = spec, spec.priority
+        account.priority, account.queue_time = spec.priority, spec.queue_time
+        app.kind, app.name = "Workload", workload.title
+        active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
+        self._applications.set_active(app, active)
+        workload.book(admission)
+        if admission is not None:
+            is_new = before is None or before.pod_sets != admission.pod_sets
+            if spec.evicted and workload.unanswered is None:
+                workload.evict(min(spec.evicted_time or now, now))
+            elif is_new or was_evicted:
+                workload.resume()
+        if self._jobs.follow_readiness(workload):
+            sources[self._jobs] = None
+        if spec.finished:  # it is kept only for as long as its object or its pods
+            self._states.set(app, AppState.COMPLETED)
+        if not workload.wants_admission:
+            workload.told = None
+
+    def _move(self, workload: Workload, name: str) -> None:
+        old = workload.account.node
+        if old.name != name:
+            workload.book(None)
+            self._pending.withdraw(workload.app)
+            workload.account.node = self._queues.named(name)
+            self._applications.move(workload.app, workload.account.node.queue)
+            self._queues.prune(old)
+
+
+def _charged(workload: Workload, spec: pb.Workload) -> pb.Admission | None:
+    """The admission that counts, given a put that may be older than the core's decision."""
+    live, stored = spec.active and not spec.finished, spec.HasField("admission")
+    in_flight = workload.unanswered is not None and spec.answered < workload.unanswered
+    if live and in_flight and not stored:
+        return workload.admission
+    workload.unanswered = None
+    return spec.admission if live and stored else None

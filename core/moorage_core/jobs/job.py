@@ -1,0 +1,305 @@
+"""A job starts whole. Whoever asks, it loses only pods above its minimum, or is evicted whole.
+
+It keeps its pods out of the order until all of its minimum has room. For a member that has no
+pod yet, the room is kept by a *hold*: an ask that is placed and never published.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from math import inf
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.reservation import Placement
+from moorage_core.jobs.phases import TRANSITIONS, Event, Phase
+from moorage_core.jobs.pod_sets import JobPodSet
+from moorage_core.model import Application, Ask, Blocker, PodSet, Shape
+from moorage_core.model.resource import covers
+from moorage_core.placement.request import PodSetRequest, Request, draft, request_for
+
+HOLD_SECONDS = 900.0  # as long as YuniKorn's placeholders last
+MAX_MEMBERS = 100_000
+REFUSED_SECONDS = 20.0
+"""How long room is held for members whose binds keep failing."""
+_REFUSALS_FORGOTTEN = 300.0
+
+
+class Job:
+    def __init__(self, cluster: Cluster, app: Application, changed: dict["Job", None]) -> None:
+        self.app = app
+        self.phase = Phase.PENDING
+        self.priority = 0
+        self.sets: dict[str, JobPodSet] = {}
+        self.kept: dict[Ask, None] = {}
+        """Its waiting pods that are not in the order by themselves."""
+        self._cluster = cluster
+        self._changed = changed
+        self._holds_until = inf  # until then it wants room for members that have no pod
+        self._repairs = False
+        self._backing_off: dict[Ask, None] = {}
+        self._refusals = (-inf, -inf)  # when its binds began to fail, and last did
+        app.managed = True
+
+    # What each kind of job says
+
+    def set_of(self, ask: Ask) -> JobPodSet:
+        if ask.pod_set not in self.sets:
+            self.sets[ask.pod_set] = JobPodSet()
+        return self.sets[ask.pod_set]
+
+    @property
+    def hold_seconds(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def may_hold(self) -> bool:
+        """Whether it looks for room as a whole."""
+        raise NotImplementedError
+
+    @property
+    def may_bind(self) -> bool:
+        raise NotImplementedError
+
+    def blocker(self) -> Blocker:
+        """Why its pods wait while it has no place in the order."""
+        raise NotImplementedError
+
+    def _follow_room(self) -> None:
+        running = any(each.running for each in self.sets.values())
+        self._on(Event.RUN if running else Event.HOLD if self.has_holds else Event.LOSE_ROOM)
+
+    # What it wants
+
+    @property
+    def has_holds(self) -> bool:
+        return any(each.holds for each in self.sets.values())
+
+    @property
+    def is_urgent(self) -> bool:
+        """It had its room once, so it goes before anything that has not started."""
+        in_time = self._cluster.clock.now < self._holds_until < inf
+        return self._repairs and (in_time or self.phase is Phase.RUNNING)
+
+    def keeps_pods(self) -> bool:
+        return not self.may_bind or bool(self.short())
+
+    def short(self) -> list[JobPodSet]:
+        """The pod sets that must find room together before any more of its pods are bound."""
+        missing = [each for each in self.sets.values() if each.missing] if self.may_hold else []
+        if not any(each.waiting for each in missing):
+            holding = self._cluster.clock.now < self._holds_until
+            # A member that terminates still has the room that its replacement will want.
+            return [each for each in missing if holding and each.missing > len(each.terminating)]
+        has_begun = any(each.running or each.finished for each in self.sets.values())
+        if has_begun and self._cluster.clock.now >= self._holds_until:
+            return [each for each in missing if each.waiting]  # a later stage may be far off
+        return missing
+
+    def can_ask(self) -> bool:
+        """Whether it is short of room, and knows what all the members that lack it are like."""
+        short = self.short()
+        if self._backing_off and self._cluster.clock.now >= self._holds_until:
+            return False
+        known = (
+            each.template
+            or max(len(each.waiting), len(each.lost)) >= each.missing
+            or (each.lost and not each.waiting)
+            for each in short
+        )
+        return bool(short) and all(known)
+
+    def has_spare_pods(self) -> bool:
+        return any(len(each.waiting) > each.missing for each in self.short())
+
+    def request(self, choose: Callable[[Iterable[Ask]], list[Ask]]) -> Request:
+        """For the members that lack room. `choose` orders the waiting pods, the best first."""
+        pod_sets, waiting = list[PodSetRequest](), list(self.waiting())
+        for each in self.short():
+            pods = choose(each.waiting)[: each.missing] if self.may_bind else []
+            by_shape: dict[Shape, list[Ask]] = {}
+            for ask in pods:
+                by_shape.setdefault(ask.shape, []).append(ask)
+            pod_sets += (PodSetRequest(asks[0], len(asks), asks) for asks in by_shape.values())
+            absent = each.missing - (len(pods) if waiting else len(each.terminating))
+            if each.template is None:
+                pod_sets += (self.absent(lost, 1) for lost in each.not_replaced(pods)[:absent])
+            elif absent > 0:
+                pod_sets.append(self.absent(each.enlarged(each.template), absent))
+        request = request_for(self.app, self.app, pod_sets)
+        request.urgent = self.is_urgent
+        request.may_preempt = any(ask.may_preempt for ask in waiting)
+        request.since = min((ask.created for ask in waiting), default=inf)
+        return request
+
+    def absent(self, template: PodSet, count: int) -> PodSetRequest:
+        shape = self._cluster.shapes.get(template.shape)
+        sample = draft(self._cluster, self.app, template.name, shape, template.labels)
+        sample.priority = self.priority
+        return PodSetRequest(sample, count)
+
+    def waiting(self) -> Iterator[Ask]:
+        for each in self.sets.values():
+            yield from each.waiting
+
+    def running(self) -> list[Ask]:
+        return [ask for each in self.sets.values() for ask in each.running]
+
+    # What happens to its members
+
+    def wait(self, ask: Ask) -> None:
+        self.set_of(ask).waiting[ask] = self.kept[ask] = None
+        self._backing_off.pop(ask, None)
+        self.review()
+
+    def forget(self, ask: Ask) -> None:
+        """It is about to change, or to go with no loss to the job."""
+        each = self.set_of(ask)
+        for members in (each.waiting, each.running, each.terminating, self.kept, self._backing_off):
+            members.pop(ask, None)
+        self._changed[self] = None
+
+    def placed(self, placements: Iterable[Placement]) -> None:
+        """Its request has been committed."""
+        if self._cluster.clock.now >= self._holds_until or self._holds_until == inf:
+            self._hold_for(self.hold_seconds)
+        self._on(Event.RESERVE_QUOTA)
+        for ask, _ in placements:
+            each = self.set_of(ask)
+            each.lost = each.lost and each.not_replaced([ask])
+            if ask.hold:
+                each.holds[ask] = None
+            else:
+                self._count_bound(ask)
+        self.review()
+
+    def bound(self, ask: Ask, since: float = inf) -> None:
+        """A pod was published by itself, was reported running, or has changed as it runs."""
+        if self._holds_until == inf:  # it started before a restart
+            self.restore(ask.binding.bind_time if ask.binding else since)
+        self._count_bound(ask)
+        self.review()
+
+    def released(self, ask: Ask, replace: bool) -> None:
+        each = self.set_of(ask)
+        was_running, was_member = (
+            ask in each.running,
+            ask in each.running or ask in each.terminating,
+        )
+        self.forget(ask)
+        if was_running and not replace and self.app.active:
+            each.finished = min(each.finished + 1, max(each.minimum - len(each.running), 0))
+        elif was_member and not ask.evicted and self.app.active:
+            self._repair(ask)
+        self.review()
+
+    def bind_failed(self, ask: Ask) -> None:
+        """Room is held for it, until binds have failed for so long that the room is given back."""
+        clock, (first, last) = self._cluster.clock, self._refusals
+        first = clock.now if clock.now > last + _REFUSALS_FORGOTTEN else first
+        self._refusals = (first, clock.now)
+        self.forget(ask)
+        self._backing_off[ask] = None
+        self._repair(ask)
+        clock.set((self, REFUSED_SECONDS), first + REFUSED_SECONDS, self._still_refused)
+        self.review()
+
+    def lose_hold(self, hold: Ask) -> None:
+        """Its node will not do any more."""
+        self.drop_hold(hold)
+        self.set_of(hold).lose(hold)
+        self._repairs = True
+        self.review()
+
+    def outgrow_holds(self, ask: Ask) -> None:
+        """No hold suits this member, so room is sought again; if it is larger, for its likes."""
+        each = self.set_of(ask)
+        holds = list(each.holds)
+        if not covers(dict(holds[0].shape.requests), ask.shape.requests) and each.template:
+            for name, amount in ask.shape.requests:
+                each.largest[name] = max(each.largest.get(name, 0), amount)
+        else:
+            del holds[1:]
+        for hold in holds:
+            self.lose_hold(hold)
+
+    def drop_hold(self, hold: Ask) -> None:
+        del self.set_of(hold).holds[hold]
+        self._cluster.remove(hold)
+
+    def restore(self, since: float) -> None:
+        """Holds are stored nowhere, so after a restart they are placed again, first of all."""
+        self._repairs = True
+        self._hold_for(min(since - self._cluster.clock.now, 0) + self.hold_seconds)
+
+    def stop_holding(self) -> None:
+        self._hold_for(0)
+        for each in self.sets.values():
+            each.lost = []
+            for hold in list(each.holds):
+                self.drop_hold(hold)
+        self.review()
+
+    def evict(self) -> None:
+        """All of it has been told to go."""
+        self._on(Event.EVICT)
+        self._expect_pods_to_leave()
+        self._repairs = False
+        self.stop_holding()
+
+    def close(self) -> None:
+        self.stop_holding()
+        self._cluster.clock.cancel((self, REFUSED_SECONDS))
+        self._changed.pop(self, None)
+        self.app.managed = False
+
+    def review(self) -> None:
+        """Every change ends here."""
+        for each in self.sets.values():
+            while len(each.holds) > each.needed:
+                self.drop_hold(next(reversed(each.holds)))
+        self._follow_room()
+        if self.phase is Phase.RUNNING and not any(each.needed for each in self.sets.values()):
+            self._repairs = False
+            self._hold_for(0)
+        self._changed[self] = None
+
+    # The details
+
+    def _on(self, event: Event) -> None:
+        self.phase = TRANSITIONS[self.phase].get(event, self.phase)
+
+    def _count_bound(self, ask: Ask) -> None:
+        each = self.set_of(ask)
+        was_running = ask in each.running
+        self.forget(ask)
+        if ask.evicted or ask.terminating:
+            each.terminating[ask] = None
+            self._repairs |= was_running and not ask.evicted
+        else:
+            each.running[ask] = None
+            each.finished = min(each.finished, max(each.minimum - len(each.running), 0))
+            del each.lost[each.missing :]
+
+    def _expect_pods_to_leave(self) -> None:
+        for ask in self.running():
+            ask.evicted = True
+            self._count_bound(ask)
+            if ask.binding is not None:
+                self._cluster.expect_to_leave(ask)
+
+    def _repair(self, ask: Ask) -> None:
+        each = self.set_of(ask)
+        if each.missing and self.phase is not Phase.EVICTING:
+            each.lose(ask)
+            self._repairs = True
+            self._hold_for(self.hold_seconds)
+
+    def _hold_for(self, seconds: float) -> None:
+        clock = self._cluster.clock
+        self._holds_until = clock.now + seconds if seconds > 0 else -inf
+        if seconds > 0:
+            clock.set(self, self._holds_until, self.stop_holding)
+        else:
+            clock.cancel(self)
+
+    def _still_refused(self) -> None:
+        if self._backing_off:
+            self.stop_holding()

@@ -1,0 +1,60 @@
+"""Where the members of one of a job's pod sets are."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from moorage_core.model import Ask, PodSet, Resource, amounts_of
+
+
+@dataclass(slots=True, eq=False)
+class JobPodSet:
+    """The dictionaries are sets that keep their order."""
+
+    minimum: int = 0
+    template: PodSet | None = None
+    reclaimable: int = 0
+    finished: int = 0
+    """Members that have done their work, and whose places no later pod has taken."""
+    waiting: dict[Ask, None] = field(default_factory=dict)
+    running: dict[Ask, None] = field(default_factory=dict)
+    terminating: dict[Ask, None] = field(default_factory=dict)
+    holds: dict[Ask, None] = field(default_factory=dict)
+    lost: list[PodSet] = field(default_factory=list)
+    """With no template: what each lost member was like, to hold room for its replacement."""
+    largest: Resource = field(default_factory=dict)
+    """The requests of members that have turned out larger than the template."""
+
+    @property
+    def needed(self) -> int:
+        """How many more members must be bound."""
+        return max(self.minimum - max(self.finished, self.reclaimable) - len(self.running), 0)
+
+    @property
+    def missing(self) -> int:
+        """How many of those have no room held."""
+        return max(self.needed - len(self.holds), 0)
+
+    @property
+    def surplus(self) -> int:
+        return len(self.running) - (self.minimum - self.reclaimable)
+
+    def enlarged(self, template: PodSet) -> PodSet:
+        requests = dict(template.shape.requests)
+        requests |= {name: n for name, n in self.largest.items() if n > requests.get(name, 0)}
+        return replace(template, shape=replace(template.shape, requests=amounts_of(requests)))
+
+    def lose(self, ask: Ask) -> None:
+        if self.template is None and len(self.lost) < self.minimum:
+            self.lost.append(PodSet(ask.pod_set, 1, ask.shape.spec, ask.labels))
+
+    def not_replaced(self, asks: list[Ask]) -> list[PodSet]:
+        """The lost members, less one for each of these: one of its shape if there is any."""
+        coming, left = Counter(ask.shape.spec for ask in asks), []
+        for each in self.lost:
+            if coming[each.shape] > 0:
+                coming[each.shape] -= 1
+            else:
+                left.append(each)
+        return left[coming.total() :]

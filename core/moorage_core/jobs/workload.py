@@ -1,0 +1,250 @@
+"""A job that is admitted on quota before its pods exist, and is stored outside the core."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.cluster import gate
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.job import HOLD_SECONDS, Job
+from moorage_core.jobs.phases import Event, Phase
+from moorage_core.jobs.pod_sets import JobPodSet
+from moorage_core.model import (
+    Application,
+    Ask,
+    Blocker,
+    Labels,
+    PodSet,
+    ShapeSpec,
+    WaitReason,
+    amounts_of,
+)
+from moorage_core.model.decisions import WorkloadDecision
+from moorage_core.model.selectors import Requirement
+from moorage_core.quota.kueue.account import WorkloadAccount
+from moorage_core.quota.kueue.assignment import Assignment
+from moorage_core.quota.kueue.flavors import constrained_by
+from moorage_core.quota.kueue.queues import ClusterQueues
+
+BEHIND = Blocker(
+    WaitReason.RESERVED, None, detail="a Workload ahead of it in the queue must go first"
+)
+
+
+class Workload(Job):
+    def __init__(
+        self,
+        cluster: Cluster,
+        app: Application,
+        changed: dict[Job, None],
+        queues: ClusterQueues,
+        account: WorkloadAccount,
+    ) -> None:
+        super().__init__(cluster, app, changed)
+        self.account = account
+        self.spec = pb.Workload()
+        self.admission: pb.Admission | None = None
+        self.unanswered: int | None = None
+        """The revision that it was admitted on, until the sender says whether that was stored."""
+        self.removed = False  # by its sender; it stays for as long as its pods do
+        self.told: Blocker | None = None
+        self._queues = queues
+        self._node_labels: dict[str, dict[str, str]] = {}
+
+    @property
+    def title(self) -> str:
+        return f"{self.spec.namespace}/{self.spec.name}"
+
+    @property
+    def wants_admission(self) -> bool:
+        return self.admission is None and gate.refuses(self.app) is None
+
+    @property
+    def needs_room(self) -> bool:
+        return not self.account.node.spec.quota_only
+
+    @property
+    def hold_seconds(self) -> float:
+        return self._queues.settings.hold_timeout or HOLD_SECONDS
+
+    @property
+    def may_hold(self) -> bool:
+        return self.needs_room and self.phase not in (Phase.PENDING, Phase.EVICTING)
+
+    @property
+    def may_bind(self) -> bool:
+        """Not before the admission is stored: the write may fail, or a deactivation overtake it."""
+        return self.unanswered is None and self.phase not in (Phase.PENDING, Phase.EVICTING)
+
+    def blocker(self) -> Blocker:
+        state = "evicted" if self.phase is Phase.EVICTING else "not admitted"
+        state = "waiting for a member whose bind failed" if self.may_bind else state
+        return Blocker(WaitReason.GANG, None, detail=f"its Workload {self.title} is {state}")
+
+    def counts(self) -> dict[str, int]:
+        """How many pods of each set it still needs: no more than were admitted."""
+        given = {} if self.admission is None else {a.name: a.count for a in self.admission.pod_sets}
+        return {
+            each.name: min(max(each.count - each.reclaimable, 0), given.get(each.name, each.count))
+            for each in self.spec.pod_sets
+        }
+
+    def likeness(self) -> Hashable:
+        """Workloads that ask for just the same wait as one. Each has labels of its own."""
+        return bool(self.app.max_runtime), *(
+            (
+                (each.name, each.count - each.reclaimable, each.min_count),
+                amounts_of({**each.requests, **each.excluded_requests}),
+                each.constraints.SerializeToString(),
+            )
+            for each in self.spec.pod_sets
+        )
+
+    def templates(self, assigned: Iterable[pb.PodSetAssignment]) -> list[PodSet]:
+        """Its pods as they will be with those flavors."""
+        declared, templates = {each.name: each for each in self.spec.pod_sets}, []
+        for each in assigned:
+            if (pod_set := declared.get(each.name)) is not None:
+                constraints = constrained_by(self._flavors(each.flavors), pod_set.constraints)
+                requests = amounts_of({**pod_set.requests, **pod_set.excluded_requests, "pods": 1})
+                labels = Labels.of(self.spec.namespace, pod_set.labels)
+                templates.append(
+                    PodSet(each.name, each.count, ShapeSpec(requests, constraints), labels)
+                )
+        return templates
+
+    # Its admission
+
+    def admit(self, assignment: Assignment) -> None:
+        queue, now = self.account.node.name, self._cluster.clock.now
+        self.unanswered, self.told = self.spec.revision, None
+        self.book(pb.Admission(cluster_queue=queue, pod_sets=assignment.pod_sets, time=now))
+        admitted = pb.WorkloadAdmitted(revision=self.unanswered, admission=self.admission)
+        self.emit(pb.WorkloadDecision(admitted=admitted))
+
+    def book(self, admission: pb.Admission | None) -> None:
+        """Follow the admission that counts, and all else that its charge depends on."""
+        cluster, account, before = self._cluster, self.account, self.admission
+        self.admission = admission
+        self.app.max_runtime = self.spec.max_runtime or account.node.spec.default_max_runtime
+        if admission is None and before is not None:
+            self._on(Event.RELEASE)
+            self._end_eviction()
+            self._expect_pods_to_leave()
+        elif admission is not None and before is None:
+            account.admitted_time = admission.time or cluster.clock.now
+            self._on(Event.RESERVE_QUOTA)
+        counts = self.counts()
+        cluster.changes.sources.update(dict.fromkeys(account.book(admission, counts)))
+        cluster.changes.accounts[account] = cluster.changes.sources[account] = None
+        if admission is not None and self.app.max_runtime:
+            end = account.admitted_time + self.app.max_runtime
+            cluster.queues.expect_end(account, end, self.app.queue, account.usage.items())
+        else:
+            cluster.queues.ends.discard(account)
+        self._size_pod_sets(counts)
+        if not self.may_hold:
+            self.stop_holding()
+        self.review()
+
+    def evict(self, since: float | None = None) -> None:
+        """It stays charged until its owner gives the admission up."""
+        clock = self._cluster.clock
+        if not self.account.evicted:
+            self.account.evicted = True
+            clock.set((self, Workload), (since or clock.now) + self._patience, self._overdue)
+            super().evict()
+            self.book(self.admission)
+
+    def resume(self) -> None:
+        """Its admission was not decided here and now, as after a restart, so no room is held."""
+        if self.account.evicted:
+            self._end_eviction()
+            self._on(Event.RELEASE)
+            self._on(Event.RESERVE_QUOTA)
+        for ask in [ask for each in self.sets.values() for ask in each.terminating]:
+            if ask.evicted and not ask.terminating:
+                if ask.leaving:
+                    self._cluster.write_off(ask)
+                ask.evicted = False
+                self._count_bound(ask)
+        self.stop_holding()
+        self.restore(self.account.admitted_time)
+        self.book(self.admission)
+
+    def emit(self, decision: pb.WorkloadDecision) -> None:
+        decision.application = self.app.id
+        self._cluster.emit(WorkloadDecision(self._cluster.name, decision))
+
+    # Its pods
+
+    def wait(self, ask: Ask) -> None:
+        self._confine(ask)
+        super().wait(ask)
+
+    def _confine(self, ask: Ask) -> None:
+        """A pod whose flavor's selector was left off must not run on that flavor's quota."""
+        shapes, labels = self._cluster.shapes, self._node_labels.get(ask.pod_set)
+        given = ask.as_given = ask.as_given or ask.shape.spec
+        shape = shapes.get(given)
+        labels = self._node_labels.get("", {}) if labels is None else labels
+        selector = shape.rules.node.selector
+        if lacking := [
+            kv for kv in labels.items() if Requirement(kv[0], "In", kv[1:]) not in selector
+        ]:
+            more = [constraints_pb2.Label(key=key, value=value) for key, value in sorted(lacking)]
+            extra = constraints_pb2.Constraints(node_selector=more).SerializeToString()
+            shape = shapes.get(replace(given, constraints=given.constraints + extra))
+        if shape is not ask.shape:
+            shapes.acquire(shape)
+            shapes.release(ask.shape)
+            ask.shape, self.kept[ask] = shape, None
+
+    # The details
+
+    @property
+    def _patience(self) -> float:
+        return self._queues.settings.eviction_deadline or self._cluster.config.victim_deadline
+
+    def _flavors(self, by_resource: Mapping[str, str]) -> list[pb.Flavor]:
+        known = self._queues.flavors
+        return [known[name] for name in sorted(known.keys() & set(by_resource.values()))]
+
+    def _size_pod_sets(self, counts: dict[str, int]) -> None:
+        assigned = self.admission.pod_sets if self.admission else ()
+        for each in self.sets.values():
+            each.minimum, each.template = 0, None
+            each.finished = each.finished if assigned else 0
+        for template in self.templates(assigned):
+            each = self.sets.setdefault(template.name, JobPodSet())
+            each.minimum, each.template = template.count, template
+            each.reclaimable = template.count - counts[template.name]
+        by_set = {each.name: each.flavors for each in assigned}
+        unlisted = {name: flavor for each in by_set.values() for name, flavor in each.items()}
+        before, self._node_labels = (
+            self._node_labels,
+            {
+                name: {key: v for f in self._flavors(flavors) for key, v in f.node_labels.items()}
+                for name, flavors in ({"": unlisted} | by_set).items()
+            },
+        )
+        for ask in list(self.waiting()) if before != self._node_labels else ():
+            self._confine(ask)
+
+    def _end_eviction(self) -> None:
+        self.account.evicted = self.account.overdue = False
+        self._cluster.clock.cancel((self, Workload))
+        self._cluster.changes.sources[self.app] = None
+
+    def _overdue(self) -> None:
+        self.account.overdue = True
+        self._cluster.changes.sources[self.account.node.root.queue] = None
+        for ask in [ask for ask in self.app.asks.values() if ask.leaving and not ask.terminating]:
+            self._cluster.write_off(ask)
+        message = (
+            f"Its owner has not released it {self._patience:g} s after its eviction; "
+            "its quota stays charged, and preemptors look for other victims"
+        )
+        self.emit(pb.WorkloadDecision(eviction_overdue=pb.WorkloadEvictionOverdue(message=message)))

@@ -1,0 +1,201 @@
+"""Puts waiting pods and jobs into the order, and keeps it true to what has changed."""
+
+from collections.abc import Hashable
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.job import Job
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.jobs.workload import Workload
+from moorage_core.model import Application, Ask, AskState, Blocker
+from moorage_core.pending.lanes import STRICT_FIFO, JobLane, PodLane
+from moorage_core.pending.order import Order
+from moorage_core.pending.reporter import Reporter
+from moorage_core.pending.topics import Topics
+from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.policies import Policies
+
+
+class Pending:
+    def __init__(
+        self, cluster: Cluster, policies: Policies, timeline: Timeline, jobs: Jobs
+    ) -> None:
+        self._cluster, self._changes, self._waiters = (
+            cluster,
+            cluster.changes,
+            cluster.filters.waiters,
+        )
+        self._policies, self._timeline, self._jobs = policies, timeline, jobs
+        self._topics = Topics(cluster)
+        self.order = Order(cluster.partition, policies, self._topics)
+        self.reporter = Reporter(cluster, jobs, self.order)
+
+    # Pods
+
+    def add(self, ask: Ask, aside: Blocker | None = None) -> None:
+        """A pod starts to wait. One that is set `aside` is not tried until it is enqueued."""
+        assert ask.app is not None
+        for queue in ask.app.queue.lineage:
+            queue.waiting_asks += 1
+        if aside is None:
+            self.line_up(ask)
+        else:
+            self.order.aside[ask] = aside
+            self.reporter.fresh.append(ask)
+
+    def line_up(self, ask: Ask) -> None:
+        app = ask.app
+        assert app is not None
+        if self.order.aside:
+            self.order.aside.pop(ask, None)
+        if not app.managed:
+            self.order.add_untried(ask, app)
+            if app.queue.settings.wait_policy == "strict":  # it may never be tried
+                self.reporter.fresh.append(ask)
+        elif job := self._jobs.of.get(app):
+            job.wait(ask)
+            self.reporter.fresh.append(ask)
+        else:
+            self.enqueue(ask)
+
+    def enqueue(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> PodLane:
+        """Put a waiting pod into the lane of its likes, or into another."""
+        if ask.lane is not None:
+            self.order.remove_pod(ask)
+        self.order.aside.pop(ask, None)
+        self.reporter.fresh.append(ask)
+        return self.order.add_pod(ask, apart, urgent)
+
+    def remove(self, ask: Ask) -> None:
+        """It has been placed, or is about to change or go."""
+        app = ask.app
+        assert app is not None
+        for queue in app.queue.lineage:
+            queue.waiting_asks -= 1
+        if self._timeline.of:
+            self._timeline.drop(ask, requeue=False)
+        if ask.lane is not None:
+            self.order.remove_pod(ask)
+        elif self.order.aside.pop(ask, None):
+            self._cluster.clock.cancel(ask)
+        if app.managed and (job := self._jobs.of.get(app)):
+            job.forget(ask)
+
+    # Applications
+
+    def retry(self, app: Application) -> None:
+        """Have all that it waits with tried, and its client told, again."""
+        for lane in self.order.lanes_of(app):
+            self.order.retry(lane)
+        self.reporter.fresh.extend(app.asks.values())
+
+    def count(self, app: Application, times: int) -> None:
+        """Take its waiting pods out of its queues' counts before it moves, and add them after."""
+        waiting = sum(ask.state is AskState.WAITING for ask in app.asks.values())
+        for queue in app.queue.lineage:
+            queue.waiting_asks += times * waiting
+
+    def withdraw(self, app: Application) -> None:
+        """Its job asks for nothing any more."""
+        self._timeline.drop(app, requeue=False)
+        if lane := self.order.job_lane(app):
+            self.order.remove(lane)
+
+    # Changes
+
+    def catch_up(self) -> None:
+        """Requeue what the changes since the last step could help."""
+        changes, order = self._changes, self.order
+        if changes.queues or changes.capacity:
+            self._follow_queues()
+        if self._jobs.changed or self._timeline.ended:
+            self._follow_owners()
+        if changes.accounts:
+            for account in changes.accounts:
+                order.usage_changed(account)
+            changes.accounts.clear()
+        if changes.grown:
+            grown = [node for node in changes.grown if not node.removed]
+            raised = [node for node in changes.raised if not node.removed]
+            changes.grown.clear()
+            changes.raised.clear()
+            if self._timeline.of:
+                self._timeline.review(grown)
+            for topic in list(self._topics.helped_by(grown, raised)):
+                order.requeue(topic)
+        if self._waiters.requeued or self._topics.for_any_change:
+            for topic in (*self._waiters.drain(), *self._topics.outdated()):
+                order.requeue(topic)
+        while changes.sources:
+            order.requeue(changes.sources.popitem()[0])
+
+    def _follow_queues(self) -> None:
+        changes, timeline = self._changes, self._timeline
+        if changes.queues:
+            self._policies.kueue.queues.settle()
+            self.order.rebuild()
+            for queue, head in list(timeline.heads.items()):
+                if head.app.queue is not queue:
+                    timeline.drop(head.owner)
+            lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
+            self._jobs.changed.update((lane.job, None) for lane in lanes)
+        self.order.capacity_changed()
+        changes.queues = changes.capacity = False
+
+    def _follow_owners(self) -> None:
+        changed, ended = self._jobs.changed, self._timeline.ended
+        while changed or ended:
+            if changed:
+                job = changed.popitem()[0]
+                self._place_job(job)
+                self._place_members(job)
+            elif not isinstance(owner := ended.pop().owner, Ask):
+                if lane := self.order.job_lane(owner):
+                    changed[lane.job] = None
+            elif owner.lane is not None and owner not in self._timeline.of:
+                self.enqueue(owner)
+
+    def _place_job(self, job: Job) -> None:
+        """It has a lane for as long as it asks for admission or for room."""
+        app, order = job.app, self.order
+        lane, own = order.job_lane(app), self._timeline.of.get(app)
+        home: Hashable = job
+        if isinstance(job, Workload) and job.wants_admission:
+            strict = job.account.node.spec.strict_fifo
+            home, urgent = STRICT_FIFO if strict else (job.priority, job.likeness()), False
+            self.reporter.fresh.append(job)
+        elif job.can_ask():
+            urgent = job.is_urgent or bool(own and own.nominated and not app.queue.external)
+        else:
+            if lane is not None:
+                self.withdraw(app)
+                self.reporter.fresh.extend(job.kept)
+            return
+        if lane and (lane.priority, lane.home, lane.queue) != (job.priority, home, app.queue):
+            self.withdraw(app)
+        elif lane and lane.urgent == urgent:
+            order.retry(lane)
+            return
+        elif lane:
+            order.remove(lane)
+        order.add(JobLane(job, home, urgent))
+
+    def _place_members(self, job: Job) -> None:
+        """Its pods go one by one only while it lacks no room. Those with a hold go first."""
+        keeps, order, timeline = job.keeps_pods(), self.order, self._timeline
+        for lane in order.lanes_of(job.app):
+            if not isinstance(lane, PodLane):
+                continue
+            has_holds = bool(job.set_of(lane.head()).holds)
+            if not keeps and (lane.urgent == has_holds or lane.head() in timeline.of):
+                order.retry(lane)
+                continue
+            for ask in lane.waiting():
+                order.remove_pod(ask)
+                timeline.drop(ask)
+                job.kept[ask] = None
+                self.reporter.fresh.append(ask)
+        if not keeps:
+            for ask in job.kept:
+                timeline.drop(ask)
+                self.enqueue(ask, urgent=bool(job.set_of(ask).holds))
+            job.kept.clear()

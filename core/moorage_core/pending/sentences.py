@@ -1,0 +1,117 @@
+"""Why something waits, in words."""
+
+from moorage_api.quantity import format_quantity
+from moorage_core.cluster.node_columns import slots
+from moorage_core.cluster.nodes import Nodes
+from moorage_core.filters import Reason
+from moorage_core.filters.bits import from_indexes
+from moorage_core.model import Ask, Blocker, WaitReason, split_key
+from moorage_core.model.resource import add, covers
+from moorage_core.placement.request import Request
+from moorage_core.placement.room import Room, too_few_slots
+
+RESERVED_NODES = Reason(
+    "node(s) are reserved for another job",
+    "Declare a run-time limit short enough to end before the reserved room is due.",
+)
+OWN_NODES = Reason("node(s) have room, which is reserved for it")
+
+
+def sentence(nodes: Nodes, ask: Ask | None, blocker: Blocker) -> str:
+    """The text of a pod's event and of `moorage explain`."""
+    reason = blocker.reason
+    if reason is WaitReason.NO_NODE and not blocker.detail and ask is not None:
+        return _count_nodes(len(nodes.by_name), nodes_by_reason(nodes, ask))
+    if reason is WaitReason.NO_NODE and blocker.requested:
+        return f"{blocker.detail}; {blocker.used} fit"
+    owner = f"queue {blocker.queue}"
+    if reason is WaitReason.USER_LIMIT:
+        owner = f"{blocker.detail} in queue {blocker.queue}"
+    elif reason not in (WaitReason.QUOTA, WaitReason.APPLICATION_LIMIT) or not blocker.queue:
+        return blocker.detail
+    if not blocker.resource:
+        return f"{owner} runs its limit of {blocker.limit} applications"
+    resource = split_key(blocker.resource)[1]
+    over = blocker.used + blocker.requested - blocker.limit
+    needs, used, limit, short = (
+        format_quantity(resource, amount)
+        for amount in (blocker.requested, blocker.used, blocker.limit, over)
+    )
+    return f"{owner} is {short} {resource} short: it uses {used} of {limit}, and this needs {needs}"
+
+
+def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
+    """How many nodes each filter refuses the pod."""
+    shape, name = ask.shape, ask.shape.spec.required_node
+    if name and name not in nodes.by_name:
+        return {Reason(f"node(s) are not {name}"): len(nodes.by_name)}
+    short = {RESERVED_NODES: 0, OWN_NODES: 0}
+    for node, reservations in nodes.reserved.items():
+        if covers(node.free, shape.requests) and not covers(node.room, shape.requests):
+            room, others = (
+                dict(node.free),
+                [r for r in reservations if r.owner not in (ask, ask.app)],
+            )
+            add(room, nodes.withheld_on(node, others).items(), -1)
+            short[OWN_NODES if covers(room, shape.requests) else RESERVED_NODES] |= 1 << node.index
+    reserved = short[RESERVED_NODES] | short[OWN_NODES]
+    for resource, amount in shape.requests:
+        lacking = from_indexes((nodes.room(resource) < amount).nonzero()[0], nodes.free.size)
+        text = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+        short[Reason(text)] = lacking & ~reserved
+    counts = nodes.filters.refusals(shape.rules, ask.labels, short)
+    # The rest would take it, but a filter would then refuse a pod that has reserved its place.
+    filtered = any(
+        r.is_dynamic and r.app is not ask.app for rs in nodes.reserved.values() for r in rs
+    )
+    if filtered and (passing := len(nodes.fitting(shape.requests, nodes.allowed(ask)))):
+        counts[RESERVED_NODES] = counts.get(RESERVED_NODES, 0) + passing
+    return counts
+
+
+def no_room(request: Request, room: Room) -> Blocker:
+    """For a lone pod, the words are made only when they are wanted."""
+    nodes, samples = room.nodes, [each.sample for each in request.pod_sets]
+    if request.assignment is not None:
+        detail = f"it has quota, but {_workload_lacks(request, room)}"
+        return Blocker(WaitReason.NO_NODE, None, detail=detail)
+    if cause := next(filter(None, (ask.shape.rules.unsupported for ask in samples)), ""):
+        return Blocker(WaitReason.UNSUPPORTED, None, detail=cause)
+    if isinstance(request.owner, Ask):
+        return Blocker(
+            WaitReason.NO_NODE, None, detail=nodes.filters.obstacle(samples[0].shape.rules)
+        )
+    lacking = too_few_slots(nodes, room.column, request.pod_sets)
+    sample, found, needed = lacking or (samples[0], request.fitted, request.count)
+    which = f" of pod set {sample.pod_set}" if lacking and sample.pod_set else ""
+    detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
+    return Blocker(WaitReason.NO_NODE, None, requested=needed, used=found, detail=detail)
+
+
+def _workload_lacks(request: Request, room: Room) -> str:
+    """It is stored, so it holds no figure that changes with the load."""
+    nodes = room.nodes
+    lacking = too_few_slots(nodes, room.column, request.pod_sets)
+    if lacking is None:
+        return "the nodes have no room for all of its pods together"
+    sample, _, count = lacking
+    shape = sample.shape
+    if shape.rules.unsupported:
+        return f"pod set {sample.pod_set} cannot be placed: {shape.rules.unsupported}"
+    if allowed := nodes.static(shape):
+        among = nodes.flags(allowed)
+        short = [r[0] for r in shape.requests if slots(room.column, (r,), among).sum() < count]
+        names = short or [name for name, _ in shape.requests if name != "pods"]
+        limit = f"those that suit it have too little free {' and '.join(names)}"
+    else:
+        reasons = nodes.filters.refusals(shape.rules, sample.labels, {})
+        limit = "; ".join(sorted(each.text for each in reasons)) or "there are no nodes"
+    pods = "the pod" if count == 1 else f"all {count} pods"
+    return f"the nodes have no room for {pods} of pod set {sample.pod_set} ({limit})"
+
+
+def _count_nodes(total: int, reasons: dict[Reason, int]) -> str:
+    if not total:
+        return "there are no nodes"
+    counts = ", ".join(f"{count} {reason.text}" for reason, count in sorted(reasons.items()))
+    return f"0/{total} nodes are available: {counts}."

@@ -1,0 +1,161 @@
+"""A lane was refused: which other lanes the refusal holds for, and what requeues them."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.gang import Gang
+from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, PodLane, lane_of
+from moorage_core.pending.pending import Pending
+from moorage_core.pending.topics import RoomFor
+from moorage_core.placement.request import Request
+from moorage_core.placement.room import could_ever_fit, slots_for, too_few_slots
+from moorage_core.placement.timeline import Timeline
+
+_OWN_LIMITS = (WaitReason.APPLICATION_LIMIT, WaitReason.USER_LIMIT)
+_OWN_REASONS = (WaitReason.INACTIVE, WaitReason.GANG)
+
+
+@dataclass(slots=True)
+class Wait:
+    """The outcome of a turn that starts nothing. Each action adds what it has found."""
+
+    blocker: Blocker
+    requests: list[Request] = field(default_factory=list)
+    """Every way of starting that was tried."""
+    cramped: list[Request] = field(default_factory=list)
+    """Those that more room could help."""
+    sources: list[Hashable] = field(default_factory=list)
+    apart: list[Hashable] = field(default_factory=list)
+    """What else the outcome depends on, beyond what the lanes of a bucket have in common."""
+    preemption: str = ""
+    """What preemption does for it, or why it does nothing."""
+    may_preempt: bool = False
+    quota_is_reserved: bool = False
+    nominated: bool = False
+    """Its victims are leaving."""
+
+
+class Unschedulable:
+    def __init__(self, cluster: Cluster, timeline: Timeline, pending: Pending) -> None:
+        self._nodes, self._filters, self._timeline = cluster.nodes, cluster.filters, timeline
+        self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
+
+    def mark(self, lane: Lane, wait: Wait) -> None:
+        blocker, reserved = wait.blocker, lane.owner in self._timeline.of
+        topics = list(self._topics(lane, wait))
+        labelled = any(each.labels is not None for each in topics)
+        sources = [*wait.sources, *topics]
+        sources += [lane.owner] if reserved else []
+        sources += [self._timeline] if labelled and self._timeline.has_filters else []
+        if isinstance(lane, PodLane):
+            lane = self._lane_for(lane, labelled)
+        else:
+            assert isinstance(lane, JobLane)
+            self._start_timeout(lane, wait)
+            self._reporter.fresh.append(lane.job)
+        self._order.regroup(lane, self._group(lane, wait, reserved, labelled))
+        if blocker.reason in _OWN_LIMITS and not blocker.resource:
+            self._order.until_started(lane)
+        bucket = lane.parent
+        assert bucket is not None
+        if lane.home is STRICT_FIFO:  # when the head goes, the next has its turn
+            sources.append(lane)
+        bucket.note = wait.preemption
+        self._order.mark_unschedulable(bucket, blocker, sources)
+        self._reporter.marked(bucket)
+        if lane.home is STRICT_FIFO:
+            self._end_reservations_behind(lane, bucket)
+        elif lane.queue.settings.wait_policy == "strict" and not lane.urgent:
+            self._hold_back_queue(lane, bucket, wait)
+
+    def _topics(self, lane: Lane, wait: Wait) -> Iterator[RoomFor]:
+        samples = [each.sample for request in wait.cramped for each in request.pod_sets]
+        if samples and isinstance(lane, JobLane) and lane.job.has_spare_pods():
+            samples += {ask.shape: ask for ask in lane.waiting()}.values()
+        for ask in samples:
+            yield RoomFor(ask.shape, ask.labels if self._labels_matter(ask, wait) else None)
+
+    def _labels_matter(self, ask: Ask, wait: Wait) -> bool:
+        """Not if it lacks the resources anyway, and cannot preempt."""
+        filtered = self._filters.dynamic(ask.shape.rules, ask.labels) != -1
+        if not (filtered or self._timeline.has_filters):
+            return False
+        free = self._nodes.free.column
+        return wait.may_preempt or bool(slots_for(self._nodes, free, ask).any())
+
+    def _lane_for(self, lane: PodLane, labelled: bool) -> PodLane:
+        """A pod leaves its lane if the pods behind it could fare better."""
+        ask, own = lane.head(), self._timeline.of.get(lane.head())
+        apart, urgent = (ask, own.nominated) if own else (ask.labels, lane.urgent)
+        if not (own or labelled) or (lane.apart, lane.urgent) == (apart, urgent):
+            return lane
+        moved = self._pending.enqueue(ask, apart, urgent)
+        moved.searches = moved.searches or lane.searches
+        return moved
+
+    def _group(self, lane: Lane, wait: Wait, reserved: bool, labelled: bool) -> Hashable:
+        blocker = wait.blocker
+        if lane.home is STRICT_FIFO:
+            return STRICT_FIFO
+        if reserved or blocker.reason in _OWN_REASONS or (labelled and isinstance(lane, JobLane)):
+            return lane
+        likeness = self._likeness(lane, wait)
+        if blocker.reason in _OWN_LIMITS:  # gather all behind this limit, so that one try serves
+            return blocker.source, likeness if blocker.resource else None
+        if self._timeline.has_dates and wait.requests and self._could_borrow(wait):
+            wait.apart.append(wait.requests[0].runtime)
+        return (likeness, *wait.apart) if wait.apart else likeness
+
+    def _likeness(self, lane: Lane, wait: Wait) -> Hashable:
+        job = lane.job if isinstance(lane, JobLane) else None
+        if not isinstance(job, Gang) or job.spec.timeout or len(wait.requests) != 1:
+            return lane.home
+        [request] = wait.requests
+        sets = tuple((each.sample.shape, each.count) for each in request.pod_sets)
+        return sets, request.priority, request.may_preempt
+
+    def _could_borrow(self, wait: Wait) -> bool:
+        """Whether a like job with a shorter limit might be lent reserved room or quota."""
+        timeline = self._timeline
+        if wait.quota_is_reserved:
+            return True
+        return any(
+            too_few_slots(self._nodes, timeline.unnominated(each).column, each.pod_sets) is None
+            for each in wait.cramped
+        )
+
+    def _start_timeout(self, lane: JobLane, wait: Wait) -> None:
+        job, nodes = lane.job, self._nodes
+        if isinstance(job, Gang) and job.spec.timeout and wait.blocker.reason is WaitReason.NO_NODE:
+            room = self._timeline.unnominated(wait.requests[0])
+            if any(
+                slots_for(nodes, room.column, s.sample).any() for s in wait.requests[0].pod_sets
+            ):
+                job.start_timeout()
+
+    def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait) -> None:
+        """In a strict queue nothing passes a blocked head, unless the head could never start."""
+        blocker, queue = wait.blocker, lane.queue
+        if blocker.reason is WaitReason.NO_NODE:
+            if not any(could_ever_fit(self._nodes, each.pod_sets) for each in wait.cramped):
+                return
+        elif blocker.reason is not WaitReason.QUOTA or blocker.requested > blocker.limit:
+            return
+        leaf = self._order.branch_of(queue)
+        assert leaf is not None
+        detail = f"queue {queue.path} is strict, and application {lane.app.id} is first in it"
+        behind = Blocker(WaitReason.RESERVED, bucket, queue.path, detail=detail)
+        self._order.mark_unschedulable(leaf, behind, [bucket])
+        self._reporter.marked(leaf)
+        self._end_reservations_behind(lane, leaf)
+
+    def _end_reservations_behind(self, head: Lane, branch: Branch) -> None:
+        """Their owners get no turn, so they must keep nothing from the head."""
+        timeline = self._timeline
+        for each in (*timeline.backfilled(), *filter(None, [timeline.heads.get(head.queue)])):
+            owner = each.owner
+            lane = lane_of(owner) if isinstance(owner, Ask) else self._order.job_lane(owner)
+            if lane is not head and lane and branch in (lane.parent, lane.leaf()):
+                timeline.drop(owner)

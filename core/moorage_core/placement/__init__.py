@@ -1,0 +1,1 @@
+"""Where pods go: one pod, one gang, and when, on the timeline."""

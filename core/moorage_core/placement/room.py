@@ -1,0 +1,109 @@
+"""The room on nodes as one request sees it, and counting that can say "no" early."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from moorage_core.cluster.node_columns import Column, slots
+from moorage_core.cluster.nodes import Nodes
+from moorage_core.cluster.ranking import Indexes
+from moorage_core.cluster.reservation import Reservation, kind_of
+from moorage_core.model import Amounts, Ask, Node
+from moorage_core.model.resource import covers
+from moorage_core.placement.request import PodSetRequest
+
+Columns = Callable[[str], Column]
+"""An amount for every node, by resource."""
+
+
+class Room:
+    """What is free, less what the reservations that bind the request keep from it."""
+
+    def __init__(
+        self,
+        nodes: Nodes,
+        withheld: dict[str, Column] | None = None,
+        protected: Sequence[Reservation] = (),
+        label_keys: frozenset[str] = frozenset(),
+        later: bool = False,
+    ) -> None:
+        """With no `withheld`, every reservation binds.
+
+        No filter may come to refuse the pods of `protected`. If the request starts `later`, they
+        may be there first, so they must not come to be in its way either.
+        """
+        self.nodes = nodes
+        self.withheld = withheld
+        self.protected = protected
+        self._label_keys = label_keys.union(*(each.label_keys for each in protected))
+        self._later = later
+        self._conflicts: dict[Hashable, int] = {}
+
+    def column(self, name: str) -> Column:
+        if self.withheld is None:
+            return self.nodes.room(name)
+        return self.nodes.free.column(name) - self.withheld[name]
+
+    def on(self, node: Node) -> dict[str, int]:
+        if self.withheld is None:
+            return node.room
+        index, free = node.index, node.free
+        return {name: free.get(name, 0) - int(kept[index]) for name, kept in self.withheld.items()}
+
+    def fitting(self, requests: Amounts, allowed: int) -> Indexes:
+        among = self.nodes.flags(allowed)
+        for name, amount in requests:
+            among &= self.column(name) >= amount
+        return among.nonzero()[0]
+
+    def conflicts(self, ask: Ask) -> int:
+        if not self.protected:
+            return 0
+        kind = kind_of(ask, self._label_keys)
+        if kind not in self._conflicts:
+            refused, conflicts = 0, self.nodes.filters.conflicts
+            for reservation in self.protected:
+                for other, nodes in reservation.kinds(self._label_keys):
+                    refused |= conflicts(ask, other, nodes)
+                    refused |= conflicts(other, ask, nodes) if self._later else 0
+            self._conflicts[kind] = refused
+        return self._conflicts[kind]
+
+    def allowed(self, ask: Ask) -> int:
+        return self.nodes.allowed(ask) & ~self.conflicts(ask)
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        if not covers(self.on(node), ask.shape.requests):
+            return False
+        return bool(self.allowed(ask) >> node.index & 1)
+
+
+def slots_for(nodes: Nodes, columns: Columns, ask: Ask, within: int = -1) -> Column:
+    """At most how many such pods each node takes."""
+    return slots(columns, ask.shape.requests, nodes.flags(nodes.static(ask.shape) & within))
+
+
+def alike(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> list[tuple[Ask, int]]:
+    """A sample and a count for each kind of pod that counting can tell apart."""
+    kinds: dict[Hashable, tuple[Ask, int]] = {}
+    for each in pod_sets:
+        kind = (each.sample.shape.requests, nodes.static(each.sample.shape))
+        sample, count = kinds.get(kind, (each.sample, 0))
+        kinds[kind] = (sample, count + each.count)
+    return list(kinds.values())
+
+
+def too_few_slots(
+    nodes: Nodes, columns: Columns, pod_sets: Iterable[PodSetRequest]
+) -> tuple[Ask, int, int] | None:
+    """A kind of pod that would not fit even alone, how many fit, and how many must.
+
+    None promises nothing: only `place_gang` says "yes".
+    """
+    for sample, count in alike(nodes, pod_sets):
+        if (found := int(slots_for(nodes, columns, sample).sum())) < count:
+            return sample, found, count
+    return None
+
+
+def could_ever_fit(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> bool:
+    """False if there would be too little room even with every pod of ours gone."""
+    return too_few_slots(nodes, nodes.allocatable.column, pod_sets) is None

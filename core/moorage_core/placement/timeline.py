@@ -1,0 +1,393 @@
+"""What is set aside, for whom, and whom it binds.
+
+A blocked job reserves the room on which it can start soonest, and its quota. Until then both are
+lent to work that will be gone in time. Reservations follow one another on a node. A preemptor's
+is a *nomination*: it is on room that its victims are leaving, and is lent to nobody.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from math import inf
+
+import numpy as np
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.reservation import Owner, Placement, Reservation, withheld
+from moorage_core.cluster.transaction import Transaction
+from moorage_core.filters.bits import union
+from moorage_core.model import Account, Application, Ask, Blocker, Node, Queue, Resource, WaitReason
+from moorage_core.model.decisions import Nominated
+from moorage_core.model.resource import add, covers
+from moorage_core.placement.request import Request
+from moorage_core.placement.room import Room
+from moorage_core.quota.kueue.account import account_of
+
+LATE = 1.0
+"""Seconds after its date from which a reservation counts as late."""
+
+
+class Timeline:
+    """It is also the source of blockers that any reservation's end or move may lift."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._nodes = cluster.nodes
+        self.of: dict[Owner, Reservation] = {}
+        self.lines: dict[Hashable, list[Reservation]] = {}
+        """Those that are no nominations."""
+        self.ended: list[Reservation] = []
+        """For the order, which must move their owners."""
+        self.open_room = Room(cluster.nodes)
+        self._dynamic: dict[Reservation, None] = {}
+        # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
+        self._nominated: dict[Account, tuple[int, Resource]] = {}
+        self.heads: dict[Queue, Reservation] = {}
+
+    def backfilled(self) -> list[Reservation]:
+        return [each for line in self.lines.values() for each in line]
+
+    @property
+    def has_filters(self) -> bool:
+        """Whether a filter about other pods applies to any reserved pod."""
+        return bool(self._dynamic)
+
+    @property
+    def has_dates(self) -> bool:
+        return any(each.is_dated for line in self.lines.values() for each in line)
+
+    def is_plain_for(self, ask: Ask, account: Account) -> bool:
+        """Whether all that the reservations mean to this pod is less room."""
+        filtered = self._dynamic or ask.shape.rules.is_dynamic
+        return not (filtered or ask.max_runtime or account.limited or ask in self.of)
+
+    # Making and ending
+
+    def add(self, reservation: Reservation) -> None:
+        """It replaces its owner's earlier one, and displaces those from its place in line on."""
+        cluster, owner = self._cluster, reservation.owner
+        self.drop(owner, requeue=False)
+        if not reservation.nominated:
+            for displaced in self.lines.get(reservation.line, [])[reservation.place :][:1]:
+                self.drop(displaced.owner)
+            self.lines.setdefault(reservation.line, []).append(reservation)
+        elif reservation.app.queue.external:
+            self.end_nomination_in(reservation.app.queue)
+            self.heads[reservation.app.queue] = reservation
+        else:
+            self._count_nomination(reservation, 1)
+        self.of[owner] = reservation
+        if reservation.is_dynamic:
+            self._dynamic[reservation] = None
+        for shape in reservation.shapes:
+            cluster.shapes.acquire(shape)
+        self._nodes.reserve(reservation, True)
+        for other in self.backfilled():
+            gives_way = reservation.nominated or other.place > reservation.place
+            if gives_way and other.line != reservation.line and other.nodes & reservation.nodes:
+                self._break(other)
+
+    def drop(self, owner: Owner, requeue: bool = True) -> None:
+        """`requeue` is false if the owner has started, has gone or gets another."""
+        reservation = self.of.get(owner)
+        if reservation is None:
+            return
+        cluster, changes = self._cluster, self._cluster.changes
+        if not reservation.nominated:
+            line = self.lines[reservation.line]
+            while line[-1] is not reservation:  # the order decides again who is next
+                self.drop(line[-1].owner)
+            line.pop()
+            if not line:
+                del self.lines[reservation.line]
+            changes.sources[reservation.line] = None
+        elif reservation.app.queue.external:
+            self.heads = {queue: r for queue, r in self.heads.items() if r is not reservation}
+        else:
+            self._count_nomination(reservation, -1)
+        del self.of[owner]
+        self._dynamic.pop(reservation, None)
+        for shape in reservation.shapes:
+            cluster.shapes.release(shape)
+        self._nodes.reserve(reservation, False)
+        cluster.clock.cancel(reservation)
+        changes.grown.update((node, None) for node in reservation.amounts if not node.removed)
+        changes.sources[self] = None
+        if requeue:
+            self.ended.append(reservation)
+            if reservation.nominated and isinstance(owner, Ask):
+                cluster.emit(Nominated(cluster.name, owner.key, ""))
+
+    def is_behind_head(self, app: Application) -> bool:
+        """Whether a Workload ahead of it in its ClusterQueue has a nomination."""
+        head = self.heads.get(app.queue)
+        return head is not None and _seniority(head.app) < _seniority(app)
+
+    def end_nomination_in(self, queue: Queue) -> None:
+        if head := self.heads.get(queue):
+            self.drop(head.owner)
+
+    # What happens on reserved nodes
+
+    def placed(self, placements: Iterable[Placement]) -> None:
+        """A pod on reserved room is a borrower, or else the reservation must move."""
+        for ask, node in placements:
+            for each in self._nodes.reserved.get(node, ()):
+                guest = is_guest(ask) and _is_short(node)
+                if not each.nominated and (ask.end <= each.start < inf or guest):
+                    each.borrowers[ask] = None
+            if node in self._nodes.reserved:
+                self._nodes.changed(node)
+                self.node_changed(node)
+
+    def quota_taken(self, request: Request) -> None:
+        """Those that did not bind it must see whether their quota is still there."""
+        for each in self.backfilled() if request.app.account.limited else ():
+            if overrides(request, each) or each.borrowing > request.borrowing:
+                self._cluster.changes.sources[each.owner] = None
+
+    def node_changed(self, node: Node) -> None:
+        """A pod came or grew, or the node itself changed or went."""
+        for each in list(self._nodes.reserved.get(node, ())):
+            shapes = (ask.shape for ask, where in each.placements if where is node)
+            suits = self._nodes.static
+            if node.removed or not all(suits(shape) >> node.index & 1 for shape in shapes):
+                self.drop(each.owner)
+            elif not each.nominated and _is_short(node):
+                self._break(each)
+
+    def review(self, grown: Collection[Node]) -> None:
+        """Requeue the owners that could start, or start sooner, now that room has been freed."""
+        sources = self._cluster.changes.sources
+        for node in grown:
+            for each in self._nodes.reserved.get(node, ()):
+                sources[each.owner] = None
+        for each in self.backfilled() if self._cluster.ends.rows else ():
+            if each.owner not in sources and any(self._could_help(n, each) for n in grown):
+                sources[each.owner] = None
+
+    def _could_help(self, node: Node, reservation: Reservation) -> bool:
+        room = dict(node.free)
+        for ask in node.asks.values():
+            if ask.end < reservation.start:
+                add(room, ask.shape.requests)
+        return any(covers(room, shape.requests) for shape in reservation.shapes)
+
+    def _break(self, reservation: Reservation) -> None:
+        reservation.broken = True
+        self._cluster.changes.sources[reservation.owner] = None
+
+    # What binds a request
+
+    def binding(self, request: Request, overriding: bool = True) -> list[Reservation]:
+        """Nominations apart. `overriding` leaves out those that it may break if it must."""
+        own, now = self.of.get(request.owner), self._cluster.clock.now
+        if own and own.is_preemptors:
+            return []
+        return [
+            each
+            for each in self.backfilled()
+            if each is not own
+            and not (own and not own.nominated and _follows(each, own, now))
+            and not now + request.runtime <= each.start < inf
+            and not (overriding and overrides(request, each))
+        ]
+
+    def rooms(self, request: Request) -> Iterator[Room]:
+        """The room that it may use, and then any that it may use as a last resort."""
+        if not self.of:
+            yield self.open_room
+            return
+        binding = self.binding(request, overriding=False)
+        yield self._room(request, binding)
+        now, guest = self._cluster.clock.now, request.app.queue.settings.evict_backfilled
+        fewer = [r for r in binding if not (overrides(request, r) or (guest and now < r.start))]
+        if len(fewer) < len(binding):
+            yield self._room(request, fewer)
+
+    def room_for_preemptor(self, request: Request, binding: list[Reservation]) -> Room:
+        """Victims may be pods that a reservation counts on, so each keeps all that it needs."""
+        kept = self._nominated_for_others(request)
+        for each in binding:
+            _add_columns(kept, each, 1)
+        return Room(self._nodes, kept, *self._protected(request, binding))
+
+    def unnominated(self, request: Request) -> Room:
+        """All that it could have if it were short or important enough."""
+        return Room(self._nodes, self._nominated_for_others(request)) if self.of else self.open_room
+
+    def _room(self, request: Request, binding: list[Reservation]) -> Room:
+        nodes, bound = self._nodes, set(binding)
+        lenders = [each for each in self.backfilled() if each not in bound]
+        lent = union(each.nodes for each in (*lenders, *self._waived(request)))
+        if not lent:
+            return Room(nodes, None, *self._protected(request, binding))
+        kept, flags = self._nominated_for_others(request), nodes.flags(lent)
+        for name, column in kept.items():
+            np.copyto(column, nodes.withheld.column(name), where=~flags)
+        if mixed := lent & union(each.nodes for each in binding):
+            free, kinds = self.unnominated(request), {s.sample.shape for s in request.pod_sets}
+            for node in {
+                n for shape in kinds for n in nodes.at(free.fitting(shape.requests, mixed))
+            }:
+                exact = withheld(node, [each for each in nodes.reserved[node] if each in bound])
+                for name in kept.keys() & exact.keys():
+                    kept[name][node.index] += exact[name]
+        return Room(nodes, kept, *self._protected(request, binding))
+
+    def _waived(self, request: Request) -> list[Reservation]:
+        """Its own nomination, or that of a Workload that it has overtaken in its queue."""
+        own = self.of.get(request.owner)
+        if not (own and own.nominated) and request.assignment is not None:
+            head = self.heads.get(request.app.queue)
+            own = head if head and not self.is_behind_head(request.app) else None
+        return [own] if own and own.nominated else []
+
+    def _nominated_for_others(self, request: Request) -> dict[str, Column]:
+        kept = {name: self._nodes.nominated.column(name).copy() for name in request.requests}
+        for each in self._waived(request):
+            _add_columns(kept, each, -1)
+        return kept
+
+    def _protected(
+        self, request: Request, binding: list[Reservation]
+    ) -> tuple[list[Reservation], frozenset[str]]:
+        others = self.of.values() if request.is_dynamic else self._dynamic
+        waived, bound = self._waived(request), set(binding)
+        protected = [r for r in others if r in bound or (r.nominated and r not in waived)]
+        return protected, label_keys(request) if protected else frozenset()
+
+    # Quota
+
+    def quota_refuses(self, tx: Transaction, request: Request) -> Blocker | None:
+        """Whether its quota is there now, and stays there as each reservation falls due."""
+        account, amounts = request.app.account, request.quota.items()
+        blocker = account.refuses(amounts)
+        if blocker or not (self.of and amounts and account.limited):
+            return blocker
+        start, own = tx.checkpoint(), self.of.get(request.owner)
+        # The queue file's preemptors were planned to fit together, so none waits for another.
+        if not (own and own.nominated) or request.app.queue.external:
+            self.charge_nominations(tx, request)
+        blocker = self._at_each_start(tx, request, self.holding_quota(request))
+        tx.rollback(start)
+        if blocker is None:
+            return None
+        detail = "the quota that it needs is reserved for another job"
+        return Blocker(WaitReason.QUOTA, blocker.source, detail=detail, reserved=True)
+
+    def holding_quota(self, request: Request) -> list[Reservation]:
+        """A queue's own quota goes before a reservation that borrows it."""
+        queue = request.app.queue
+        return [
+            each
+            for each in self.binding(request)
+            if shares_quota(queue, each.app.queue)
+            and (each.borrowing <= request.borrowing or each.app.queue is queue)
+            and each.quota
+        ]
+
+    def charge_nominations(self, tx: Transaction, request: Request) -> None:
+        """Suppose that the preemptors ahead of it have started, and their Workloads have gone."""
+        queue, waived = request.app.queue, self._waived(request)
+        if not queue.external:
+            for account, (_, total) in self._nominated.items():
+                amounts = dict(total)
+                own = next((each for each in waived if each.app.account is account), None)
+                add(amounts, own.quota.items() if own else (), -1)
+                if amounts:
+                    tx.charge(account, amounts.items())
+            return
+        for each in self.heads.values():
+            ahead = request.assignment is None or _rank(each) < _rank(request)
+            if ahead and each not in waived and shares_quota(queue, each.app.queue):
+                tx.charge(each.app.account, each.quota.items())
+                for victim in (account_of(app) for app in each.victims if not app.removed):
+                    if victim.evicted and not victim.released:
+                        victim.suppose_released(tx)
+
+    def _at_each_start(
+        self, tx: Transaction, request: Request, others: list[Reservation]
+    ) -> Blocker | None:
+        account, amounts = request.app.account, request.quota.items()
+
+        def refuses_at(date: float, active: Iterable[Reservation]) -> Blocker | None:
+            start = tx.checkpoint()
+            suppose_quota_at(tx, request.app.queue, date, active)
+            blocker = account.refuses(amounts)
+            tx.rollback(start)
+            return blocker
+
+        if refuses_at(-inf, others) is None:  # there is enough for all at once
+            return None
+        for date in (-inf, *sorted({each.start for each in others if each.is_dated})):
+            active = (r for r in others if not r.is_dated or r.start <= date < r.end)
+            if blocker := refuses_at(date, active):
+                return blocker
+        return None
+
+    def _count_nomination(self, reservation: Reservation, times: int) -> None:
+        account = reservation.app.account
+        count, total = self._nominated.pop(account, (0, {}))
+        add(total, reservation.quota.items(), times)
+        if count + times:
+            self._nominated[account] = (count + times, total)
+
+
+def overrides(request: Request, reservation: Reservation) -> bool:
+    """A reservation binds only what is not ahead of its owner anyway."""
+    if request.urgent or request.required_node:
+        return True
+    return request.app.queue.outranks(request.priority, reservation.app.queue, reservation.priority)
+
+
+def shares_quota(one: Queue, other: Queue) -> bool:
+    if one.external and other.external:
+        return one.lineage[-2] is other.lineage[-2]
+    return one.external == other.external
+
+
+def suppose_quota_at(
+    tx: Transaction, queue: Queue, date: float, active: Iterable[Reservation]
+) -> None:
+    """Free what declared limits free by then, and charge these reservations."""
+    for leaf, amounts in tx.cluster.queues.ended_by(date) if date > -inf else ():
+        if shares_quota(queue, leaf):
+            tx.charge(leaf, amounts.items(), -1)
+    for each in active:
+        if each.quota and shares_quota(queue, each.app.queue):
+            tx.charge(each.app.account, each.quota.items())
+
+
+def label_keys(request: Request) -> frozenset[str]:
+    return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
+
+
+def _rank(claimant: Request | Reservation) -> tuple[int, tuple[int, float, str, int]]:
+    """Among the heads of a cohort's queues."""
+    return claimant.borrowing, _seniority(claimant.app)
+
+
+def _seniority(app: Application) -> tuple[int, float, str, int]:
+    account = account_of(app)
+    return -account.priority, account.queue_time, app.tiebreak, app.serial
+
+
+def _follows(other: Reservation, own: Reservation, now: float) -> bool:
+    """One that is late must not wait for those that were to come after it."""
+    if other.place != own.place:
+        return other.place > own.place
+    return own.start + LATE <= now and own.start < other.start < inf
+
+
+def is_guest(ask: Ask) -> bool:
+    """It may borrow reserved room for any time, and is evicted when that is due."""
+    return ask.app is not None and ask.app.queue.settings.evict_backfilled
+
+
+def _is_short(node: Node) -> bool:
+    return min(node.room.values(), default=0) < 0
+
+
+def _add_columns(columns: dict[str, Column], reservation: Reservation, times: int) -> None:
+    for name in columns.keys() & reservation.columns.keys():
+        columns[name][reservation.indexes] += times * reservation.columns[name]

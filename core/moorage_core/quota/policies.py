@@ -1,0 +1,16 @@
+"""The policy of each kind of queue in one partition."""
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.model import Queue
+from moorage_core.quota.kueue.policy import KueuePolicy
+from moorage_core.quota.policy import QuotaPolicy
+from moorage_core.quota.queue_file.policy import QueueFilePolicy
+
+
+class Policies:
+    def __init__(self, cluster: Cluster) -> None:
+        self.queue_file = QueueFilePolicy(cluster)
+        self.kueue = KueuePolicy(cluster)
+
+    def of(self, queue: Queue) -> QuotaPolicy:
+        return self.kueue if queue.external else self.queue_file

@@ -15,6 +15,9 @@ class Actions(Protocol):
     def assumed_node(self, uid: str) -> str:
         """Where the pod is being bound, until the watch shows it bound or the bind has failed."""
 
+    def bind_waits_for(self, uid: str) -> str:
+        """What must happen before the pod can be bound to that node; empty if nothing."""
+
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         """The bind is given back unless what is `assumed` of the pod's group is still so."""
 

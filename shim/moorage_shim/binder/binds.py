@@ -78,6 +78,11 @@ class Binder:
         bind = self._binds.get(uid)
         return bind.node if bind else ""
 
+    def waits_for(self, uid: str) -> str:
+        bind = self._binds.get(uid)
+        claims = ", ".join(each.claim for each in bind.volumes) if bind else ""
+        return claims and f"it waits for the volume of claim {claims}"
+
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None) -> None:
         bind = _Bind(
             pod.metadata, binding.node, binding.node_uid, time.monotonic(), list(binding.volumes)
@@ -113,6 +118,7 @@ class Binder:
     def _prepare(self, bind: _Bind) -> None:
         node = self._cluster.nodes.objects.get(bind.node)
         if bind.volumes and node and self._is_current(bind):
+            self._cluster.requeue_pod(bind.pod.uid)  # The core hears what it waits for.
             self._volumes.start(
                 bind.pod.uid, node.metadata, bind.volumes, partial(self._go_on, bind)
             )

@@ -27,6 +27,9 @@ class Shadow:
     def assumed_node(self, uid: str) -> str:
         return self._nodes.get(uid, "")
 
+    def bind_waits_for(self, uid: str) -> str:
+        return ""
+
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         self._nodes[pod.metadata.uid] = binding.node
         self._report("would bind", pod=pod.metadata.key, node=binding.node)

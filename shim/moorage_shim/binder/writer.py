@@ -75,6 +75,9 @@ class Writer:
     def assumed_node(self, uid: str) -> str:
         return self.binder.assumed_node(uid)
 
+    def bind_waits_for(self, uid: str) -> str:
+        return self.binder.waits_for(uid)
+
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         self._conditions.forget(pod.metadata.uid)
         self.binder.bind(pod, binding, assumed)

@@ -33,9 +33,9 @@ REJECTED = "ApplicationRejected"
 
 
 class HeldError(Exception):
-    """The pod cannot be given to the core now. `reason` is for its condition; none is no news."""
+    """The pod cannot be scheduled now. `reason` is for its condition; with none, that stays."""
 
-    def __init__(self, reason: str = "", message: str = "") -> None:
+    def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -72,6 +72,8 @@ class Application:
     forced: bool = False
     answered: bool = True
     refusal: str = ""
+    #: While it is offered again. Its pods wait for the answer, which is most often the same.
+    last_refusal: str = ""
     gang: gangs.Gang | None = None
     #: By pod set, the gang's members that have done their work.
     finished: Counter[str] | None = None
@@ -91,6 +93,9 @@ class Application:
     def excess(self) -> str | None:
         """Why its gang may hold no room: see `Holder`."""
         return self.holder.excess if self.holder else ""
+
+    def refused(self, cause: str) -> HeldError:
+        return HeldError(REJECTED, f"application {self.id} was refused: {cause}")
 
 
 class Applications:
@@ -116,7 +121,8 @@ class Applications:
         """The pod's application, which the core will know before it hears of the pod."""
         meta = pod.metadata
         if meta.namespace not in self._cluster.namespaces.objects and not running:
-            raise HeldError  # its annotations may set a quota, and its watch is about to deliver
+            # Its annotations may set a quota, and its watch is about to deliver.
+            raise HeldError("", "its namespace has not been seen yet")
         if (app := self._by_pod.get(meta.uid)) is None:
             submitted = submission(pod)
             app = self._by_pod[meta.uid] = self._find(application_key(pod, submitted))
@@ -129,13 +135,17 @@ class Applications:
             self._forget(app)
         refusal = app.refusal if running else app.refusal or app.gang_refusal
         if refusal and (app.forced or not running):
-            raise HeldError(REJECTED, f"application {app.id} was refused: {refusal}")
-        if app.excess != "" and not running:
-            raise HeldError(WAITING_FOR_QUOTA, app.excess) if app.excess else HeldError
+            raise app.refused(refusal)
+        if app.excess is None and not running:
+            raise HeldError("", "its gang is being checked against the ResourceQuotas")
+        if app.excess and not running:
+            raise HeldError(WAITING_FOR_QUOTA, app.excess)
         if app.founder is None or app.refusal:
             app.founder = Founder.of(meta, app.members[meta.uid])
             app.forced, app.answered, app.refusal = running, False, ""
             self._describe(app, app.founder, "add_application")
+        if app.last_refusal and not running:
+            raise app.refused(app.last_refusal)
         return app
 
     def is_outdated(self, pod: Pod) -> bool:
@@ -176,7 +186,9 @@ class Applications:
         app = self.by_id.get(name)
         if app is None or app.answered:
             return None
-        app.answered, app.refusal = True, refusal
+        if app.last_refusal != refusal:
+            self._requeue(app)
+        app.answered, app.refusal, app.last_refusal = True, refusal, ""
         self._settle(app)
         return app
 
@@ -189,6 +201,7 @@ class Applications:
         """Offer refused applications again, since whatever refused them may have changed."""
         for app in self.by_id.values():
             if app.refusal and namespace in ("", app.key.namespace):
+                app.last_refusal = app.refusal
                 self._forget(app)
 
     def namespace_changed(self, namespace: str) -> None:

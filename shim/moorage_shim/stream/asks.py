@@ -1,5 +1,6 @@
 """Keeps the core's asks equal to the cluster's pods."""
 
+from contextlib import suppress
 from itertools import islice
 
 import msgspec
@@ -7,6 +8,7 @@ import structlog
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.binder.events import MAX_MESSAGE
 from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.applications import Applications, HeldError, Ran
 from moorage_shim.stream.changes import Changes
@@ -14,6 +16,7 @@ from moorage_shim.stream.context import Context
 from moorage_shim.stream.gang_quota import GangQuota
 from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
+from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
 from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
 from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape, ShapeCompiler
@@ -38,6 +41,7 @@ class Plan(msgspec.Struct, gc=False):
     originator: bool = False
     spare: bool = False
     max_runtime: float = 0
+    blocked: str = ""
 
 
 class Sent(msgspec.Struct, gc=False):
@@ -101,12 +105,14 @@ class Asks:
 
     def _is_waiting(self, pod: Pod) -> bool:
         meta = pod.metadata
-        if meta.deletion_timestamp or pod.spec.scheduling_gates:
+        if meta.deletion_timestamp:
             return False
         return self._settings.schedules(pod) and not yunikorn.is_placeholder(meta)
 
     def _plan(self, pod: Pod, node: str) -> Plan:
         meta = pod.metadata
+        if gates := pod.spec.scheduling_gates:  # The API server has set its condition.
+            raise HeldError("", f"it has scheduling gates: {', '.join(g.name for g in gates)}")
         refusal, member = self.refused.get(meta.uid), self._plugin.member_of(pod)
         if refusal and (member or not node):
             raise HeldError(*refusal)
@@ -122,6 +128,8 @@ class Asks:
         priority_class = self._cluster.priority_classes.objects.get(pod.spec.priority_class_name)
         plan.spare = not yunikorn.allows_preemption(pod, priority_class)
         plan.max_runtime = max_runtime(pod, running=bool(node))
+        if node and not pod.spec.node_name:
+            plan.blocked = self._actions.bind_waits_for(meta.uid)[:MAX_MESSAGE]
         if member is not None:
             plan.application, plan.pod_set = member
         elif self._queue_file.fault and not node:
@@ -143,9 +151,13 @@ class Asks:
         return Plan(shape, pod.metadata.labels, node, bool(pod.metadata.deletion_timestamp))
 
     def _hold(self, pod: Pod, error: Exception) -> None:
-        self._release(pod.metadata.uid)
+        """The core is told the cause, for `explain`, but no label or rule: it may refuse those."""
+        shape, cause = Shape.of({}), str(error) or repr(error)
+        with suppress(MoorageError):
+            shape = Shape.of(pod_cost(pod.spec, pod.status))
+        self._put(pod, Plan(shape, {}, "", False, blocked=cause[:MAX_MESSAGE]))
         if reason := error.reason if isinstance(error, HeldError) else UNSCHEDULABLE:
-            self._actions.wait(pod, reason, str(error))
+            self._actions.wait(pod, reason, cause)
 
     def _put(self, pod: Pod, plan: Plan) -> None:
         uid = pod.metadata.uid
@@ -164,6 +176,7 @@ class Asks:
         ask.pod_set, ask.originator = plan.pod_set, plan.originator
         ask.terminating = plan.terminating
         ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
+        ask.blocked = plan.blocked
         if plan.node:
             ask.node = plan.node
             ask.bind_time = bind_time(pod) if pod.spec.node_name else 0

@@ -66,8 +66,9 @@ class Decisions:
                 self._mirror.changes.pod(uid)
 
     def _pending(self, uid: str) -> Pod | None:
-        pod = self._pods.get(uid)
-        return pod if pod and not pod.spec.node_name and uid in self._asks.sent else None
+        """The pod, if it is the core's to place."""
+        pod, sent = self._pods.get(uid), self._asks.sent.get(uid)
+        return pod if pod and not pod.spec.node_name and sent and sent.plan.application else None
 
     def _binding(self, binding: pb.Binding) -> None:
         # In each case that is ignored, the command that voids the binding is on its way.

@@ -14,6 +14,7 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod, age_order
 from moorage_shim.kube.watch import Ending, Watch
+from moorage_shim.owners import Owners
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
 from moorage_shim.translate import storage
@@ -38,6 +39,7 @@ class Cluster:
         self.pod_watch = Watch(client, PODS, Pod, self._on_pod, ending=ending)
         self.nodes = Watch(client, NODES, Node, self._on_node)
         self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
+        self.owners = Owners(client)
         self.groups = Groups(client, self.requeue_pod)
         #: By namespace and name.
         self.quotas: dict[str, dict[str, ResourceQuota]] = {}
@@ -62,6 +64,7 @@ class Cluster:
             *(self.pod_watch, self.nodes, self.namespaces, self.priority_classes),
             *(self._budgets, self._quotas, self.daemons.watch),
             *self.groups.watches.values(),
+            *self.owners.watches.values(),
             *self._storage.values(),
         ]
 

@@ -31,7 +31,7 @@ rules:
     resources: [resourcequotas]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [list, watch]
   # What decides whether a job may start.
   - apiGroups: [""]

@@ -125,7 +125,7 @@ class Applications:
             raise HeldError("", "its namespace has not been seen yet")
         if (app := self._by_pod.get(meta.uid)) is None:
             submitted = submission(pod)
-            app = self._by_pod[meta.uid] = self._find(application_key(pod, submitted))
+            app = self._by_pod[meta.uid] = self._find(self._key(pod, submitted))
             app.members[meta.uid] = submitted
         elif not running:
             app.members[meta.uid] = submission(pod)
@@ -156,7 +156,7 @@ class Applications:
         meta, submitted, was = pod.metadata, submission(pod), app.founder
         if app.refusal and was and was.uid == meta.uid and was != Founder.of(meta, submitted):
             return True
-        return self._by_key.get(application_key(pod, submitted)) is not app
+        return self._by_key.get(self._key(pod, submitted)) is not app
 
     def close(self, name: str) -> None:
         """Pods that come later, such as a Job's replacements, start a new application."""
@@ -210,9 +210,16 @@ class Applications:
             if app.key.namespace == namespace:
                 self._update(app)
 
+    def _key(self, pod: Pod, submitted: Submission) -> ApplicationKey:
+        """Task groups stay with YuniKorn's ID, as their pods may have different owners or none."""
+        key, notes = application_key(pod, submitted), pod.metadata.annotations
+        if not key.generated or gangs.TASK_GROUP_NAME in notes or gangs.TASK_GROUPS in notes:
+            return key
+        return key._replace(owner=self._cluster.owners.top(pod.metadata))
+
     def _find(self, key: ApplicationKey) -> Application:
         if (app := self._by_key.get(key)) is None:
-            name = key.name
+            name = key.id
             while name in self.by_id:
                 name = f"{key.namespace}.{name}"
             app = self._by_key[key] = self.by_id[name] = Application(key, name)
@@ -291,7 +298,7 @@ class Applications:
         tags, _ = yunikorn.namespace_tags(namespace.metadata if namespace else Meta(name=name))
         if app.forced:
             tags[FORCE_TAG] = "true"  # what already runs must be counted, whatever the rules say
-        message = application_message(app.id, founder.submitted, founder.created, tags)
+        message = application_message(app.id, app.key, founder.submitted, founder.created, tags)
         message.inactive = app.excess != ""
         gang = None if app.gang_refusal or (app.holder and app.holder.dissolved) else app.gang
         shapes = [self._shapes.acquire(each.shape) for each in gang.pod_sets] if gang else []

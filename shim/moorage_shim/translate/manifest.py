@@ -20,8 +20,8 @@ def manifest_messages(manifest: Mapping[str, object]) -> tuple[pb.Application, p
         shape = ShapeCompiler().shape(pod)
     except (msgspec.ValidationError, TypeError) as error:
         raise MoorageError(f"not a pod: {error}") from None
-    name = pods.application_key(pod).name
-    application = pods.application_message(name, submission(pod), 0, {"namespace": namespace})
-    ask = pods.ask_message(pod, name, 1)
+    key, tags = pods.application_key(pod), {"namespace": namespace}
+    application = pods.application_message(key.id, key, submission(pod), 0, tags)
+    ask = pods.ask_message(pod, key.id, 1)
     ask.max_runtime = pods.max_runtime(pod)
     return application, shape.message(1), ask

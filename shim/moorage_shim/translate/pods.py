@@ -13,15 +13,31 @@ from moorage_shim.translate.submission import Submission, submission
 
 MAX_RUNTIME = "moorage.io/max-runtime"
 FORCE_TAG = "application.create.force"
+_GENERATED = "-autogen"
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
 
 
 class ApplicationKey(NamedTuple):
     """Which pods are one application. Pods of two namespaces never are."""
 
     namespace: str
+    #: The ID that YuniKorn would give it.
     name: str
     group: GroupRef | None = None
     generated: bool = False
+    #: Divides the pods of a generated ID.
+    owner: Owner | None = None
+
+    @property
+    def id(self) -> str:
+        if self.owner is None:
+            return self.name
+        suffix = self.name.rpartition(_GENERATED)[2]
+        return f"{self.owner.kind.lower()}/{self.namespace}/{self.owner.name}{suffix}"
 
 
 def application_key(pod: Pod, submitted: Submission | None = None) -> ApplicationKey:
@@ -31,7 +47,7 @@ def application_key(pod: Pod, submitted: Submission | None = None) -> Applicatio
         return ApplicationKey(namespace, group.full_name, group)
     if submitted.application:
         return ApplicationKey(namespace, submitted.application)
-    name = f"{pod.spec.scheduler_name}-{namespace}-autogen"
+    name = f"{pod.spec.scheduler_name}-{namespace}{_GENERATED}"
     # Unrelated pods share an application only if that gives each its own queue and user.
     asked = submitted.queue, *yunikorn.parse_user(submitted.user_info)
     if asked != ("", yunikorn.DEFAULT_USER, ()):
@@ -40,7 +56,7 @@ def application_key(pod: Pod, submitted: Submission | None = None) -> Applicatio
 
 
 def application_message(
-    name: str, submitted: Submission, created: float, tags: dict[str, str]
+    name: str, key: ApplicationKey, submitted: Submission, created: float, tags: dict[str, str]
 ) -> pb.Application:
     """The first pod of an application speaks for all of it."""
     user, groups = yunikorn.parse_user(submitted.user_info)
@@ -51,6 +67,9 @@ def application_message(
         groups=groups or (user,),  # as in YuniKorn, so that a limit on every group applies
         tags=tags,
         created=created,
+        counts_as=key.name if key.generated else "",
+        kind=key.owner.kind if key.owner else "",
+        name=f"{key.namespace}/{key.owner.name}" if key.owner else "",
     )
 
 

@@ -116,6 +116,7 @@ def namespace_tags(meta: Meta) -> tuple[dict[str, str], list[str]]:
     return tags, problems
 
 
+@lru_cache(maxsize=256)  # Each bare pod is an application, and so asks for these.
 def _resource_tag(text: str) -> str:
     """A ResourceList in JSON, as the scheduler interface spells a resource in a tag."""
     amounts = parse_resources(msgspec.json.decode(text, type=Quantities))

@@ -30,6 +30,7 @@ DEFINITION_SECONDS = 30.0
 WAITING_FOR_GANG = "WaitingForGang"
 WAITING_FOR_QUOTA = "WaitingForQuota"
 REJECTED = "ApplicationRejected"
+RECOVERY_QUEUE = "root.@recovery@"
 
 
 class HeldError(Exception):
@@ -74,6 +75,9 @@ class Application:
     refusal: str = ""
     #: While it is offered again. Its pods wait for the answer, which is most often the same.
     last_refusal: str = ""
+    #: Set while no queue accepts it, and the core has it only for its running pods: the members
+    #: that the core still has.
+    recovering: set[str] | None = None
     gang: gangs.Gang | None = None
     #: By pod set, the gang's members that have done their work.
     finished: Counter[str] | None = None
@@ -136,6 +140,10 @@ class Applications:
         refusal = app.refusal if running else app.refusal or app.gang_refusal
         if refusal and (app.forced or not running):
             raise app.refused(refusal)
+        if app.recovering is not None:
+            if not running:
+                raise app.refused("no queue accepts it now, so only its running pods carry on")
+            app.recovering.add(meta.uid)
         if app.excess is None and not running:
             raise HeldError("", "its gang is being checked against the ResourceQuotas")
         if app.excess and not running:
@@ -173,6 +181,8 @@ class Applications:
         if (app := self._by_pod.pop(uid, None)) is None:
             return
         del app.members[uid]
+        if app.recovering:
+            app.recovering.discard(uid)
         if ran and finished and app.finished is not None:
             app.finished["" if app.key.group else ran.pod_set] += 1
         elif ran and app.gang:
@@ -180,6 +190,21 @@ class Applications:
         if app.holder:
             self._quota.changed(app.holder)
         self._settle(app)
+
+    def held(self, uid: str) -> None:
+        """Call it after a member's ask was taken out of the core's copy of the application."""
+        if (app := self._by_pod.get(uid)) and app.recovering:
+            app.recovering.discard(uid)
+            self._settle(app)
+
+    def placed(self, name: str, queue: str) -> None:
+        """Note the queue that the core has the application in."""
+        app = self.by_id.get(name)
+        if app is None or not (app.founder and app.answered) or app.refusal:
+            return
+        if (queue == RECOVERY_QUEUE) != (app.recovering is not None):
+            app.recovering = set(app.members) if queue == RECOVERY_QUEUE else None
+            self._requeue(app)
 
     def answered(self, name: str, refusal: str = "") -> Application | None:
         """Note the answer to an addition. Returns the application, if one was due."""
@@ -323,9 +348,12 @@ class Applications:
                 self._out.append(pb.Command(remove_application=pb.RemoveApplication(id=app.id)))
         elif app.refusal and app.founder and app.founder.uid not in app.members:
             self._forget(app)  # the pod that was refused has gone, and the next may fare better
+        elif app.recovering is not None and not app.recovering:
+            self._out.append(pb.Command(remove_application=pb.RemoveApplication(id=app.id)))
+            self._forget(app)  # nothing of it runs, so the pods that wait get no exception
 
     def _forget(self, app: Application) -> None:
-        app.founder, app.refusal = None, ""
+        app.founder, app.refusal, app.recovering = None, "", None
         self._requeue(app)
 
     def _requeue(self, app: Application) -> None:

@@ -156,6 +156,7 @@ class Asks:
         with suppress(MoorageError):
             shape = Shape.of(pod_cost(pod.spec, pod.status))
         self._put(pod, Plan(shape, {}, "", False, blocked=cause[:MAX_MESSAGE]))
+        self.applications.held(pod.metadata.uid)
         if reason := error.reason if isinstance(error, HeldError) else UNSCHEDULABLE:
             self._actions.wait(pod, reason, cause)
 

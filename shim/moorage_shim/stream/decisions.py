@@ -102,6 +102,8 @@ class Decisions:
     def _application(self, update: pb.ApplicationUpdate) -> None:
         if update.state == "New":
             self._asks.applications.answered(update.id)
+        if update.queue:
+            self._asks.applications.placed(update.id, update.queue)
 
     def _rejection(self, rejection: pb.Rejection) -> None:
         self.rejections += 1

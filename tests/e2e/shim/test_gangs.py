@@ -1,5 +1,8 @@
 """Gangs that pods declare themselves: YuniKorn's task groups and coscheduling's PodGroups."""
 
+import pytest
+
+from moorage_cli.bench.usage import memory_mib
 from moorage_shim.translate.yunikorn import PLACEHOLDER
 from tests.e2e.shim.helpers import (
     gone,
@@ -102,3 +105,15 @@ async def test_a_crash_during_its_preemption_leaves_no_half_gang(api, moorage, p
     await moorage.pair(queues=queues)
     await bound(api, "urgent")
     assert await placed(api, 1) == {"urgent": "a"}
+
+
+async def test_gangs_that_can_never_fit_cost_no_memory_for_their_members(api, moorage):
+    await api.create(node("a"))
+    pair = await moorage.pair()
+    if (before := memory_mib(pair.pid)) is None:
+        pytest.skip("this system has no /proc")
+    names = [f"p{i}" for i in range(10)]
+    await api.create_all(task_group_pod(name, name, members=100_000) for name in names)
+    for name in names:
+        await waits(api, name, "Unschedulable")
+    assert memory_mib(pair.pid) - before < 40

@@ -96,6 +96,35 @@ async def test_a_job_that_is_created_running_starts_no_pod_before_its_admission(
 
 
 @scenario
+async def test_a_pod_of_a_workload_gets_no_resource_that_its_queue_does_not_cover(world):
+    gpus = {"example.com/gpu": "8"}
+    await world.open(nodes=())
+    node = objects.node(world.name, labels=world.pool)
+    node["status"]["allocatable"] |= gpus
+    await world.api.create(node)
+    await world.submit("Workload", "a")
+    await world.sees("a", Admitted="True")
+    pod = objects.pod("joiner", namespace=world.name, annotations={"kueue.x-k8s.io/workload": "a"})
+    pod["spec"]["containers"][0]["resources"]["limits"] = gpus
+    await world.api.create(pod)
+    assert "example.com/gpu" in (await unschedulable(world.api, "joiner", world.name))["message"]
+
+
+@scenario
+async def test_a_pod_that_is_resized_in_place_is_charged_at_its_new_size(world):
+    await world.open(quota=3)
+    await world.run("Job", "a", pods=1)
+    [pod] = await world.running("a", 1)
+    path = (await world.api.kind("Pod")).path(world.name, pod["metadata"]["name"])
+    pod = await world.api.request("GET", path)
+    pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "2"
+    await world.api.request("PUT", f"{path}/resize", pod)
+    await world.run("Job", "small", pods=1)
+    await world.submit("Job", "next", pods=1)
+    await world.sees("next", QuotaReserved="False/WaitingForQuota")
+
+
+@scenario
 async def test_a_template_that_the_core_refuses_is_reported_and_hides_no_admission(world):
     odd = objects.pod_spec(tolerations=[{"key": "k", "operator": "Maybe"}])
     await world.open(quota=2)

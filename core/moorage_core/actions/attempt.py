@@ -52,6 +52,8 @@ class Attempt:
                     refused.append(request)
             if wait and refused and (preemption := self._preempt.find(tx, refused, wait, searches)):
                 return preemption
+            if wait and wait.nominated:
+                break
         assert wait is not None
         return wait
 

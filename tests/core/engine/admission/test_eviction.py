@@ -177,3 +177,15 @@ def test_a_victim_cannot_borrow_its_way_back_in_on_a_later_flavor(rig):
     rig.give_up("borrower")
     rig.settle()
     assert (rig.admitted(), rig.preempted()) == ({"owner"}, ["borrower"])
+
+
+def test_a_preemptor_stays_with_the_flavor_that_it_preempted_for(rig):
+    rig.flavor("other")
+    rig.queue(
+        "q", {"default": 2, "other": 2}, within_cluster_queue=LOWER, preempt_before_next_flavor=True
+    )
+    rig.start("low", 2)
+    rig.start("high", 2, priority=9)
+    rig.delete("low")
+    rig.settle()
+    assert (rig.preempted(), rig.flavor_of("high")) == (["low"], ["default"])

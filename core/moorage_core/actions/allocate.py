@@ -147,9 +147,13 @@ class Allocate:
         assert hold.binding is not None
         if not covers(dict(hold.shape.requests), ask.shape.requests):
             return False
-        bit = 1 << hold.binding.node.index
-        if self._nodes.allowed(ask) & bit and not ask.shape.rules.is_dynamic:
-            return True
+        nodes, rules, bit = self._nodes, ask.shape.rules, 1 << hold.binding.node.index
+        # The hold has stood for it since it was placed, so what it passed is not asked again.
+        alike = hold.shape.rules.about_pods == rules.about_pods and not rules.claims
+        alike = alike and hold.labels.values.items() <= ask.labels.values.items()
         with Transaction(self._cluster) as tx:
-            tx.remove(hold)
-            return bool(self._nodes.allowed(ask) & bit)
+            if not alike or nodes.filters.repelled(ask.labels) & bit:
+                tx.remove(hold)
+            if not alike:
+                return bool(nodes.allowed(ask) & bit)
+            return bool(nodes.static(ask.shape) & ~nodes.filters.repelled(ask.labels) & bit)

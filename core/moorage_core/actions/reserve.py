@@ -153,7 +153,8 @@ class Reserve:
         sources, own = self._cluster.changes.sources, self._timeline.of.get(plan.owner)
         plan.line, plan.place = line, position
         for ask in own.borrowers if own else ():
-            if ask.binding is not None and ask.binding.node in plan.amounts:
+            must_go = is_guest(ask) or ask.end <= plan.start < inf
+            if must_go and ask.binding is not None and ask.binding.node in plan.amounts:
                 plan.borrowers[ask] = None
         self._timeline.add(plan)
         now = self._clock.now

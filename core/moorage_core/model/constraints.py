@@ -97,6 +97,10 @@ class Rules:
     attractions: tuple[PodTerm, ...] = field(init=False)
     """The weighted terms by which this pod, once placed, ranks nodes for others."""
 
+    @property
+    def about_pods(self) -> tuple[object, ...]:
+        return self.ports, self.affinity, self.anti_affinity, self.spread, self.disks
+
     def __post_init__(self) -> None:
         terms = (*self.affinity, *self.anti_affinity)
         selectors = (*(t.query.selector for t in terms), *(s.selector for s in self.spread))

@@ -152,8 +152,11 @@ class Timeline:
             suits = self._nodes.static
             if node.removed or not all(suits(shape) >> node.index & 1 for shape in shapes):
                 self.drop(each.owner)
-            elif not each.nominated and _is_short(node):
-                self._break(each)
+            elif not each.nominated and _is_short(node):  # those that come later give way first
+                turn, all_here = (each.place, each.start), self._nodes.reserved[node]
+                ahead = [r for r in all_here if r.nominated or (r.place, r.start) <= turn]
+                if not covers(node.free, tuple(self._nodes.withheld_on(node, ahead).items())):
+                    self._break(each)
 
     def review(self, grown: Collection[Node]) -> None:
         """Requeue the owners that could start, or start sooner, now that room has been freed."""
@@ -252,7 +255,10 @@ class Timeline:
         self, request: Request, binding: list[Reservation]
     ) -> tuple[list[Reservation], frozenset[str]]:
         others = self.of.values() if request.is_dynamic else self._dynamic
-        waived, bound = self._waived(request), set(binding)
+        own, waived = self.of.get(request.owner), self._waived(request)
+        # Those that were planned to follow it have allowed for it.
+        due = own.start if own and own.start <= self._cluster.clock.now else inf
+        bound = {each for each in binding if not due < each.start < inf}
         protected = [r for r in others if r in bound or (r.nominated and r not in waived)]
         return protected, label_keys(request) if protected else frozenset()
 

@@ -6,9 +6,22 @@ from msgspec.structs import replace
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
-from moorage_core.model import AppState
+from moorage_core.model import AppState, AskState
 from moorage_core.model import decisions as dec
 from tests.core.engine.admission.owner import Owner, message
+
+
+def _stays(ask):
+    on_a_node = ask.state in (AskState.BOUND, AskState.STRANDED)
+    return on_a_node and not (ask.evicted or ask.terminating)
+
+
+def _lacking(job):
+    """The pod sets that have less room than their minimum, counted from the pods themselves."""
+    for name, each in job.sets.items():
+        members = [a for a in job.app.asks.values() if _stays(a) and name in ("", a.pod_set)]
+        if len(members) + max(each.finished, each.reclaimable) < each.minimum:
+            yield name or ""
 
 
 class Cluster(Owner):
@@ -29,7 +42,9 @@ class Cluster(Owner):
     def step(self):
         """No decision of the engine's own overfills a node or a queue."""
         before = self._headroom()
+        heard, whole = len(self.decisions), self._whole_jobs()
         busy = super().step()
+        self._judge_jobs(self.decisions[heard:], whole)
         for key, left in self._headroom().items():
             assert left >= min(before.get(key, 0), 0), f"{key} was overfilled"
         return busy
@@ -103,6 +118,22 @@ class Cluster(Owner):
                     "admission"
                 ):
                     self._store(news)
+
+    def _whole_jobs(self):
+        return {app.id for app, job in self.s.jobs.of.items() if not any(_lacking(job))}
+
+    def _judge_jobs(self, decisions, whole_before):
+        """Neither an eviction nor a first binding leaves a job running below its minimum."""
+        evicted = {each.application for each in decisions if isinstance(each, dec.Evict)}
+        bound = {each.application for each in decisions if isinstance(each, dec.Bound)}
+        for app, job in self.s.jobs.of.items():
+            running = [a for a in app.asks.values() if _stays(a) and not a.hold]
+            waits_for = {a.pod_set for a in app.asks.values() if a.state is AskState.WAITING}
+            if app.id in whole_before and running and any(_lacking(job)):
+                assert app.id not in evicted, "an eviction left a job below its minimum"
+            if app.id in bound and job.may_hold:
+                lacking = set(_lacking(job))
+                assert not (lacking & (waits_for | {""})), "a job was bound below its minimum"
 
     def _headroom(self):
         partition = self.s.partition

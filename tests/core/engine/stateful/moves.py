@@ -18,9 +18,11 @@ _RED = fit.LabelSelector(requirements=[fit.Requirement(key="red", operator="Exis
 _BY_HOST = fit.PodTerm(topology_key="host", selector=_RED, namespaces=["ns"])
 _BY_ZONE = fit.PodTerm(topology_key="zone", selector=_RED, namespaces=["ns"])
 CONSTRAINTS = (
-    *[fit.Constraints()] * 8,
+    *[fit.Constraints()] * 10,
     fit.Constraints(node_selector=[fit.Label(key="zone", value="east")]),
     fit.Constraints(host_ports=[fit.HostPort(port=80)]),
+    fit.Constraints(disks=[fit.InlineDisk(id="disk")]),
+    fit.Constraints(tolerations=[fit.Toleration(key="drain", operator="Exists")]),
     fit.Constraints(pod_anti_affinity=[_BY_HOST]),
     fit.Constraints(pod_affinity=[_BY_ZONE]),
     fit.Constraints(spread=[fit.Spread(topology_key="zone", selector=_RED, max_skew=1)]),
@@ -167,6 +169,7 @@ class Moves:
             created=self.c.now,
             active=self.chance(0.9),
             max_runtime=self.pick((0, 0, 20, 100)),
+            counts_as=self.pick(("", "", "shared")),
             **kind,
         )
         self.c.send(self.c.apps[name])
@@ -219,6 +222,13 @@ class Moves:
             labels = Labels.of("ns", self.labels())
             self.c.put_pod(pod, **self.pick(({}, {"shape": resized}, {"labels": labels})))
 
+    @move(1)
+    def block_pod(self):
+        for pod in self.some([pod for pod in self.c.pod_specs.values() if not pod.node]):
+            self.c.put_pod(pod, blocked="it has a gate")
+            self.c.step()
+            self.c.put_pod(pod)
+
     @move(3)
     def stop_pod(self):
         for key in self.some(self.c.pod_specs):
@@ -247,6 +257,7 @@ class Moves:
             preempt_before_next_flavor=self.chance(0.3),
             flavor_preference=self.pick((0, 1)),
             held=self.chance(0.1),
+            best_effort=self.chance(0.2),
             quota_only=self.chance(0.2),
         )
 
@@ -280,6 +291,7 @@ class Moves:
             for name in "ab"[: self.pick((1, 1, 2))]
         ]
         fields = {"priority": self.pick((0, 0, 5, 9)), "active": self.chance(0.9)}
+        fields["max_runtime"] = self.pick((0, 0, 20, 100))
         self.c.submit(self.name("job"), queue=self.pick(QUEUES), sets=sets, **fields)
 
     @move(5)

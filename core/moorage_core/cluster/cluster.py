@@ -21,7 +21,8 @@ from moorage_core.model.decisions import Bound, Decision
 from moorage_core.model.resource import add
 
 # Looking a member up on its enum is slow, and these are on the path of every pod.
-_BOUND, _WAITING, _RUNNING = AskState.BOUND, AskState.WAITING, AppState.RUNNING
+_PLACED, _BOUND, _WAITING = AskState.PLACED, AskState.BOUND, AskState.WAITING
+_RUNNING = AppState.RUNNING
 
 
 class Cluster:
@@ -65,7 +66,7 @@ class Cluster:
 
     def bind(self, ask: Ask, binding: Binding) -> None:
         """Charge the node and the quota, whatever the limits say. Nobody has heard of it yet."""
-        ask.state = AskState.PLACED
+        ask.state = _PLACED
         self.put_on(ask, binding)
         self.record(ask)
 

@@ -1,5 +1,6 @@
 """What is tried next. Unschedulable work is filed by cause, and is free until that changes."""
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Protocol
@@ -41,11 +42,11 @@ class Order:
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
         self._unschedulable: dict[Hashable, dict[Branch, None]] = {}
         self._unstarted: dict[Account, dict[Lane, None]] = {}
-        self._stale: dict[Entry, None] = {}  # ranks are recomputed when next needed
+        self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
 
     def first(self) -> Lane | None:
         while self._stale:
-            self._rerank(self._stale.popitem()[0])
+            self._rerank(self._stale.popitem(last=False)[0])  # a lane, before the branches above
         heap = self._urgent.heap or self._root.heap
         while heap:
             entry = heap[0][1]

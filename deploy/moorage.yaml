@@ -157,12 +157,8 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [list, watch]
+  - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["jobset.x-k8s.io"],"resources":["jobsets"],"verbs":["list","watch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
@@ -184,15 +180,9 @@ rules:
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, patch]
   # Admitting and suspending jobs.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, patch]
-  - apiGroups: [batch]
-    resources: [jobs/status]
-    verbs: [patch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [get, patch]
+  - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["batch"],"resources":["jobs/status"],"verbs":["patch"]}
+  - {"apiGroups":["jobset.x-k8s.io"],"resources":["jobsets"],"verbs":["get","patch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
@@ -682,12 +672,10 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [batch]
         apiVersions: [v1]
-        resources: [jobs, cronjobs]
+        resources: [cronjobs]
         operations: [CREATE, UPDATE]
-      - apiGroups: [jobset.x-k8s.io]
-        apiVersions: [v1alpha2]
-        resources: [jobsets]
-        operations: [CREATE, UPDATE]
+      - {"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs"]}
+      - {"apiGroups":["jobset.x-k8s.io"],"apiVersions":["v1alpha2"],"operations":["CREATE","UPDATE"],"resources":["jobsets"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -729,12 +717,10 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [batch]
         apiVersions: [v1]
-        resources: [jobs, cronjobs]
+        resources: [cronjobs]
         operations: [CREATE, UPDATE]
-      - apiGroups: [jobset.x-k8s.io]
-        apiVersions: [v1alpha2]
-        resources: [jobsets]
-        operations: [CREATE, UPDATE]
+      - {"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs"]}
+      - {"apiGroups":["jobset.x-k8s.io"],"apiVersions":["v1alpha2"],"operations":["CREATE","UPDATE"],"resources":["jobsets"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

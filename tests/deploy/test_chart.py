@@ -123,6 +123,12 @@ def test_the_rendered_manifest_matches_the_chart():
     assert objects(committed) == objects(render_manifest.render()), "run `make manifest`"
 
 
+def test_the_charts_rules_follow_the_list_of_kinds_and_have_no_wildcard():
+    committed = render_manifest.KIND_RULES.read_text()
+    assert committed == render_manifest.kind_rules(), "run `make manifest`"
+    assert "*" not in str(chart.render()["ClusterRole", "moorage"]["rules"])
+
+
 def test_the_chart_names_this_version():
     assert yaml.safe_load((chart.CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 

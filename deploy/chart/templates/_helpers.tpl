@@ -13,6 +13,15 @@
 {{ if not (or .Values.http.tokenSecret .Values.http.anonymous) }}true{{ end }}
 {{- end }}
 
+{{/* The rules for the kinds of job. Takes the root context, then a section of kinds.yaml. */}}
+{{- define "moorage.kindRules" -}}
+{{- $rules := list -}}
+{{- range get ((first .).Files.Get "kinds.yaml" | fromYaml) (last .) -}}
+{{- $rules = append $rules (print "- " (toJson .)) -}}
+{{- end -}}
+{{ join "\n" $rules }}
+{{- end }}
+
 {{/* Each of these takes a list: the root context, then the component's name. */}}
 
 {{- define "moorage.selector" -}}

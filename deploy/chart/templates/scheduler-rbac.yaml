@@ -40,12 +40,7 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [list, watch]
+  {{- include "moorage.kindRules" (list . "read") | nindent 2 }}
   - apiGroups: [kueue.x-k8s.io]
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
@@ -68,15 +63,7 @@ rules:
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, patch]
   # Admitting and suspending jobs.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, patch]
-  - apiGroups: [batch]
-    resources: [jobs/status]
-    verbs: [patch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [get, patch]
+  {{- include "moorage.kindRules" (list . "write") | nindent 2 }}
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
@@ -87,9 +74,7 @@ rules:
     resources: [clusterqueues, resourceflavors]
     verbs: [patch] # to drop the finalizers that Kueue left
   {{- if or .Values.ownerReferencesEnforced (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
-  - apiGroups: [batch, jobset.x-k8s.io]
-    resources: [jobs/finalizers, jobsets/finalizers]
-    verbs: [update]
+  {{- include "moorage.kindRules" (list . "own") | nindent 2 }}
   {{- end }}
   {{- end }}
 ---

@@ -23,12 +23,9 @@ rules:
     operations: [CREATE, UPDATE]
   - apiGroups: [batch]
     apiVersions: [v1]
-    resources: [jobs, cronjobs]
+    resources: [cronjobs]
     operations: [CREATE, UPDATE]
-  - apiGroups: [jobset.x-k8s.io]
-    apiVersions: [v1alpha2]
-    resources: [jobsets]
-    operations: [CREATE, UPDATE]
+  {{- include "moorage.kindRules" (list $root "webhook") | nindent 2 }}
 namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name

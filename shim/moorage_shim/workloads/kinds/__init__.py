@@ -1,11 +1,17 @@
 """One module for each kind of job."""
 
 from moorage_shim.kube.meta import Meta, OwnerReference
+from moorage_shim.workloads.kinds.access import Access
 from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.kinds.job import Job
 from moorage_shim.workloads.kinds.jobset import JobSet
 
 JOB_KINDS: tuple[type[QueuedJob], ...] = (Job, JobSet)
+
+
+def access() -> list[Access]:
+    """What all the kinds need."""
+    return [need for kind in JOB_KINDS for need in kind.access()]
 
 
 def built_in_owner(meta: Meta) -> tuple[type[QueuedJob], OwnerReference] | None:

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.kinds.access import Access
 
 
 class Part(NamedTuple):
@@ -56,6 +57,10 @@ class QueuedJob(Object):
 
     KIND: ClassVar[str]
     API: ClassVar[Kind]
+
+    @classmethod
+    def access(cls) -> list[Access]:
+        return [Access(cls.API, ("get", "patch"), queued=True)]
 
     @staticmethod
     def claim_of(pod: Meta) -> Claim | None:

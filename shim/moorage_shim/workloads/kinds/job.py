@@ -8,6 +8,7 @@ from moorage_shim.kube.meta import Fields, Kind, Meta
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.names import GROUP
 from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.kinds.access import Access
 from moorage_shim.workloads.kinds.base import Claim, Outcome, Part, QueuedJob, outcome_of
 
 POD_SET = "main"
@@ -50,6 +51,10 @@ class Job(QueuedJob):
 
     spec: JobSpec = field(default_factory=JobSpec)
     status: JobStatus = field(default_factory=JobStatus)
+
+    @classmethod
+    def access(cls) -> list[Access]:
+        return [Access(cls.API, ("get", "patch"), status_verbs=("patch",), queued=True)]
 
     @staticmethod
     def claim_of(pod: Meta) -> Claim | None:

@@ -193,6 +193,31 @@ rules:
     resources: [clusterqueues, resourceflavors]
     verbs: [patch] # to drop the finalizers that Kueue left
 ---
+# Source: moorage/templates/user-roles.yaml
+# Whoever has view, edit or admin in a namespace may read its Workloads and LocalQueues. None may
+# write them: a Workload's status is its quota. Suspending a job patches the job.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-view
+  labels:
+    app.kubernetes.io/name: moorage
+    app.kubernetes.io/instance: moorage
+    app.kubernetes.io/component: users
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+
+---
 # Source: moorage/templates/webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

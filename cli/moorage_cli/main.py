@@ -73,13 +73,17 @@ def _user_error(error: BaseException) -> MoorageError | None:
     return error if isinstance(error, MoorageError) else None
 
 
-def main() -> None:
+def main(name: str = "moorage") -> None:
     # gRPC's C core would write its own lines between the JSON ones, and OpenBLAS start threads.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app(prog_name="moorage")
+        app(prog_name=name)
     except (MoorageError, BaseExceptionGroup) as error:
         if cause := _user_error(error):
             sys.exit(f"moorage: {cause}")
         raise
+
+
+def kubectl_plugin() -> None:
+    main("kubectl moorage")

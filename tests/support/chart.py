@@ -76,7 +76,7 @@ async def install_account(plane):
     objects["ClusterRoleBinding", "moorage"]["roleRef"]["name"] = "moorage-tests"
     async with plane.api() as api:
         for (kind, name), item in objects.items():
-            if kind in kinds and name != "moorage-webhook":
+            if kind in kinds and name not in ("moorage-webhook", "moorage-view"):
                 item["metadata"]["labels"][KEPT_LABEL] = "true"
                 await api.create(item)
         return await account_kubeconfig(plane, api, "default", "moorage")

@@ -15,7 +15,7 @@ from moorage_cli.look.asking import AsJson, InPartition, Target, ask, print_json
 
 if TYPE_CHECKING:
     from moorage_api.query_client import QueryClient
-    from moorage_api.v1.query_pb2 import DryRunResponse
+    from moorage_api.v1.query_pb2 import DryRunResponse, Explanation
 
 app = typer.Typer()
 
@@ -40,11 +40,14 @@ def explain(
     ] = "",
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(help="With --file: apply this cluster's defaults, queues and classes."),
+        typer.Option(
+            help="Ask this cluster, with your own rights, not a core. "
+            "With --file: apply its defaults, queues and classes."
+        ),
     ] = None,
     partition: InPartition = "",
     as_json: AsJson = False,
-    core: CoreAddress = DEFAULT_CORE_ADDRESS,
+    core: CoreAddress = "",
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -54,19 +57,53 @@ def explain(
 
     if bool(name) == (file is not None):
         raise MoorageError("give either the name of a pod, job or queue, or -f FILE")
-    target = Target(core, tls_ca, tls_cert, tls_key)
+    target = Target(core or DEFAULT_CORE_ADDRESS, tls_ca, tls_cert, tls_key)
     if file is not None:
         _try_file(file, namespace or "default", kubeconfig, partition, target, as_json)
         return
-    kind = ""
-    if namespace:
-        kind, _, name = name.rpartition("/")
-        name = f"{namespace}/{name}"
-    answer = ask(lambda client: client.explain(name, kind=kind, partition=partition), target)
+    if core:
+        answer = _ask_core(name, namespace, partition, target)
+    elif kubeconfig:
+        answer = _ask_cluster(name, namespace, kubeconfig)
+    else:
+        answer = _ask_either(name, namespace, partition, target)
     if as_json:
         print_json(answer)
     else:
         show_explanation(answer, time.time())
+
+
+def _ask_core(name: str, namespace: str, partition: str, target: Target) -> Explanation:
+    kind = ""
+    if namespace:
+        kind, _, name = name.rpartition("/")
+        name = f"{namespace}/{name}"
+    return ask(lambda client: client.explain(name, kind=kind, partition=partition), target)
+
+
+def _ask_cluster(name: str, namespace: str, kubeconfig: Path | None) -> Explanation:
+    import anyio
+
+    from moorage_cli.look import from_cluster
+
+    return anyio.run(from_cluster.explain, kubeconfig, name, namespace)
+
+
+def _ask_either(name: str, namespace: str, partition: str, target: Target) -> Explanation:
+    """An operator has a core on this machine, or a port-forward to one. A researcher has not."""
+    from grpc import StatusCode
+
+    from moorage_api.channel import CoreError
+
+    try:
+        return _ask_core(name, namespace, partition, target)
+    except CoreError as error:
+        if error.code is not StatusCode.UNAVAILABLE:
+            raise
+    try:
+        return _ask_cluster(name, namespace, None)
+    except MoorageError as error:
+        raise MoorageError(f"{error} (cannot reach the core at {target.address} either)") from None
 
 
 def _try_file(

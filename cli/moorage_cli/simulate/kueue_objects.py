@@ -63,7 +63,7 @@ def _by_key(nodes: list[Node], kind: str, shape: type[Kind]) -> dict[str, Kind]:
 
 def _value(node: Node, schema: Json) -> Any:
     """Nobody has checked a file: a slip such as `Strict` for `StrictFIFO` must not pass."""
-    if schema == QUANTITY:
+    if schema.keys() >= QUANTITY.keys():
         try:
             parse_scaled(node.text())
         except QuantityError as error:

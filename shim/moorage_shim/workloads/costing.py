@@ -13,6 +13,7 @@ from moorage_api.v1.workloads_pb2 import WorkloadPodSet
 from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Resources
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
+from moorage_shim.translate.yunikorn import USER_INFO, user_and_groups
 from moorage_shim.workloads.api.names import GROUP
 from moorage_shim.workloads.api.policies import Limit, RuntimeClass
 from moorage_shim.workloads.api.workload import PodSet, Workload
@@ -43,6 +44,8 @@ class Costed(NamedTuple):
     #: Whether it asks for topology-aware placement.
     wants_topology: bool = False
     max_runtime: float = 0
+    #: Who submitted the template, as the webhook recorded it. Empty if it did not.
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +78,9 @@ class Costing:
             f"pod set {pod_set.name}: {faults[0]}" if faults else "",
             not asked.isdisjoint(_REQUIRED_TOPOLOGY + _PREFERRED_TOPOLOGY),
             declared_limit(template.metadata),
+            user_and_groups(template.metadata)[0]
+            if USER_INFO in template.metadata.annotations
+            else "",
         )
 
     def _fill(

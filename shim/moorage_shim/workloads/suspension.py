@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from moorage_api.errors import MoorageError
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.errors import NotFoundError
+from moorage_shim.kube.errors import ForbiddenError, NotFoundError
 from moorage_shim.kube.meta import Fields, Kind
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import QUEUE_LABEL, SUSPENDED_ANNOTATION, WORKLOADS
@@ -83,7 +83,15 @@ async def _find(client: KubeClient, kind: str, namespace: str, name: str) -> Que
     if word and word not in _SHAPES:
         raise MoorageError(f"cannot suspend or resume a {kind}; the kinds are {', '.join(_SHAPES)}")
     shapes = [_SHAPES[word]] if word else list(_SHAPES.values())
-    found = [item for shape in shapes if (item := await _get(client, shape, namespace, name))]
+    found: list[QueuedJob | Workload] = []
+    refusals = []
+    for shape in shapes:
+        try:
+            found += filter(None, [await _get(client, shape, namespace, name)])
+        except ForbiddenError as error:  # RBAC refuses even a kind that the cluster does not serve.
+            refusals.append(error)
+    if len(refusals) == len(shapes):
+        raise refusals[0]
     if not found:
         what = word or ", ".join(list(_SHAPES)[:-1]) + " or workload"
         raise MoorageError(f"there is no {what} named {name} in namespace {namespace}")

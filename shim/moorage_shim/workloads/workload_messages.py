@@ -20,7 +20,8 @@ def workload_message(
     message = _stored_state(workload, cluster_queue)
     limits = [cost.max_runtime for cost in costs]
     message.pod_sets.extend(cost.message for cost in costs)
-    message.user = user_and_groups((facts.job or workload).metadata)[0]
+    submitter = next((cost.user for cost in costs if cost.user), "")
+    message.user = submitter or user_and_groups((facts.job or workload).metadata)[0]
     message.queue_time = _queue_time(workload, facts)
     of_templates = max(limits, default=0) if all(limits) else 0
     message.max_runtime = run_limit(workload, facts.job, of_templates)

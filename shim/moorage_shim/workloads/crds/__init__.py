@@ -36,6 +36,12 @@ _POD_GROUP = record(
     ),
 )
 
+_WIDE = {"priority": 1}  # only with `kubectl get -o wide`
+_SHARING = (
+    column("Weight", ".spec.fairSharing.weight") | _WIDE,
+    column("Share", ".status.fairSharing.weightedShare", "integer") | _WIDE,
+)
+
 
 def _condition(name: str, kind: str, part: str = "status") -> Json:
     return column(name, f".status.conditions[?(@.type=='{kind}')].{part}")
@@ -53,12 +59,15 @@ def definitions() -> list[Json]:
             "Workload",
             WORKLOAD,
             namespaced=True,
-            short_names=("kwl", "kueueworkload", "kueueworkloads"),
+            short_names=("wl", "kwl", "kueueworkload", "kueueworkloads"),
             columns=(
                 column("Queue", ".spec.queueName"),
+                column("Reserved in", ".status.admission.clusterQueue"),
+                column("Priority", ".spec.priority", "integer"),
                 _condition("Admitted", "Admitted"),
                 _condition("Reason", "QuotaReserved", "reason"),
                 _condition("Finished", "Finished"),
+                _condition("Message", "QuotaReserved", "message") | _WIDE,
             ),
         ),
         kueue(
@@ -72,10 +81,20 @@ def definitions() -> list[Json]:
             "ClusterQueue",
             queues.CLUSTER_QUEUE,
             short_names=("cq",),
-            columns=(column("Cohort", ".spec.cohortName"), *queue_columns),
+            columns=(column("Cohort", ".spec.cohortName"), *queue_columns, *_SHARING),
         ),
-        kueue("Cohort", queues.COHORT, short_names=("co",)),
-        kueue("ResourceFlavor", queues.FLAVOR, short_names=("flavor", "flavors", "rf")),
+        kueue(
+            "Cohort",
+            queues.COHORT,
+            short_names=("co",),
+            columns=(column("Parent", ".spec.parentName"), *_SHARING),
+        ),
+        kueue(
+            "ResourceFlavor",
+            queues.FLAVOR,
+            short_names=("flavor", "flavors", "rf"),
+            columns=(column("Node labels", ".spec.nodeLabels"),),
+        ),
         kueue(
             "WorkloadPriorityClass",
             record("value", value=INT32, description=STRING),

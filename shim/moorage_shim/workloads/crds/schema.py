@@ -1,6 +1,7 @@
 """Short ways to write the OpenAPI schemas of custom resources."""
 
 from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.crds.descriptions import described
 
 STRING: Json = {"type": "string"}
 BOOLEAN: Json = {"type": "boolean"}
@@ -61,6 +62,7 @@ def definition(
     group, stored = api_version.split("/")
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     header = {"apiVersion": STRING, "kind": STRING, "metadata": {"type": "object"}}
+    body = described(body, kind)
     version: Json = {
         "served": True,
         "schema": {"openAPIV3Schema": body | {"properties": header | body["properties"]}},

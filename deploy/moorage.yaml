@@ -163,6 +163,22 @@ rules:
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, provisioningrequestconfigs]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch]
+  # Asking an autoscaler for nodes, as an admission check.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status]
+    verbs: [patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, create, patch, delete]
   # Binding and preempting pods.
   - apiGroups: [""]
     resources: [pods]
@@ -190,7 +206,7 @@ rules:
     resources: [workloads/status, localqueues/status, clusterqueues/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, resourceflavors]
+    resources: [clusterqueues, resourceflavors, admissionchecks]
     verbs: [patch] # to drop the finalizers that Kueue left
 ---
 # Source: moorage/templates/user-roles.yaml

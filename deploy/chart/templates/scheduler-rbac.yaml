@@ -45,7 +45,23 @@ rules:
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, provisioningrequestconfigs]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch]
   {{- if not .Values.shadow }}
+  # Asking an autoscaler for nodes, as an admission check.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status]
+    verbs: [patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, create, patch, delete]
   # Binding and preempting pods.
   - apiGroups: [""]
     resources: [pods]
@@ -71,7 +87,7 @@ rules:
     resources: [workloads/status, localqueues/status, clusterqueues/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, resourceflavors]
+    resources: [clusterqueues, resourceflavors, admissionchecks]
     verbs: [patch] # to drop the finalizers that Kueue left
   {{- if or .Values.ownerReferencesEnforced (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
   {{- include "moorage.kindRules" (list . "own") | nindent 2 }}

@@ -360,6 +360,30 @@ class Cohort(_message.Message):
 Global___Cohort: _TypeAlias = Cohort  # noqa: Y015
 
 @_typing.final
+class CheckRule(_message.Message):
+    """An admission check. A Workload that it applies to is admitted without room."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLAVORS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It applies to a Workload that gets one of these. Empty: to every Workload."""
+
+    def __init__(
+        self,
+        *,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavors", b"flavors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckRule: _TypeAlias = CheckRule  # noqa: Y015
+
+@_typing.final
 class ClusterQueue(_message.Message):
     """Zero values are Kueue's defaults."""
 
@@ -380,6 +404,7 @@ class ClusterQueue(_message.Message):
     QUOTA_ONLY_FIELD_NUMBER: _builtins.int
     DEFAULT_MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cohort: _builtins.str
     strict_fifo: _builtins.bool
@@ -403,6 +428,8 @@ class ClusterQueue(_message.Message):
     """Workloads that lack room reserve none, so small ones can starve a large one."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckRule]: ...
     def __init__(
         self,
         *,
@@ -421,10 +448,11 @@ class ClusterQueue(_message.Message):
         quota_only: _builtins.bool = ...,
         default_max_runtime: _builtins.float = ...,
         best_effort: _builtins.bool = ...,
+        checks: _abc.Iterable[Global___CheckRule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "borrow_max_priority_threshold", b"borrow_max_priority_threshold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015
@@ -714,6 +742,8 @@ class Workload(_message.Message):
     ANSWERED_FIELD_NUMBER: _builtins.int
     OWNER_KIND_FIELD_NUMBER: _builtins.int
     OWNER_NAME_FIELD_NUMBER: _builtins.int
+    AWAITS_CHECKS_FIELD_NUMBER: _builtins.int
+    CHECKED_TIME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster_queue: _builtins.str
@@ -746,6 +776,10 @@ class Workload(_message.Message):
     owner_kind: _builtins.str
     """The kind and name of the job that owns it, as people know it. Empty if it has none."""
     owner_name: _builtins.str
+    awaits_checks: _builtins.bool
+    """Its admission is charged, but it gets no room until its admission checks are ready."""
+    checked_time: _builtins.float
+    """When they became ready, which is when it started. 0 if it had none."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPodSet]: ...
     @_builtins.property
@@ -774,10 +808,12 @@ class Workload(_message.Message):
         answered: _builtins.int = ...,
         owner_kind: _builtins.str = ...,
         owner_name: _builtins.str = ...,
+        awaits_checks: _builtins.bool = ...,
+        checked_time: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "blocked", b"blocked", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

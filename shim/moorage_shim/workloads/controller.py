@@ -22,6 +22,7 @@ from moorage_shim.stream.applications import HeldError
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import freshness
 from moorage_shim.workloads.api import names
+from moorage_shim.workloads.api.checks import AdmissionCheck, ProvisioningConfig
 from moorage_shim.workloads.api.policies import LimitRange, RuntimeClass
 from moorage_shim.workloads.api.queues import (
     ClusterQueue,
@@ -36,6 +37,7 @@ from moorage_shim.workloads.job_index import JobIndex
 from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob
 from moorage_shim.workloads.members import Members
+from moorage_shim.workloads.provisioning.controller import Provisioning
 from moorage_shim.workloads.queue_reconciler import STATUS_DELAY_SECONDS, QueueReconciler
 from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
@@ -73,6 +75,7 @@ class WorkloadController:
             host.client, settings, view, self._members, lambda: self._workloads.served
         )
         self._queues = QueueReconciler(host, view, self._writer)
+        self._provisioning = Provisioning(host, view, self._workloads.objects)
         self._reconciler = WorkloadReconciler(
             host,
             settings,
@@ -86,7 +89,7 @@ class WorkloadController:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for watch in self._watches:
+            for watch in (*self._watches, self._provisioning.watch):
                 tasks.start_soon(_follow, watch)
             for watch in self._job_watches.values():
                 await watch.synced.wait()
@@ -100,9 +103,11 @@ class WorkloadController:
             # pods are still terminating would seem to have none.
             await self._in_snapshot.wait()
             self.on_leading()
-            queues = self._queues.statuses, self._queues.flavors
+            queues = self._queues.statuses, self._queues.flavors, self._queues.checks
             for queue in (self._takeovers, self._reconciler.queue, *queues):
                 tasks.start_soon(queue.run)
+            tasks.start_soon(self._provisioning.checks.run)
+            tasks.start_soon(self._provisioning.queue.run)
 
     async def synced(self) -> None:
         if not await _briefly(self._listed):
@@ -150,6 +155,7 @@ class WorkloadController:
 
     def on_leading(self) -> None:
         self._reconciler.take_up_backlog()
+        self._provisioning.review()
         self._wake_all()
         self._queues.review()
 
@@ -215,6 +221,10 @@ class WorkloadController:
             cohorts=watch(names.COHORTS, Cohort, self._on_cohort),
             cluster_queues=watch(names.CLUSTER_QUEUES, ClusterQueue, self._on_cluster_queue),
             local_queues=watch(names.LOCAL_QUEUES, LocalQueue, self._on_local_queue),
+            checks=watch(names.ADMISSION_CHECKS, AdmissionCheck, self._on_check),
+            provisioning_configs=watch(
+                names.PROVISIONING_CONFIGS, ProvisioningConfig, self._on_check
+            ),
             runtime_classes=watch(names.RUNTIME_CLASSES, RuntimeClass, self._wake_all),
             priority_classes=watch(names.PRIORITY_CLASSES, PriorityClass, self._wake_all),
             workload_priority_classes=watch(
@@ -267,6 +277,7 @@ class WorkloadController:
         if not (old and new) or old.is_charged != new.is_charged:
             self._requeue(self._members.pods_of(workload).members)
         self._reconciler.queue.add(workload.metadata.key)
+        self._provisioning.on_workload(workload.metadata.key)
 
     def _on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
         self._jobs.on_job(old, new)
@@ -291,6 +302,10 @@ class WorkloadController:
 
     def _on_cohort(self, name: str) -> None:
         self._queues.publish_cohort(name)
+        self._review_cluster_queues()
+
+    def _on_check(self, _name: str) -> None:
+        self._provisioning.review()
         self._review_cluster_queues()
 
     def _review_cluster_queues(self) -> None:

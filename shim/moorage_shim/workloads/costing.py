@@ -14,6 +14,7 @@ from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Reso
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.yunikorn import USER_INFO, user_and_groups
+from moorage_shim.workloads import checks
 from moorage_shim.workloads.api.names import GROUP
 from moorage_shim.workloads.api.policies import Limit, RuntimeClass
 from moorage_shim.workloads.api.workload import PodSet, Workload
@@ -99,7 +100,8 @@ class Costing:
         for name, amount in pod_cost(spec).items():
             excluded = name.startswith(self.excluded_prefixes) and name not in covered
             (message.excluded_requests if excluded else message.requests)[name] = amount
-        message.labels.update(meta.labels)
+        update = checks.update_of(workload.status, message.name)
+        message.labels.update(meta.labels | update.labels)
         message.constraints.MergeFromString(
             pod_constraints(
                 msgspec.json.decode(text, type=_Placed).spec,
@@ -110,9 +112,11 @@ class Costing:
                 template=True,
             )
         )
-        for key, value in sorted(runtime.scheduling.node_selector.items()):
+        selector = *runtime.scheduling.node_selector.items(), *update.node_selector.items()
+        for key, value in sorted(selector):
             message.constraints.node_selector.append(constraints_pb2.Label(key=key, value=value))
-        message.constraints.tolerations.extend(tolerations(runtime.scheduling.tolerations))
+        tolerated = *runtime.scheduling.tolerations, *update.tolerations
+        message.constraints.tolerations.extend(tolerations(tolerated))
         return faults
 
 

@@ -13,11 +13,13 @@ from moorage_shim.kube.meta import Kind
 from moorage_shim.kube.watch import pages
 from moorage_shim.workloads import crds
 from moorage_shim.workloads.api import names
+from moorage_shim.workloads.api.checks import AdmissionCheck
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.queues import ClusterQueue, LocalQueue
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.kinds import built_in_owner
-from moorage_shim.workloads.queue_health import has_checks
+from moorage_shim.workloads.queue_health import uses_multikueue
+from moorage_shim.workloads.view import View
 
 T = TypeVar("T")
 
@@ -59,12 +61,15 @@ async def _lost_features(client: KubeClient) -> AsyncIterator[Finding]:
     """It lists each of Kueue's kinds that the scheduler does."""
     for kind in (names.FLAVORS, names.COHORTS, names.WORKLOAD_PRIORITY_CLASSES):
         await _list(client, kind, Json)
+    await _list(client, names.PROVISIONING_CONFIGS, Json)
+    checks = await _list(client, names.ADMISSION_CHECKS, AdmissionCheck)
+    view = View(checks={check.metadata.name: check for check in checks})
     for cluster_queue in await _list(client, names.CLUSTER_QUEUES, ClusterQueue):
-        if has_checks(cluster_queue):
+        if uses_multikueue(cluster_queue, view):
             yield Finding(
-                f"ClusterQueue {cluster_queue.metadata.name} has admission checks, so it admits "
+                f"ClusterQueue {cluster_queue.metadata.name} uses MultiKueue, so it admits "
                 "nothing under Moorage",
-                "# Remove them, or stay with Kueue",
+                "# Remove that admission check, or stay with Kueue",
             )
     for queue in await _list(client, names.LOCAL_QUEUES, LocalQueue):
         if queue.metadata.name == "default":

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads import templates
-from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
-from moorage_shim.workloads.api.queues import NOT_STOPPED
-from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
+from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule
+from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costed
 from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.pods import Pods
@@ -37,6 +36,10 @@ class Facts:
     #: What keeps it from queueing, among its queues, namespace and templates.
     obstacle: Cause | None = None
     unsupported: list[str] = field(default_factory=list)
+    #: Of its ClusterQueue. None if that is not known, and then the listed checks stand.
+    check_rules: tuple[CheckRule, ...] | None = None
+    #: Why its checks' additions cannot be made to its job.
+    clash: str = ""
 
     @property
     def pods_awaited_until(self) -> float:
@@ -101,8 +104,6 @@ def find_unsupported(workload: Workload, job: QueuedJob | None, costs: list[Cost
     names = [f"the topology of pod set {c.message.name}" for c in costs if c.wants_topology]
     if workload.spec.preemption_gates:
         names.append("spec.preemptionGates")
-    if awaits_checks(workload.status):
-        names.append("admission checks")
     if job:
         given = job.metadata.labels | job.metadata.annotations
         names += [key for key in _UNSUPPORTED_ON_JOBS if key in given]
@@ -110,7 +111,6 @@ def find_unsupported(workload: Workload, job: QueuedJob | None, costs: list[Cost
     return names + unreadable_limit(workload.metadata)
 
 
-def awaits_checks(status: WorkloadStatus) -> bool:
-    """Kueue may have left it with quota reserved and a check still open."""
-    still_open = any(check.state != "Ready" for check in status.admission_checks)
-    return still_open and bool(status.reservation) and not status.true(Type.ADMITTED)
+def check_rules(workload: Workload, view: View) -> tuple[CheckRule, ...] | None:
+    queue = view.cluster_queues.get(view.cluster_queue_name(workload))
+    return queue.spec.checks if queue else None

@@ -44,7 +44,7 @@ def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write
             "name": name,
             "namespace": meta.namespace,
             "labels": copied | {names.JOB_UID_LABEL: meta.uid},
-            "annotations": _class_value(priority),
+            "annotations": _provisioning_parameters(meta) | _class_value(priority),
             "finalizers": [names.IN_USE_FINALIZER],
             "ownerReferences": [
                 owner | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
@@ -76,6 +76,11 @@ def put_label_back(kind: type[QueuedJob], job: Meta, workload: Workload) -> Writ
     change = {"metadata": {"labels": {names.QUEUE_LABEL: workload.spec.queue_name}}}
     message = f"The label {names.QUEUE_LABEL} stays while the job holds quota: suspend it first"
     return writes.merge(kind.API, job, change, Note("QueueLabelRestored", message, warning=True))
+
+
+def _provisioning_parameters(job: Meta) -> Json:
+    prefix = names.PROVISIONING_PARAMETER_PREFIX
+    return {key: value for key, value in job.annotations.items() if key.startswith(prefix)}
 
 
 def _pod_sets(job: QueuedJob) -> Json:

@@ -4,11 +4,12 @@ Each step looks at the state, not at what just happened, so it may run at any ti
 again changes nothing.
 """
 
+import math
 from copy import copy
 from dataclasses import dataclass
 
 from moorage_shim.kube.meta import format_time
-from moorage_shim.workloads import deadlines, templates
+from moorage_shim.workloads import checks, deadlines, templates
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.names import JOB_UID_LABEL
 from moorage_shim.workloads.api.queues import DRAIN, NOT_STOPPED
@@ -16,10 +17,11 @@ from moorage_shim.workloads.api.workload import (
     Admission,
     ReclaimablePods,
     RequeueState,
+    State,
     Workload,
     WorkloadStatus,
 )
-from moorage_shim.workloads.facts import ON_HOLD, Facts, awaits_checks
+from moorage_shim.workloads.facts import ON_HOLD, Facts
 from moorage_shim.workloads.kinds import built_in_owner
 from moorage_shim.workloads.view import Cause
 
@@ -60,7 +62,7 @@ def why_not_queued(status: WorkloadStatus, facts: Facts) -> Cause | None:
     if facts.obstacle:
         return facts.obstacle
     if deadlines.backoff_end(status):
-        return Cause(ON_HOLD, "It is backing off after a readiness timeout")
+        return Cause(ON_HOLD, "It is backing off after an eviction")
     if held := status.false(Type.REQUEUED):
         return Cause(ON_HOLD, f"It has not been requeued since {held.reason}")
     return None
@@ -102,9 +104,23 @@ class _Draft:
                 if status.true(kind):
                     self.set(kind, False, "QuotaReserved", "It has quota again")
             status.drop(Type.SUSPENDED)
-            status.admission_checks = ()
-        if status.reservation and not status.true(Type.ADMITTED) and not awaits_checks(status):
-            queue = status.reservation.cluster_queue
+            status.admission_checks = checks.reset(status.admission_checks, self.facts.now)
+        if status.reservation and not (status.true(Type.ADMITTED) or status.true(Type.EVICTED)):
+            self._await_checks(status.reservation)
+
+    def _await_checks(self, reservation: Admission) -> None:
+        status, facts = self.status, self.facts
+        if facts.check_rules is not None:
+            status.admission_checks = checks.listed(
+                status.admission_checks, facts.check_rules, reservation, facts.now
+            )
+        if awaited := [one.name for one in status.admission_checks if one.state != State.READY]:
+            message = f"It waits for admission checks: {', '.join(awaited)}"
+            self.set(Type.ADMITTED, False, "UnsatisfiedAdmissionChecks", message)
+        elif facts.clash:
+            self.set(Type.FINISHED, True, "FailedToStart", facts.clash)
+        else:
+            queue = reservation.cluster_queue
             self.set(Type.ADMITTED, True, "Admitted", f"Admitted by ClusterQueue {queue}")
 
     def follow_suspension(self) -> None:
@@ -170,7 +186,9 @@ class _Draft:
         status = self.status
         if not status.true(Type.EVICTED) and (cause := self._eviction_cause()):
             self.set(Type.EVICTED, True, *cause)
+            status.admission_checks = checks.reset(status.admission_checks, self.facts.now)
         if not self.active:
+            status.admission_checks = checks.without_retries(status.admission_checks)
             status.drop(Type.DEACTIVATION_TARGET)
             status.requeue_state = None
         elif status.reservation and self.facts.now >= deadlines.execution_deadline(self.workload):
@@ -190,6 +208,15 @@ class _Draft:
             return Cause(Reason.DEACTIVATED, "It is deactivated")
         if not holds_quota:
             return None
+        if rejected := checks.saying(State.REJECTED, self.status):
+            self._deactivate(Reason.ADMISSION_CHECK, checks.quoted(rejected))
+            return None
+        if retries := checks.saying(State.RETRY, self.status):
+            if delay := max(one.requeue_after_seconds for one in retries):
+                count = (self.status.requeue_state or RequeueState()).count
+                until = format_time(math.ceil(facts.now + delay))
+                self.status.requeue_state = RequeueState(count, until)
+            return Cause(Reason.ADMISSION_CHECK, checks.quoted(retries))
         if preemption := self.verdicts.preemption:
             self.set(Type.PREEMPTED, True, *preemption)
             return Cause(Reason.PREEMPTED, preemption.message)
@@ -240,6 +267,8 @@ class _Draft:
             return False
         if job := self.facts.job:
             return templates.is_at_rest(job) and not job.is_active()
+        if checks.are_awaited(self.status):  # Its owner has started nothing.
+            return True
         # With no owner at all, nobody else would carry out a user's suspension.
         return not self.workload.metadata.owner_references and bool(self.status.get(Type.SUSPENDED))
 
@@ -268,12 +297,13 @@ class _Draft:
         if status.reservation or not self.active or deadlines.backoff_end(status) > facts.now:
             return
         if status.requeue_state:
-            status.requeue_state = RequeueState(status.requeue_state.count)
+            count = status.requeue_state.count
+            status.requeue_state = RequeueState(count) if count else None
         if not (held := status.false(Type.REQUEUED)):
             return
         if held.reason.startswith(Reason.DEACTIVATED):
             self.set(Type.REQUEUED, True, "Reactivated", "It is active again")
-        elif held.reason in (Reason.PODS_READY_TIMEOUT, "AdmissionCheck"):
+        elif held.reason in (Reason.PODS_READY_TIMEOUT, Reason.ADMISSION_CHECK):
             self.set(Type.REQUEUED, True, "BackoffFinished", "Its backoff is over")
         elif held.reason == Reason.LOCAL_QUEUE_STOPPED and facts.local_stop_policy == NOT_STOPPED:
             self.set(Type.REQUEUED, True, "LocalQueueRestarted", "Its LocalQueue admits again")

@@ -1,6 +1,8 @@
 """Whether a queue can admit, and which of its fields Moorage does not honour."""
 
 from moorage_api.quantity import QuantityError
+from moorage_shim.workloads.api.checks import MULTIKUEUE_CONTROLLER
+from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
     ClusterQueue,
@@ -22,9 +24,8 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
         return Cause(STOPPED, f"{name} is stopped")
     if missing := [quota.name for quota in spec.quotas if quota.name not in view.flavors]:
         return Cause("FlavorNotFound", f"{name} names no existing flavor: {', '.join(missing)}")
-    # Skipping a check could start a job that it was meant to stop, or on the wrong cluster.
-    if has_checks(queue):
-        return Cause("Unsupported", f"{name} has admission checks, which are not supported")
+    if problem := _check_problem(queue, view):
+        return problem
     for key, values in OPTIONS.items():
         if option(queue, key) not in values:
             return Cause("Misconfigured", f"{name}: {key} must be {' or '.join(values)}")
@@ -55,7 +56,7 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
     """Flavors and cohorts have no conditions, so their fields are reported here too."""
     spec = queue.spec
     used = {
-        "admission checks (MultiKueue is one)": has_checks(queue),
+        "MultiKueue": uses_multikueue(queue, view),
         "spec.fairSharing": _is_weighted(spec.fair_sharing),
         "spec.admissionScope": str(spec.admission_scope.get("admissionMode")).startswith("Usage"),
         "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
@@ -74,9 +75,21 @@ def unsupported_in_local_queue(queue: LocalQueue) -> list[str]:
     return ["spec.fairSharing"] if _is_weighted(queue.spec.fair_sharing) else []
 
 
-def has_checks(queue: ClusterQueue) -> bool:
-    spec = queue.spec
-    return bool(spec.admission_checks or spec.admission_checks_strategy.get("admissionChecks"))
+def uses_multikueue(queue: ClusterQueue, view: View) -> bool:
+    checks = filter(None, (view.checks.get(rule.name) for rule in queue.spec.checks))
+    return any(check.spec.controller_name == MULTIKUEUE_CONTROLLER for check in checks)
+
+
+def _check_problem(queue: ClusterQueue, view: View) -> Cause | None:
+    """Skipping a check could start a job that it was meant to stop, or on the wrong cluster."""
+    subject, names = f"ClusterQueue {queue.metadata.name}", [one.name for one in queue.spec.checks]
+    if missing := ", ".join(name for name in names if name not in view.checks):
+        return Cause("AdmissionCheckNotFound", f"{subject} names no existing check: {missing}")
+    if uses_multikueue(queue, view):
+        return Cause("Unsupported", f"{subject} uses MultiKueue, which is not supported")
+    if idle := ", ".join(name for name in names if not view.checks[name].status.true(Type.ACTIVE)):
+        return Cause("AdmissionCheckInactive", f"{subject} names an inactive check: {idle}")
+    return None
 
 
 def _is_weighted(sharing: FairSharing | None) -> bool:

@@ -75,6 +75,7 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
             else pb.FLAVOR_PREFERENCE_BORROWING_OVER_PREEMPTION
         ),
         held=held,
+        checks=[pb.CheckRule(flavors=rule.on_flavors) for rule in spec.checks],
         quota_only=option(queue, ADMIT_KEY) == "quota",
         best_effort=option(queue, POLICY_KEY) == "best-effort",
         default_max_runtime=declared_limit(queue.metadata),

@@ -7,7 +7,7 @@ from moorage_api.v1.workloads_pb2 import WorkloadCommand
 from moorage_shim.plugin import Host
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import queue_messages, queue_status, writes
-from moorage_shim.workloads.api.names import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
+from moorage_shim.workloads.api.names import ADMISSION_CHECKS, CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from moorage_shim.workloads.queue_health import cluster_queue_problem
 from moorage_shim.workloads.queue_status import RESERVING, Item, Share, Tallies
@@ -27,6 +27,7 @@ class QueueReconciler:
         self._sent: dict[str, WorkloadCommand] = {}
         self.statuses = WorkQueue(self._reconcile_queue, WORKERS)
         self.flavors = WorkQueue(self._reconcile_flavor, 1)
+        self.checks = WorkQueue(self._reconcile_check, 1)
 
     def snapshot(self) -> Iterator[WorkloadCommand]:
         view = self._view
@@ -64,6 +65,9 @@ class QueueReconciler:
         for name, flavor in self._view.flavors.items():
             if flavor.metadata.deletion_timestamp:
                 self.flavors.add(name)
+        for name, check in self._view.checks.items():
+            if check.metadata.deletion_timestamp:
+                self.checks.add(name)
 
     def _put_flavor(self, flavor: Flavor) -> WorkloadCommand:
         return WorkloadCommand(put_flavor=queue_messages.flavor_message(flavor))
@@ -94,6 +98,13 @@ class QueueReconciler:
             return writes.drop_finalizer(CLUSTER_QUEUES, meta)
         status = queue_status.cluster_queue_status(queue, tally, self._view, now)
         return writes.status(CLUSTER_QUEUES, meta, queue.status, status)
+
+    async def _reconcile_check(self, name: str) -> None:
+        check, queues = self._view.checks.get(name), self._view.cluster_queues.values()
+        named = {rule.name for queue in queues for rule in queue.spec.checks}
+        may_go = check and check.metadata.deletion_timestamp and name not in named
+        if check and may_go and (write := writes.drop_finalizer(ADMISSION_CHECKS, check.metadata)):
+            await self._writer.send(write)
 
     async def _reconcile_flavor(self, name: str) -> None:
         flavor, queues = self._view.flavors.get(name), self._view.cluster_queues.values()

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from moorage_shim.workloads import checks
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.queues import Flavor
 from moorage_shim.workloads.api.workload import Json, PodSet, PodSetAssignment, Workload
@@ -68,7 +69,8 @@ def injected(
     for name in sorted(set(assignment.flavors.values())):
         selector |= flavors[name].spec.node_labels
         tolerations += [one for one in flavors[name].spec.tolerations if one not in tolerations]
-    admission = workload.status.admission
+    admission, update = workload.status.admission, checks.update_of(workload.status, part.name)
+    tolerations += [one for one in update.tolerations if one not in tolerations]
     labels = {
         names.POD_SET_LABEL: part.name,
         names.LOCAL_QUEUE_LABEL: workload.spec.queue_name,
@@ -76,16 +78,17 @@ def injected(
     }
     return _edited(
         part.template,
-        labels={key: value for key, value in labels.items() if len(value) <= _MAX_LABEL_VALUE},
-        annotations={names.WORKLOAD_ANNOTATION: workload.metadata.name},
-        nodeSelector=selector,
+        labels=update.labels | {k: v for k, v in labels.items() if len(v) <= _MAX_LABEL_VALUE},
+        annotations=update.annotations | {names.WORKLOAD_ANNOTATION: workload.metadata.name},
+        nodeSelector=selector | update.node_selector,
         tolerations=tolerations,
     )
 
 
 def restored(part: Part, workload: Workload) -> Json:
     selector, tolerations = _placement(part, workload)
-    return _edited(part.template, nodeSelector=selector, tolerations=tolerations)
+    template = _without_updates(part.template, part, workload)
+    return _edited(template, nodeSelector=selector, tolerations=tolerations)
 
 
 def without_additions(template: Json, part: Part, workload: Workload) -> Json | None:
@@ -94,9 +97,22 @@ def without_additions(template: Json, part: Part, workload: Workload) -> Json | 
     running, written = _placement_in(part.template), _placement(part, workload)
     kept = {key: value for key, value in selector.items() if key not in running[0]} | written[0]
     tolerated = [one for one in tolerations if one in written[1] or one not in running[1]]
-    if (kept, tolerated) == (selector, tolerations):
+    plain = _without_updates(template, part, workload)
+    if (kept, tolerated, plain) == (selector, tolerations, template):
         return None
-    return _edited(template, nodeSelector=kept, tolerations=tolerated)
+    return _edited(plain, nodeSelector=kept, tolerations=tolerated)
+
+
+def _without_updates(template: Json, part: Part, workload: Workload) -> Json:
+    """An eviction wipes the checks' updates, so they are known as what the pod set lacks."""
+    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
+    for field in ("labels", "annotations") if recorded and workload.status.admission_checks else ():
+        assert recorded
+        added = _meta(part.template, field).keys() - _meta(_decoded(recorded), field).keys()
+        if not added.isdisjoint(present := _meta(template, field)):
+            kept = {key: value for key, value in present.items() if key not in added}
+            template = template | {"metadata": template["metadata"] | {field: kept}}
+    return template
 
 
 def _placement(part: Part, workload: Workload) -> tuple[Json, list[Json]]:

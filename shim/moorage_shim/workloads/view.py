@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from moorage_shim.kube.meta import Object
+from moorage_shim.workloads.api.checks import AdmissionCheck, ProvisioningConfig
 from moorage_shim.workloads.api.policies import Limit, LimitRange, RuntimeClass
 from moorage_shim.workloads.api.queues import (
     ClusterQueue,
@@ -35,6 +36,8 @@ class View:
     runtime_classes: Mapping[str, RuntimeClass] = field(default_factory=dict)
     priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
     workload_priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
+    checks: Mapping[str, AdmissionCheck] = field(default_factory=dict)
+    provisioning_configs: Mapping[str, ProvisioningConfig] = field(default_factory=dict)
     #: By namespace, then name.
     limit_ranges: dict[str, dict[str, LimitRange]] = field(default_factory=dict)
 

@@ -6,6 +6,7 @@ from moorage_api.quantity import QuantityError, format_resources, parse_resource
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.kube.meta import OwnerReference, parse_time
 from moorage_shim.translate.yunikorn import user_and_groups
+from moorage_shim.workloads import checks
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.workload import Admission, PodSetAssignment, Workload
 from moorage_shim.workloads.costing import Costed, counts_of
@@ -41,6 +42,7 @@ def bare_message(workload: Workload, cluster_queue: str, fault: str) -> pb.Workl
 def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
     meta, status = workload.metadata, workload.status
     eviction = status.true(Type.EVICTED) if status.reservation else None
+    checked = status.true(Type.ADMITTED) if status.admission_checks else None
     owner = meta.controller or OwnerReference()
     return pb.Workload(
         namespace=meta.namespace,
@@ -51,6 +53,8 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         priority=workload.spec.priority,
         active=workload.is_active,
         admission=_admission_message(workload),
+        awaits_checks=checks.are_awaited(status),
+        checked_time=checked.since if checked else 0,
         evicted=eviction is not None,
         evicted_time=eviction.since if eviction else 0,
         finished=bool(status.true(Type.FINISHED)),

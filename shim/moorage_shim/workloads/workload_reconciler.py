@@ -15,6 +15,7 @@ from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import (
+    checks,
     children,
     deadlines,
     facts,
@@ -157,6 +158,8 @@ class WorkloadReconciler:
             cluster_stop_policy=cluster_stop_policy,
             obstacle=self._own_obstacle(workload)
             or facts.find_obstacle(workload, job, costs, view),
+            check_rules=facts.check_rules(workload, view),
+            clash=checks.clash(workload, view.flavors) if job else "",
             unsupported=facts.find_unsupported(workload, job, costs),
         )
         return known, workload_message(workload, view.cluster_queue_name(workload), costs, known)

@@ -35,6 +35,14 @@ SPARK_CLUSTER = JOB_SET | {
         "versions": [JOB_SET["spec"]["versions"][0] | {"name": "v1"}],
     },
 }
+PROVISIONING_REQUEST = SPARK_CLUSTER | {
+    "metadata": {"name": "provisioningrequests.autoscaling.x-k8s.io"},
+    "spec": SPARK_CLUSTER["spec"]
+    | {
+        "group": "autoscaling.x-k8s.io",
+        "names": {"kind": "ProvisioningRequest", "plural": "provisioningrequests"},
+    },
+}
 
 
 @pytest.fixture(scope="session")
@@ -58,7 +66,7 @@ async def _in_cluster(plane, programs, config, items):
 
     async with plane.api() as api:
         try:
-            await install(api, JOB_SET, SPARK_CLUSTER)
+            await install(api, JOB_SET, SPARK_CLUSTER, PROVISIONING_REQUEST)
             plane.start_controllers("job", "garbagecollector")
             await restart()
             return await _run_batch(plane, api, items, Batch(len(items), restart))

@@ -189,18 +189,6 @@ async def test_extra_spark_executors_are_charged_to_the_same_queue(world):
 
 
 @scenario
-async def test_admission_checks_hold_the_queue_and_are_reported(world):
-    await world.open()
-    checks = {"admissionChecks": [{"name": "multikueue"}]}
-    await world.patch("ClusterQueue", world.name, admissionChecksStrategy=checks)
-    await world.until(lambda: state(world.get("ClusterQueue", world.name), "Supported"))
-    assert state(world.get("ClusterQueue", world.name), "Active") == "False/Unsupported"
-    await world.submit("Job", "a")
-    waiting = await world.sees("a", QuotaReserved="False/Misconfigured")
-    assert "admission checks" in condition(waiting, "QuotaReserved")["message"]
-
-
-@scenario
 async def test_a_job_that_kueue_started_is_adopted_without_restarting_a_pod(world):
     await world.open(quota=2)
     await world.batch.restart(meanwhile=lambda: _start_as_kueue_would(world))

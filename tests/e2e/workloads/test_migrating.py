@@ -111,6 +111,9 @@ async def test_the_doctor_names_what_would_not_carry_over(api, control_plane):
     metadata = metadata_under(ray_job, "rayjob-a", {"kueue.x-k8s.io/job-uid": "1"})
     workload = {"kind": "Workload", "metadata": metadata, "spec": {"podSets": [{"template": {}}]}}
     await api.create(workload | {"apiVersion": "kueue.x-k8s.io/v1beta2"})
+    check = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "AdmissionCheck"}
+    spec = {"controllerName": "kueue.x-k8s.io/multikueue"}
+    await api.create(check | {"metadata": {"name": "x"}, "spec": spec})
     await api.create(objects.cluster_queue("cq", {"cpu": 1}, admissionChecks=["x"]))
     await api.create(objects.local_queue("default", "cq"))
     done = doctor()

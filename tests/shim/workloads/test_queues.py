@@ -73,7 +73,7 @@ def test_a_crd_that_prunes_the_old_spelling_causes_no_further_write():
         ({"fairSharing": {"weight": 1}}, "True/Ready", ""),
         ({"fairSharing": {"weight": "2"}}, "True/Ready", "spec.fairSharing"),
         ({"flavor": {"topologyName": "racks"}}, "True/Ready", "topologyName in flavor spot"),
-        ({"admissionChecks": ["x"]}, "False/Unsupported", "admission checks"),
+        ({"admissionChecks": ["x"]}, "False/AdmissionCheckNotFound", ""),
         (
             {"cohort": "a", "cohorts": {"a": {"fairSharing": {"weight": 3}}}},
             "True/Ready",

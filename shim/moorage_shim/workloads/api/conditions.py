@@ -33,6 +33,7 @@ class Reason(StrEnum):
     PODS_READY_TIMEOUT = "PodsReadyTimeout"
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
+    ADMISSION_CHECK = "AdmissionCheck"
     DEACTIVATED = "Deactivated"
     REQUEUING_LIMIT = "DeactivatedDueToRequeuingLimitExceeded"
     EXECUTION_LIMIT = "DeactivatedDueToMaximumExecutionTimeExceeded"

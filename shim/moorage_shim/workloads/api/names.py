@@ -12,6 +12,10 @@ CLUSTER_QUEUES = Kind(API_VERSION, "clusterqueues")
 COHORTS = Kind(API_VERSION, "cohorts")
 FLAVORS = Kind(API_VERSION, "resourceflavors")
 WORKLOAD_PRIORITY_CLASSES = Kind(API_VERSION, "workloadpriorityclasses")
+ADMISSION_CHECKS = Kind(API_VERSION, "admissionchecks")
+PROVISIONING_CONFIGS = Kind(API_VERSION, "provisioningrequestconfigs")
+PROVISIONING_REQUESTS = Kind("autoscaling.x-k8s.io/v1", "provisioningrequests")
+POD_TEMPLATES = Kind("v1", "podtemplates")
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
 RUNTIME_CLASSES = Kind("node.k8s.io/v1", "runtimeclasses")
 LIMIT_RANGES = Kind("v1", "limitranges")
@@ -25,6 +29,7 @@ LOCAL_QUEUE_LABEL = f"{GROUP}/local-queue-name"
 CLUSTER_QUEUE_LABEL = f"{GROUP}/cluster-queue-name"
 WORKLOAD_ANNOTATION = f"{GROUP}/workload"
 GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
+PROVISIONING_PARAMETER_PREFIX = f"provreq.{GROUP}/"
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.

@@ -80,6 +80,16 @@ class FlavorFungibility(Fields):
     preference: str = ""
 
 
+class CheckRule(Fields):
+    name: str
+    #: Empty means every flavor.
+    on_flavors: tuple[str, ...] = ()
+
+
+class ChecksStrategy(Fields):
+    admission_checks: tuple[CheckRule, ...] = ()
+
+
 class ClusterQueueSpec(QuotaSpec):
     cohort_name: str = ""
     cohort_v1beta1: str = field(name="cohort", default="")
@@ -89,13 +99,19 @@ class ClusterQueueSpec(QuotaSpec):
     flavor_fungibility: FlavorFungibility = field(default_factory=FlavorFungibility)
     stop_policy: str = NOT_STOPPED
     admission_checks: tuple[str, ...] = ()
-    admission_checks_strategy: Json = field(default_factory=dict)
+    admission_checks_strategy: ChecksStrategy = field(default_factory=ChecksStrategy)
     admission_scope: Json = field(default_factory=dict)
     concurrent_admission_policy: Json = field(default_factory=dict)
 
     @property
     def cohort(self) -> str:
         return self.cohort_name or self.cohort_v1beta1
+
+    @property
+    def checks(self) -> tuple[CheckRule, ...]:
+        return *map(
+            CheckRule, self.admission_checks
+        ), *self.admission_checks_strategy.admission_checks
 
 
 class ResourceUsage(Fields):

@@ -1,5 +1,6 @@
 """The Workload: a whole job's request for quota, and the record of what became of it."""
 
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Raw, field
@@ -67,15 +68,38 @@ class ReclaimablePods(Fields):
     count: int
 
 
-class AdmissionCheck(Fields):
+class State(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    RETRY = "Retry"
+    REJECTED = "Rejected"
+
+
+class PodSetUpdate(Fields):
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[Json, ...] = ()
+
+
+class CheckState(Fields):
+    """It has every field of the API's, since a write replaces the whole list."""
+
+    name: str = ""
     state: str = ""
+    message: str | None = None
+    last_transition_time: str | None = None
+    requeue_after_seconds: int = 0
+    retry_count: int = 0
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
 
 
 class WorkloadStatus(Conditions):
     admission: Admission | None = None
     requeue_state: RequeueState | None = None
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
-    admission_checks: tuple[AdmissionCheck, ...] = ()
+    admission_checks: tuple[CheckState, ...] = ()
     past_seconds: int = field(name="accumulatedPastExecutionTimeSeconds", default=0)
     past_seconds_v1beta1: int = field(name="accumulatedPastExexcutionTimeSeconds", default=0)
 

@@ -10,7 +10,7 @@ import yaml
 
 from moorage_shim.workloads.api.names import API_VERSION
 from moorage_shim.workloads.api.workload import Json
-from moorage_shim.workloads.crds import queues
+from moorage_shim.workloads.crds import checks, queues
 from moorage_shim.workloads.crds.schema import (
     COUNT,
     INT32,
@@ -100,6 +100,18 @@ def definitions() -> list[Json]:
             record("value", value=INT32, description=STRING),
             short_names=("wpc",),
             columns=(column("Value", ".value", "integer"),),
+        ),
+        kueue(
+            "AdmissionCheck",
+            checks.ADMISSION_CHECK,
+            short_names=("ac",),
+            columns=(column("Controller", ".spec.controllerName"), _condition("Active", "Active")),
+        ),
+        kueue(
+            "ProvisioningRequestConfig",
+            checks.PROVISIONING_CONFIG,
+            short_names=("prc",),
+            columns=(column("Class", ".spec.provisioningClassName"),),
         ),
         definition(
             "scheduling.x-k8s.io/v1alpha1",

@@ -87,6 +87,18 @@ _TEXTS = {
     "flavorUsage": _OLD.format("flavorsUsage"),
     "status.fairSharing": "weightedShare: what it borrows, in thousandths, over its weight.",
     "LocalQueue.status.fairSharing": "Its past usage, which halves with each half-life.",
+    # Admission checks
+    "AdmissionCheck": "A controller's say in whether a Workload that has quota may start.",
+    "controllerName": "The controller that answers. It cannot change.",
+    "AdmissionCheck.spec.parameters": "The object that holds that controller's settings.",
+    "retryDelayMinutes": _IGNORED,
+    "ProvisioningRequestConfig": "How an admission check asks an autoscaler for a job's nodes.",
+    "provisioningClassName": "The autoscaler's way of providing the nodes.",
+    "ProvisioningRequestConfig.spec.parameters": "Passed on in each ProvisioningRequest.",
+    "managedResources": "Only pod sets that ask for one of these are requested. Empty: all.",
+    "retryStrategy": "How often, and how soon, a request that failed is made again.",
+    "spec.podSetUpdates": "Node selectors to take from the request's provisioningClassDetails.",
+    "podSetMergePolicy": "Which pod sets are requested as one.",
     # The rest
     "nodeLabels": "The labels of its nodes. Admitted pods get them as a node selector.",
     "nodeTaints": "The taints of its nodes. A pod must tolerate them to get this flavor.",

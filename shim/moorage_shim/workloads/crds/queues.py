@@ -73,6 +73,8 @@ _FUNGIBILITY = record(
     preference=STRING | {"enum": ["BorrowingOverPreemption", "PreemptionOverBorrowing"]},
 )
 
+_CHECK_RULE = record("name", name=STRING, onFlavors=list_of(STRING))
+
 _RESOURCE_USAGE = record("name", name=STRING, total=QUANTITY, borrowed=QUANTITY)
 _USAGE = list_of(record("name", "resources", name=STRING, resources=list_of(_RESOURCE_USAGE)))
 _STATUS = {
@@ -97,7 +99,7 @@ CLUSTER_QUEUE = record(
         stopPolicy=_STOP_POLICY,
         fairSharing=_FAIR_SHARING,
         admissionChecks=list_of(STRING),
-        admissionChecksStrategy=ANY_OBJECT,
+        admissionChecksStrategy=record(admissionChecks=list_of(_CHECK_RULE)),
         admissionScope=ANY_OBJECT,
         concurrentAdmissionPolicy=ANY_OBJECT,
     ),
@@ -121,7 +123,7 @@ COHORT = record(
 _TAINT = record(
     "key", "effect", key=STRING, value=STRING, effect=STRING | {"enum": _EFFECTS}, timeAdded=TIME
 )
-_TOLERATION = record(
+TOLERATION = record(
     key=STRING,
     operator=STRING | {"enum": ["", "Equal", "Exists"]},
     value=STRING,
@@ -133,7 +135,7 @@ FLAVOR = record(
     spec=record(
         nodeLabels=map_of(STRING),
         nodeTaints=list_of(_TAINT, most=8),
-        tolerations=list_of(_TOLERATION, most=8),
+        tolerations=list_of(TOLERATION, most=8),
         topologyName=STRING,
     )
 )

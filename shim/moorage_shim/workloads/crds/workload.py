@@ -1,5 +1,6 @@
 """The schema of the Workload."""
 
+from moorage_shim.workloads.crds.checks import CHECK_STATES
 from moorage_shim.workloads.crds.schema import (
     ANY_OBJECT,
     BOOLEAN,
@@ -64,7 +65,7 @@ _STATUS = record(
     reclaimablePods=list_of(record("name", "count", name=STRING, count=COUNT), key="name"),
     accumulatedPastExecutionTimeSeconds=INT32,
     accumulatedPastExexcutionTimeSeconds=INT32,
-    admissionChecks=list_of(ANY_OBJECT),
+    admissionChecks=CHECK_STATES,
     resourceRequests=list_of(ANY_OBJECT),
     schedulingStats=ANY_OBJECT,
     unhealthyNodes=list_of(ANY_OBJECT),

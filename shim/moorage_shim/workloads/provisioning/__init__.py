@@ -1,0 +1,1 @@
+"""The built-in admission check that asks an autoscaler for nodes with a ProvisioningRequest."""

@@ -159,6 +159,18 @@ rules:
     verbs: [list, watch]
   - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
   - {"apiGroups":["jobset.x-k8s.io"],"resources":["jobsets"],"verbs":["list","watch"]}
+  - {"apiGroups":["ray.io"],"resources":["rayclusters"],"verbs":["list","watch"]}
+  - {"apiGroups":["ray.io"],"resources":["rayjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["pytorchjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["tfjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["xgboostjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["paddlejobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["jaxjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["mpijobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["trainer.kubeflow.org"],"resources":["trainjobs"],"verbs":["list","watch"]}
+  - {"apiGroups":["trainer.kubeflow.org"],"resources":["trainingruntimes"],"verbs":["list","watch"]}
+  - {"apiGroups":["trainer.kubeflow.org"],"resources":["clustertrainingruntimes"],"verbs":["list","watch"]}
+  - {"apiGroups":["sparkoperator.k8s.io"],"resources":["sparkapplications"],"verbs":["list","watch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
@@ -199,6 +211,16 @@ rules:
   - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","patch"]}
   - {"apiGroups":["batch"],"resources":["jobs/status"],"verbs":["patch"]}
   - {"apiGroups":["jobset.x-k8s.io"],"resources":["jobsets"],"verbs":["get","patch"]}
+  - {"apiGroups":["ray.io"],"resources":["rayclusters"],"verbs":["get","patch"]}
+  - {"apiGroups":["ray.io"],"resources":["rayjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["pytorchjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["tfjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["xgboostjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["paddlejobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["jaxjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["kubeflow.org"],"resources":["mpijobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["trainer.kubeflow.org"],"resources":["trainjobs"],"verbs":["get","patch"]}
+  - {"apiGroups":["sparkoperator.k8s.io"],"resources":["sparkapplications"],"verbs":["get","patch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
@@ -717,6 +739,16 @@ webhooks:
         operations: [CREATE, UPDATE]
       - {"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs"]}
       - {"apiGroups":["jobset.x-k8s.io"],"apiVersions":["v1alpha2"],"operations":["CREATE","UPDATE"],"resources":["jobsets"]}
+      - {"apiGroups":["ray.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["rayclusters"]}
+      - {"apiGroups":["ray.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["rayjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pytorchjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["tfjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["xgboostjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["paddlejobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jaxjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v2beta1"],"operations":["CREATE","UPDATE"],"resources":["mpijobs"]}
+      - {"apiGroups":["trainer.kubeflow.org"],"apiVersions":["v1alpha1"],"operations":["CREATE","UPDATE"],"resources":["trainjobs"]}
+      - {"apiGroups":["sparkoperator.k8s.io"],"apiVersions":["v1beta2"],"operations":["CREATE","UPDATE"],"resources":["sparkapplications"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -762,6 +794,16 @@ webhooks:
         operations: [CREATE, UPDATE]
       - {"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs"]}
       - {"apiGroups":["jobset.x-k8s.io"],"apiVersions":["v1alpha2"],"operations":["CREATE","UPDATE"],"resources":["jobsets"]}
+      - {"apiGroups":["ray.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["rayclusters"]}
+      - {"apiGroups":["ray.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["rayjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pytorchjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["tfjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["xgboostjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["paddlejobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jaxjobs"]}
+      - {"apiGroups":["kubeflow.org"],"apiVersions":["v2beta1"],"operations":["CREATE","UPDATE"],"resources":["mpijobs"]}
+      - {"apiGroups":["trainer.kubeflow.org"],"apiVersions":["v1alpha1"],"operations":["CREATE","UPDATE"],"resources":["trainjobs"]}
+      - {"apiGroups":["sparkoperator.k8s.io"],"apiVersions":["v1beta2"],"operations":["CREATE","UPDATE"],"resources":["sparkapplications"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

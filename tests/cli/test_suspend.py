@@ -46,8 +46,8 @@ async def test_a_target_that_cannot_be_meant_is_refused_with_the_cause(api, cont
     async with KubeClient.from_kubeconfig(control_plane.kubeconfig) as client:
         for kind, name, cause in (
             ("", "a", "write job/a or jobset/a"),
-            ("", "b?", r"no job, jobset or workload named b\? in namespace default"),
-            ("pod", "a", "the kinds are job, jobset, workload"),
+            ("", "b?", r"no job or workload named b\? in namespace default"),
+            ("pod", "a", "the kinds are job, jobset, .*, workload"),
         ):
             with pytest.raises(MoorageError, match=cause):
                 await set_suspended(client, kind, "default", name, suspended=True)

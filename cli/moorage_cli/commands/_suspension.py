@@ -15,7 +15,7 @@ Target = Annotated[
     list[str],
     typer.Argument(
         metavar="[KIND/]NAME",
-        help="A Job, JobSet or Workload, such as job/train.",
+        help="A job or Workload, such as job/train or rayjob/tune.",
         show_default=False,
     ),
 ]

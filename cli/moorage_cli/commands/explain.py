@@ -31,9 +31,7 @@ def explain(
     ] = "",
     file: Annotated[
         Path | None,
-        typer.Option(
-            "--file", "-f", help="Try a Pod, Job, JobSet or Workload without submitting it."
-        ),
+        typer.Option("--file", "-f", help="Try a Pod, a job or a Workload without submitting it."),
     ] = None,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="The namespace of the pod or job.")

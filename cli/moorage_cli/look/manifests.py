@@ -1,4 +1,4 @@
-"""Reads Pods, Jobs, JobSets and Workloads from a file, as questions for a dry run.
+"""Reads Pods, jobs and Workloads from a file, as questions for a dry run.
 
 The shim's own pure functions translate them, so a dry run sees what the core would be sent.
 """
@@ -15,7 +15,7 @@ from moorage_api.document import decode, documents, shown
 from moorage_api.errors import ConfigError, MoorageError
 from moorage_api.files import read_bytes
 from moorage_api.v1 import query_pb2 as pb
-from moorage_shim.kube.meta import Meta
+from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.translate.gangs import task_group_gang
 from moorage_shim.translate.manifest import manifest_messages
@@ -24,10 +24,10 @@ from moorage_shim.translate.pods import application_key
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.kinds import JOB_KINDS
-from moorage_shim.workloads.kinds.base import Part
+from moorage_shim.workloads.kinds.base import Part, QueuedJob, Referenced
 from moorage_shim.workloads.run_limits import declared_limit, run_limit
 
-KINDS = ("Pod", *(kind.KIND for kind in JOB_KINDS), "Workload")
+_JOB_KINDS = {kind.KIND: kind for kind in JOB_KINDS}
 MAX_JOBS = 20
 
 
@@ -52,13 +52,13 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
     """Other kinds in the file, such as a job's ConfigMap, are passed over."""
     try:
         objects = list(_objects(decode(read_bytes("/dev/stdin" if str(path) == "-" else path))))
-        jobs = [each for each in objects if each.get("kind") in KINDS]
+        jobs = [each for each in objects if _has_pods(each)]
         if not jobs:
             found = f"; its kind is {shown(str(objects[0].get('kind') or ''))}" if objects else ""
-            raise ConfigError(f"it holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}{found}")
+            raise ConfigError(f"it holds no Pod, Workload or job that Moorage queues{found}")
         if len(jobs) > MAX_JOBS:
             raise ConfigError(f"it holds {len(jobs)} jobs, and the limit is {MAX_JOBS}")
-        questions = [_question(job, namespace) for job in jobs]
+        questions = [_question(job, namespace, objects) for job in jobs]
         for question in questions:
             question.minimum = _minimum_among(objects, question.group, namespace)
         return questions
@@ -66,6 +66,25 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
         raise ConfigError(error.cause, error.line, str(path)) from None
     except (MoorageError, msgspec.ValidationError, yaml.YAMLError, TypeError, ValueError) as error:
         raise ConfigError(" ".join(str(error).split()), source=str(path)) from None
+
+
+def _has_pods(manifest: Json) -> bool:
+    """Another group may have a kind of the same name."""
+    if job := _JOB_KINDS.get(str(manifest.get("kind"))):
+        return bool(manifest.get("apiVersion", job.API.api_version) == job.API.api_version)
+    return manifest.get("kind") in ("Pod", "Workload")
+
+
+def _referenced(job: QueuedJob, objects: list[Json]) -> Referenced:
+    """What the file has of the kinds that the job refers to. Any namespace is the job's."""
+    found: dict[Kind, dict[str, Object]] = {api: {} for api in job.REFERS_TO}
+    for api, shape in job.REFERS_TO.items():
+        for each in objects:
+            if f"{each.get('kind')}s".lower() == api.plural:
+                item = msgspec.convert(_as_stored(each), shape)
+                name = item.metadata.name
+                found[api] |= {name: item, f"{job.metadata.namespace}/{name}": item}
+    return found
 
 
 def _objects(text: str) -> Iterator[Json]:
@@ -90,7 +109,7 @@ def _as_stored(value: Any, key: str = "") -> Any:
     return [_as_stored(item, key) for item in value] if isinstance(value, list) else value
 
 
-def _question(manifest: Json, namespace: str) -> Question:
+def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     manifest = _as_stored(manifest)
     kind, text = manifest["kind"], msgspec.json.encode(manifest)
     meta = msgspec.json.decode(msgspec.json.encode(manifest.get("metadata", {})), type=Meta)
@@ -108,8 +127,11 @@ def _question(manifest: Json, namespace: str) -> Question:
             raise MoorageError("the Workload has no spec.queueName")
         request.priority = workload.spec.priority
     else:
-        job = msgspec.json.decode(text, type=next(k for k in JOB_KINDS if kind == k.KIND))
-        parts = job.parts()
+        job = msgspec.json.decode(text, type=_JOB_KINDS[kind])
+        job.metadata.namespace = question.namespace
+        job.resolve(_referenced(job, objects), None)
+        if not (parts := job.parts()) and job.fault():
+            raise MoorageError(f"{kind} {meta.name} cannot be sized from the file: {job.fault()}")
         question.local_queue = meta.labels.get(names.QUEUE_LABEL, "")
         question.workload_priority_class = meta.labels.get(names.PRIORITY_CLASS_LABEL, "")
         if question.local_queue:  # Only a Workload passes the job's own limits on.

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
-from moorage_shim.webhook.review import Json, Request, assign, controller_kind, lookup
+import msgspec
+
+from moorage_shim.webhook.review import Json, Request, assign, lookup
 from moorage_shim.workloads.api.names import QUEUE_LABEL
+from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
+from moorage_shim.workloads.kinds.base import QueuedJob
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_JOB_KINDS = {(kind.API.api_version, kind.KIND): kind for kind in JOB_KINDS}
 
 
 def route(request: Request, scheduler_name: str) -> Iterator[Json]:
@@ -16,8 +21,8 @@ def route(request: Request, scheduler_name: str) -> Iterator[Json]:
     if scheduler_name and request.kind.kind == "Pod" and _wants_any_scheduler(manifest):
         # Templates keep their own name, so that leaving Moorage needs no change to a job.
         yield assign(manifest, ("spec", "schedulerName"), scheduler_name)
-    if request.kind.kind in ("Job", "JobSet") and _is_queued(manifest):
-        yield assign(manifest, ("spec", "suspend"), True)
+    if (job := _job(request)) and job.metadata.labels.get(QUEUE_LABEL):
+        yield assign(manifest, job.SUSPEND, True)
 
 
 def _wants_any_scheduler(pod: Json) -> bool:
@@ -25,7 +30,11 @@ def _wants_any_scheduler(pod: Json) -> bool:
     return named == _DEFAULT_SCHEDULER and not lookup(pod, ("spec", "nodeName"))
 
 
-def _is_queued(job: Json) -> bool:
-    """A JobSet's own Jobs may carry its label, but they were admitted with it."""
-    in_job_set = controller_kind(job) == "JobSet"
-    return bool(lookup(job, ("metadata", "labels", QUEUE_LABEL))) and not in_job_set
+def _job(request: Request) -> QueuedJob | None:
+    """If it would queue by itself. A larger job's parts may carry its label, but do not."""
+    kind = _JOB_KINDS.get((str(request.object.get("apiVersion")), request.kind.kind))
+    try:
+        job = msgspec.convert(request.object, kind) if kind else None
+    except msgspec.ValidationError:
+        return None  # The API server validates it next, and says what is wrong.
+    return job if job and job.needs_quota() and not built_in_owner(job.metadata) else None

@@ -26,8 +26,8 @@ async def restore(client: KubeClient, job: QueuedJob, workload: Workload) -> boo
     )
     for text in [item async for page in listing for item in page.items or ()]:
         child = msgspec.json.decode(text, type=kind)
-        owner, part = child.metadata.controller, parts.get(job.part_of(child.metadata))
-        if not (part and owner and owner.uid == job.metadata.uid) or child.outcome():
+        part = parts.get(job.part_of(child.metadata))
+        if not part or child.outcome():
             continue
         [own] = child.parts()
         if template := templates.without_additions(own.template, part, workload):

@@ -217,6 +217,12 @@ class WorkloadController:
 
         return View(
             namespaces=self._host.namespaces,
+            referenced={
+                api: self._watch(api, shape, self._on_referenced).objects
+                for kind in JOB_KINDS
+                if kind.KIND in self._job_watches
+                for api, shape in kind.REFERS_TO.items()
+            },
             flavors=watch(names.FLAVORS, Flavor, self._on_flavor),
             cohorts=watch(names.COHORTS, Cohort, self._on_cohort),
             cluster_queues=watch(names.CLUSTER_QUEUES, ClusterQueue, self._on_cluster_queue),
@@ -283,8 +289,12 @@ class WorkloadController:
         self._jobs.on_job(old, new)
         if job := new or old:
             self._reconciler.queue.add(self._jobs.key_of(job))
-            if not (old and new and old.metadata.labels == new.metadata.labels):
+            if not (old and new and _ties(old) == _ties(new)):
                 self._requeue(self._members.claimants_of(job))
+
+    def _on_referenced(self, old: Object | None, new: Object | None) -> None:
+        self._jobs.on_referenced()
+        self._wake_all()
 
     def _on_limit_range(self, old: LimitRange | None, new: LimitRange | None) -> None:
         if item := new or old:
@@ -357,6 +367,11 @@ async def _briefly(event: Event) -> bool:
     with anyio.move_on_after(PATIENCE_SECONDS):
         await event.wait()
     return event.is_set()
+
+
+def _ties(job: QueuedJob) -> tuple[object, ...]:
+    """What decides whose its pods are, and whether they must wait."""
+    return job.metadata.labels, job.runs_through()
 
 
 def _all_but_status(queue: Object) -> tuple[object, ...]:

@@ -67,6 +67,8 @@ def find_obstacle(
 ) -> Cause | None:
     if any(one.metadata.annotations.get(_GATE) for one in (workload, job) if one):
         return Cause("AdmissionGated", f"The annotation {_GATE} holds it back")
+    if job and (fault := job.fault()):
+        return Cause(MISCONFIGURED, f"Its job cannot start: {fault}")
     if job and not workload.status.reservation and not _is_startable(job, workload):
         return Cause("PendingEvaluation", "Its job has changed, or has yet to stop")
     fault = next((cost.fault for cost in costs if cost.fault), "")

@@ -1,10 +1,10 @@
-"""Starting and stopping a Job or JobSet, one write at a time."""
+"""Starting and stopping a job, one write at a time."""
 
 from moorage_shim.workloads import templates, writes
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.job_workload import JobError
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.base import QueuedJob, nested
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writes import Note, Write
 
@@ -27,12 +27,14 @@ def steer(job: QueuedJob, workload: Workload, view: View) -> Write | None:
 def stop(job: QueuedJob, workload: Workload | None, why: str) -> Write | None:
     """Suspend, reset the status, restore the templates: the API server wants that order."""
     if not job.is_suspended():
-        return writes.put_at(job.API, job.metadata, {"/spec/suspend": True}, Note("Stopped", why))
+        return writes.merge(job.API, job.metadata, nested(job.SUSPEND, True), Note("Stopped", why))
     if reset := reset_status(job):
         return reset
     if not (workload and templates.is_injected(job)):
         return None
-    values = {part.pointer: templates.restored(part, workload) for part in job.parts()}
+    if job.is_active() and not job.EDITED_WHILE_ACTIVE:
+        return None
+    values = job.edits({part.name: templates.restored(part, workload) for part in job.parts()})
     for pod_set in workload.spec.pod_sets:
         if pod_set.min_count:
             values |= _resized(job, pod_set.count)
@@ -48,18 +50,19 @@ def _start(job: QueuedJob, workload: Workload, view: View) -> Write:
     admission = workload.status.reservation
     assert admission
     assignments = {one.name: one for one in admission.pod_set_assignments}
-    values: Json = {"/spec/suspend": False}
+    values: Json = {"/" + "/".join(job.SUSPEND): False}
+    running = {}
     for part in job.parts():
         try:
             assignment = assignments[part.name]
-            values[part.pointer] = templates.injected(part, workload, assignment, view.flavors)
+            running[part.name] = templates.injected(part, workload, assignment, view.flavors)
         except KeyError as name:
             message = f"Its admission needs the flavor or pod set {name}, which does not exist"
             raise JobError("CannotStart", message) from None
         if part.min_pods:
             values |= _resized(job, workload.admitted_count(assignment))
     note = Note("Started", f"Admitted by ClusterQueue {admission.cluster_queue}")
-    return writes.put_at(job.API, job.metadata, values, note)
+    return writes.put_at(job.API, job.metadata, values | job.edits(running), note)
 
 
 def _resized(job: QueuedJob, pods: int) -> Json:

@@ -34,7 +34,9 @@ class JobIndex:
         self._by_new_key: dict[str, QueuedJob] = {}
 
     def on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
+        self._members.on_job(old, new)
         if new:
+            new.resolve(self._view.referenced, old)
             self._by_owner.update(dict.fromkeys(_names(new), new))
             self._by_new_key[_new_key(new)] = new
         elif old:
@@ -42,9 +44,13 @@ class JobIndex:
                 del self._by_owner[name]
             self._by_new_key.pop(_new_key(old), None)
 
+    def on_referenced(self) -> None:
+        for job in self._by_new_key.values():
+            job.resolve(self._view.referenced, job)
+
     def is_queued(self, owner: Owner) -> bool:
         job = self._by_owner.get(owner)
-        return job is not None and self._is_managed(job.metadata)
+        return job is not None and self._is_managed(job)
 
     def key_of(self, job: QueuedJob) -> str:
         """Of the Workload that it has, under whatever name, or else of the one that it will get."""
@@ -60,7 +66,7 @@ class JobIndex:
         """The job that should get a Workload of this key."""
         job = self._by_new_key.get(key)
         if job and not self._workload_of(job):
-            return job if self._is_managed(job.metadata) else None
+            return job if self._is_managed(job) else None
         return None
 
     def owner_of(self, workload: Workload) -> QueuedJob | None:
@@ -88,8 +94,11 @@ class JobIndex:
     def _opts_in(self, job: Meta) -> bool:
         return bool(job.labels.get(QUEUE_LABEL)) or self._settings.manage_unlabelled_jobs
 
-    def _is_managed(self, job: Meta) -> bool:
+    def _is_managed(self, queued: QueuedJob) -> bool:
         """A job that is part of a larger one runs on its parent's quota."""
+        if not queued.needs_quota():
+            return False
+        job = queued.metadata
         parent, labels = job.controller, self._view.namespace_labels(job.namespace)
         if parent and self._members.owned_by(job.namespace, parent.kind, parent.uid):
             return False

@@ -1,4 +1,4 @@
-"""The Workload that stands for a Job or JobSet: its name, its creation, and keeping it in step."""
+"""The Workload that stands for a job: its name, its creation, and keeping it in step."""
 
 import hashlib
 
@@ -84,7 +84,9 @@ def _provisioning_parameters(job: Meta) -> Json:
 
 
 def _pod_sets(job: QueuedJob) -> Json:
-    return {"podSets": [templates.pod_set_of(part) for part in job.parts()]}
+    if not (parts := job.parts()):
+        raise JobError("CannotQueue", f"It has no pod sets: {job.fault() or 'it lists none'}")
+    return {"podSets": [templates.pod_set_of(part) for part in parts]}
 
 
 def _queueing(job: QueuedJob) -> Json:
@@ -129,9 +131,8 @@ def _priority(job: QueuedJob, view: View) -> Json:
         group, kind, classes = names.GROUP, "WorkloadPriorityClass", view.workload_priority_classes
     else:
         group, kind, classes = "scheduling.k8s.io", "PriorityClass", view.priority_classes
-        named = ((part.template.get("spec") or {}).get("priorityClassName") for part in job.parts())
         defaults = sorted((one.value, key) for key, one in classes.items() if one.global_default)
-        name = next(filter(None, named), defaults[0][1] if defaults else None)
+        name = job.priority_class() or (defaults[0][1] if defaults else None)
     if name and name not in classes:
         raise JobError(f"{kind}NotFound", f"{kind} {name} does not exist")
     return {

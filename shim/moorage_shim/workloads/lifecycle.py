@@ -224,6 +224,8 @@ class _Draft:
             return Cause(Reason.LOCAL_QUEUE_STOPPED, "Its LocalQueue is being drained")
         if facts.cluster_stop_policy == DRAIN:
             return Cause(Reason.CLUSTER_QUEUE_STOPPED, "Its ClusterQueue is being drained")
+        if facts.job and not facts.job.is_active() and (fault := facts.job.fault()):
+            return Cause(Reason.JOB_CHANGED, f"Its job cannot start: {fault}")
         if facts.job and not templates.matches(facts.job, self.workload):
             return Cause(Reason.JOB_CHANGED, "The job no longer asks for what was admitted")
         return self._readiness_timeout()

@@ -40,11 +40,26 @@ def _claims_of(meta: Meta) -> dict[Owner, str]:
 def _owners_of(meta: Meta) -> set[Owner]:
     """The pods of a built-in kind are known by their job, so naming its Workload is not enough."""
     owner = meta.controller
-    owners = names_of(meta.namespace, owner.kind, owner) if owner else set()
-    if built_in_owner(meta):
-        return owners
+    if owner and built_in_owner(meta):
+        return names_of(meta.namespace, owner.kind, owner)
+    owners = set()
+    if owner:  # A built-in kind may have the same name, in another group.
+        in_group = f"{owner.kind}.{owner.api_version.partition('/')[0]}"
+        owners.add(Owner(meta.namespace, owner.kind, owner.uid))
+        owners.add(Owner(meta.namespace, in_group, owner.name))
     named = [("Workload", meta.name), *((kind, one.owner) for kind, one in spark.claims_of(meta))]
     return owners | {Owner(meta.namespace, kind, name) for kind, name in named}
+
+
+def _parents_in(job: QueuedJob) -> dict[Owner, Owner]:
+    """What a job says of the one that made it, and of one that it has made."""
+    meta, parents = job.metadata, {}
+    if made_by := built_in_owner(meta):
+        parent = Owner(meta.namespace, made_by[1].kind, made_by[1].uid)
+        parents[Owner(meta.namespace, job.KIND, meta.name)] = parent
+    if made := job.runs_through():
+        parents[Owner(meta.namespace, *made)] = Owner(meta.namespace, job.KIND, meta.uid)
+    return parents
 
 
 @dataclass(slots=True)
@@ -62,6 +77,8 @@ class Members:
         self._workloads: dict[Owner, Workload] = {}
         self._pods: dict[Owner, dict[str, Member]] = {}
         self._claimants: dict[str, _Claimant] = {}
+        #: By a job that is part of another, that other.
+        self._parents: dict[Owner, Owner] = {}
         #: By Workload UID and pod set, under its present admission.
         self._succeeded: dict[str, Counter[str]] = {}
 
@@ -74,6 +91,17 @@ class Members:
         if old and not (new and new.status.reservation):
             self._succeeded.pop(old.metadata.uid, None)
 
+    def on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
+        """A pod that has joined a job's parent stays with it, also once that job has gone."""
+        for child in _parents_in(old) if old else ():
+            self._parents.pop(child, None)
+        for child, parent in _parents_in(new).items() if new else ():
+            self._parents[child] = parent
+            for uid, member in self._pods.get(child, {}).items():
+                if parent not in self.claims(uid):
+                    self.claims(uid)[parent] = member.pod_set
+                    self._pods.setdefault(parent, {})[uid] = member
+
     def on_pod(self, old: Pod | None, new: Pod | None) -> Workload | None:
         """Returns the pod's Workload."""
         pod = new or old
@@ -83,6 +111,8 @@ class Members:
         if new and (old is None or old.spec.scheduling_gates):
             self._forget(uid)
             if claims := _claims_of(new.metadata):
+                for child in claims.keys() & self._parents.keys():
+                    claims.setdefault(self._parents[child], claims[child])
                 self._claimants[uid] = _Claimant(claims, doubtful=bool(new.spec.node_name))
         workload, pod_set = self._find(uid)
         if new:

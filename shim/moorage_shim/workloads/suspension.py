@@ -12,7 +12,7 @@ from moorage_shim.workloads.api.names import QUEUE_LABEL, SUSPENDED_ANNOTATION, 
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.facts import is_marked
 from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.base import QueuedJob, nested
 
 Shape = type[QueuedJob] | type[Workload]
 
@@ -55,7 +55,7 @@ def _suspension(job: QueuedJob | None, workload: Workload | None) -> Changes:
     if is_marked(job, workload):
         return []
     if job:
-        return [(job, marker if _is_queued(job, workload) else marker | _spec(suspend=True))]
+        return [(job, marker if _is_queued(job, workload) else marker | nested(job.SUSPEND, True))]
     assert workload
     # An operator answers an eviction with a fresh Workload, unless this one is deactivated.
     return [(workload, marker | _spec(active=False) if workload.metadata.controller else marker)]
@@ -67,7 +67,7 @@ def _resumption(job: QueuedJob | None, workload: Workload | None) -> Changes:
     if workload and (is_marked(workload) or not workload.spec.active):
         changes.append((workload, no_marker | _spec(active=True)))
     if job and not _is_queued(job, workload) and job.is_suspended():
-        changes.append((job, no_marker | _spec(suspend=False)))
+        changes.append((job, no_marker | nested(job.SUSPEND, False)))
     elif job and is_marked(job):
         changes.append((job, no_marker.copy()))
     return changes
@@ -75,7 +75,7 @@ def _resumption(job: QueuedJob | None, workload: Workload | None) -> Changes:
 
 def _is_queued(job: QueuedJob, workload: Workload | None) -> bool:
     """If so, only its admission may start it."""
-    return workload is not None or QUEUE_LABEL in job.metadata.labels
+    return workload is not None or (QUEUE_LABEL in job.metadata.labels and job.needs_quota())
 
 
 async def _find(client: KubeClient, kind: str, namespace: str, name: str) -> QueuedJob | Workload:
@@ -93,7 +93,7 @@ async def _find(client: KubeClient, kind: str, namespace: str, name: str) -> Que
     if len(refusals) == len(shapes):
         raise refusals[0]
     if not found:
-        what = word or ", ".join(list(_SHAPES)[:-1]) + " or workload"
+        what = word or "job or workload"
         raise MoorageError(f"there is no {what} named {name} in namespace {namespace}")
     if len(found) > 1:
         choices = " or ".join(f"{_kind(item).lower()}/{name}" for item in found)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage_shim.kube.meta import Object
+from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.workloads.api.checks import AdmissionCheck, ProvisioningConfig
 from moorage_shim.workloads.api.policies import Limit, LimitRange, RuntimeClass
 from moorage_shim.workloads.api.queues import (
@@ -38,6 +38,8 @@ class View:
     workload_priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
     checks: Mapping[str, AdmissionCheck] = field(default_factory=dict)
     provisioning_configs: Mapping[str, ProvisioningConfig] = field(default_factory=dict)
+    #: What jobs refer to, such as a TrainJob's runtime.
+    referenced: Mapping[Kind, Mapping[str, Object]] = field(default_factory=dict)
     #: By namespace, then name.
     limit_ranges: dict[str, dict[str, LimitRange]] = field(default_factory=dict)
 

@@ -72,7 +72,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "holds no Pod, Job, JobSet or Workload"),
+        ("", "holds no Pod, Workload or job"),
         ("kind: Pod\nspec:\n\tx: 1", "job.yaml:3: not valid YAML"),
         ("kind: job", "its kind is 'job'"),
         ("kind: Pod\nspec: {}", "has no containers"),

@@ -55,13 +55,14 @@ def test_each_version_has_its_own_defaults(text, readiness):
 
 def test_unsupported_settings_are_reported(tmp_path):
     (path := tmp_path / "kueue.yaml").write_text(
-        HEADER + "multiKueue: {origin: x}\nintegrations: {frameworks: [batch/job, ray.io/rayjob]}"
+        HEADER
+        + "multiKueue: {origin: x}\nintegrations: {frameworks: [batch/job, ray.io/rayservice]}"
     )
     with capture_logs() as logs:
         assert "job" in load(path).job_kinds
     assert [line["setting"] for line in logs] == [
         "multiKueue",
-        "integrations.frameworks: ray.io/rayjob",
+        "integrations.frameworks: ray.io/rayservice",
     ]
 
 

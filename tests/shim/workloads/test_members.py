@@ -13,7 +13,11 @@ IN_JOB_SET = {
     "jobset.sigs.k8s.io/jobset-name": "a",
     "jobset.sigs.k8s.io/replicatedjob-name": "crew",
 }
-VERSIONS = {"Job": "batch/v1", "JobSet": "jobset.x-k8s.io/v1alpha2"}
+VERSIONS = {
+    "Job": "batch/v1",
+    "SparkApplication": "spark.apache.org/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+}
 MEMBER = ("w-01234567", "main")
 
 

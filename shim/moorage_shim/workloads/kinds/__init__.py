@@ -5,8 +5,20 @@ from moorage_shim.workloads.kinds.access import Access
 from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.kinds.job import Job
 from moorage_shim.workloads.kinds.jobset import JobSet
+from moorage_shim.workloads.kinds.kubeflow import TRAINING_KINDS
+from moorage_shim.workloads.kinds.kubeflow_spark import SparkApplication
+from moorage_shim.workloads.kinds.ray import RayCluster, RayJob
+from moorage_shim.workloads.kinds.trainjob import TrainJob
 
-JOB_KINDS: tuple[type[QueuedJob], ...] = (Job, JobSet)
+JOB_KINDS: tuple[type[QueuedJob], ...] = (
+    Job,
+    JobSet,
+    RayCluster,
+    RayJob,
+    *TRAINING_KINDS,
+    TrainJob,
+    SparkApplication,
+)
 
 
 def access() -> list[Access]:

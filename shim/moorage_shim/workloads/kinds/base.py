@@ -1,5 +1,6 @@
 """What the lifecycle needs to know of a kind of job that Moorage suspends and starts itself."""
 
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
@@ -13,6 +14,7 @@ class Part(NamedTuple):
 
     name: str
     pods: int
+    #: As its pods will have it, with any container that the job's controller adds.
     template: Json
     #: Where the template is in the job, as a JSON pointer.
     pointer: str
@@ -52,23 +54,56 @@ class Children(NamedTuple):
     label: str
 
 
+#: The objects of each kind that jobs refer to, by `Meta.key`.
+Referenced = Mapping[Kind, Mapping[str, Object]]
+
+
 class QueuedJob(Object):
-    """A job with a `spec.suspend`. Subclass it and list the class in `kinds.JOB_KINDS`."""
+    """A job that can be suspended. Subclass it and list the class in `kinds.JOB_KINDS`."""
 
     KIND: ClassVar[str]
     API: ClassVar[Kind]
+    #: Where the field is that keeps it from running.
+    SUSPEND: ClassVar[tuple[str, ...]] = ("spec", "suspend")
+    #: Other kinds that its pod sets depend on, and how to decode them. See `resolve`.
+    REFERS_TO: ClassVar[Mapping[Kind, type[Object]]] = {}
+    #: Whether its templates may be restored while it is still stopping.
+    EDITED_WHILE_ACTIVE: ClassVar[bool] = True
 
     @classmethod
     def access(cls) -> list[Access]:
-        return [Access(cls.API, ("get", "patch"), queued=True)]
+        return [Access(cls.API, ("get", "patch"), queued=True), *map(Access, cls.REFERS_TO)]
 
-    @staticmethod
-    def claim_of(pod: Meta) -> Claim | None:
+    @classmethod
+    def claim_of(cls, pod: Meta) -> Claim | None:
         """Recognise a pod of this kind of job."""
         raise NotImplementedError
 
+    def runs_through(self) -> tuple[str, str] | None:
+        """The kind and name of a job that it has made, whose pods name only that one."""
+        return None
+
+    def resolve(self, referenced: Referenced, earlier: "QueuedJob | None") -> None:
+        """Called for each new version of it, and when an object of `REFERS_TO` changes."""
+
+    def needs_quota(self) -> bool:
+        """If not, it is left alone, whatever its labels."""
+        return True
+
+    def fault(self) -> str:
+        """Why it cannot be started as it is; empty if it can."""
+        return ""
+
     def parts(self) -> list[Part]:
         raise NotImplementedError
+
+    def edits(self, templates: dict[str, Json]) -> Json:
+        """By JSON pointer, the values that give its parts these templates."""
+        return {part.pointer: templates[part.name] for part in self.parts()}
+
+    def priority_class(self) -> str:
+        specs = (part.template.get("spec") or {} for part in self.parts())
+        return next(filter(None, (spec.get("priorityClassName") for spec in specs)), "")
 
     def is_suspended(self) -> bool:
         raise NotImplementedError
@@ -85,7 +120,7 @@ class QueuedJob(Object):
 
     def remaining(self) -> dict[str, int]:
         """By pod set, the pods that have yet to do their work. Quota for any more is given back."""
-        raise NotImplementedError
+        return {}
 
     def deadline(self) -> int:
         """The most seconds that it can run once started; 0 if there is no limit."""
@@ -103,8 +138,13 @@ class QueuedJob(Object):
         return None
 
     def part_of(self, child: Meta) -> str:
-        """The name of the part that one of its children was made from."""
+        """The name of the part that a child was made from; empty if it is another job's."""
         raise NotImplementedError
+
+
+def nested(path: tuple[str, ...], value: object) -> Json:
+    """An object that has only this value, at this path."""
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
 def outcome_of(status: Conditions, success: str) -> Outcome | None:

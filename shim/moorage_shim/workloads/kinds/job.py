@@ -56,8 +56,8 @@ class Job(QueuedJob):
     def access(cls) -> list[Access]:
         return [Access(cls.API, ("get", "patch"), status_verbs=("patch",), queued=True)]
 
-    @staticmethod
-    def claim_of(pod: Meta) -> Claim | None:
+    @classmethod
+    def claim_of(cls, pod: Meta) -> Claim | None:
         owner = pod.controller
         return Claim(owner.uid, POD_SET) if owner and owner.kind == Job.KIND else None
 

@@ -17,6 +17,7 @@ STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 
 class JobTemplate(Fields):
     spec: JobSpec = field(default_factory=JobSpec)
+    metadata: Meta = field(default_factory=Meta)
 
 
 class ReplicatedJob(Fields):
@@ -55,8 +56,8 @@ class JobSet(QueuedJob):
     spec: JobSetSpec = field(default_factory=JobSetSpec)
     status: JobSetStatus = field(default_factory=JobSetStatus)
 
-    @staticmethod
-    def claim_of(pod: Meta) -> Claim | None:
+    @classmethod
+    def claim_of(cls, pod: Meta) -> Claim | None:
         owner = pod.labels.get(UID_LABEL) or pod.labels.get(NAME_LABEL)
         stage = pod.labels.get(STAGE_LABEL, "").lower()
         return Claim(owner, stage) if owner and Job.claim_of(pod) else None
@@ -100,7 +101,8 @@ class JobSet(QueuedJob):
         return Children(Job, f"{NAME_LABEL}={self.metadata.name}")
 
     def part_of(self, child: Meta) -> str:
-        return child.labels.get(STAGE_LABEL, "").lower()
+        is_own = child.controller and child.controller.uid == self.metadata.uid
+        return child.labels.get(STAGE_LABEL, "").lower() if is_own else ""
 
     def _stages(self) -> list[tuple[ReplicatedJob, Counts]]:
         by_name = {counts.name: counts for counts in self.status.replicated_jobs_status}

@@ -1,12 +1,13 @@
-"""The Spark operator makes its own Workloads, so Moorage only has to recognise the pods."""
+"""Apache's Spark operator makes its own Workloads, so Moorage only has to recognise the pods."""
 
 from moorage_shim.kube.meta import Meta
 from moorage_shim.workloads.kinds.base import Claim
 
 ROLE_LABEL = "spark-role"
+# With their group, since Kubeflow has a SparkApplication too.
 NAME_LABELS = {
-    "SparkCluster": "spark.operator/spark-cluster-name",
-    "SparkApplication": "spark.operator/spark-app-name",
+    "SparkCluster.spark.apache.org": "spark.operator/spark-cluster-name",
+    "SparkApplication.spark.apache.org": "spark.operator/spark-app-name",
 }
 
 

@@ -13,8 +13,9 @@ from moorage_core.cluster.reservation import Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.job import MAX_MEMBERS
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.model.blocker import BEHIND
 from moorage_core.placement.fit import fit
 from moorage_core.placement.request import Request, request_for
 from moorage_core.placement.room import too_few_slots
@@ -40,13 +41,13 @@ class Admit:
             return Blocker(BEHIND.reason, self._timeline, detail=BEHIND.detail)
 
         def has_quota(counts: list[int]) -> bool:
-            return _mode(self._request(tx, workload, counts)) >= Mode.PREEMPT
+            return self._request(tx, workload, counts).mode >= Mode.PREEMPT
 
         counts = list(workload.counts().values())
         first = self._request(tx, workload, counts)
-        if _mode(first) < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
+        if first.mode < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
             counts, first = fewer, self._request(tx, workload, fewer)
-        if _mode(first) < Mode.PREEMPT:
+        if first.mode < Mode.PREEMPT:
             return iter([[first]])
         if workload.needs_room and sum(counts) > MAX_MEMBERS:
             detail = f"room can be held for at most {MAX_MEMBERS} pods"
@@ -68,10 +69,10 @@ class Admit:
 
     def keep_own_quota(self, workload: Workload, request: Request) -> bool:
         """A strict head that cannot take its quota back keeps more borrowers from coming."""
-        assignment, app = request.assignment, workload.app
-        if assignment is None or assignment.mode is not Mode.NO_VICTIMS:
+        app = workload.app
+        if request.mode is not Mode.NO_VICTIMS:
             return False
-        quota = kept_from_borrowers(workload.account.node, assignment.usage, assignment.borrowing)
+        quota = kept_from_borrowers(workload.account.node, request.quota, request.borrowing)
         own = self._timeline.of.get(app)
         if quota and not (own and own.nominated and own.quota == quota):
             claim = Reservation(app, app, [], inf, inf, quota, request.priority, request.borrowing)
@@ -92,11 +93,9 @@ class Admit:
         def fitting(counts: list[int]) -> Request | None:
             first = self._request(tx, workload, counts, may_preempt=False)
             for request in chain([first], self._other_flavors(tx, workload, counts, first)):
-                start = tx.checkpoint()
-                found = fit(tx, self._timeline, request)
-                tx.rollback(start)
-                if isinstance(found, list):
-                    return request
+                with tx.trying():
+                    if isinstance(fit(tx, self._timeline, request), list):
+                        return request
             return None
 
         if fewer := _fewer(workload, counts, lambda counts: bool(fitting(counts))):
@@ -123,7 +122,7 @@ class Admit:
                         return
                     seen.add(more)
                     request = self._request(tx, workload, counts, more, first.may_preempt)
-                    if _mode(request) >= Mode.PREEMPT:
+                    if request.mode >= Mode.PREEMPT:
                         failed.append((more, request))
                         yield request
 
@@ -159,11 +158,6 @@ def _asking(workload: Workload, assignment: Assignment) -> Request:
     if assignment.mode is not Mode.FIT:
         request.refusal = blocker_of(assignment, workload.account)
     return request
-
-
-def _mode(request: Request) -> Mode:
-    assert request.assignment is not None
-    return request.assignment.mode
 
 
 def _is_like(request: Request, pod_set: str, culprit: Ask) -> bool:

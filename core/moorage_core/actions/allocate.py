@@ -39,8 +39,7 @@ class Allocate:
     def __init__(self, cluster: Cluster, timeline: Timeline, jobs: Jobs, pending: Pending) -> None:
         self._cluster, self._nodes, self._clock = cluster, cluster.nodes, cluster.clock
         self._timeline, self._jobs, self._pending = timeline, jobs, pending
-        self.placed: Ask | None = None
-        """The pod that is between `try_node` and `allocate`."""
+        self.placed: Ask | None = None  # the pod that is between `try_node` and `allocate`
 
     # One pod
 
@@ -108,8 +107,6 @@ class Allocate:
             if job.may_hold:
                 job.placed(placements)
         timeline.quota_taken(request)
-
-    # The details
 
     def _bind(self, ask: Ask, node: Node) -> None:
         self._cluster.bind(ask, Binding(node, self._clock.now, node.instance_type))

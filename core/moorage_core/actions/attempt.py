@@ -71,11 +71,8 @@ class Attempt:
             wait.blocker = reason
         elif blocker is not None:
             wait = wait or Wait(blocker)
-            wait.sources += (
-                [blocker.source, self._timeline] if blocker.reserved else [blocker.source]
-            )
+            wait.sources += [blocker.source, *[self._timeline] * blocker.reserved]
             wait.sources += [request.app.account] if request.app.queue.external else []
-            wait.quota_is_reserved |= blocker.reserved
         assert wait is not None
         wait.requests.append(request)
         wait.cramped += [] if blocker else [request]

@@ -2,7 +2,6 @@
 
 from math import inf
 
-from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.actions.evict import Evict
 from moorage_core.actions.victims import Victims
 from moorage_core.cluster.cluster import Cluster
@@ -10,7 +9,6 @@ from moorage_core.cluster.reservation import Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Node
-from moorage_core.model.decisions import EvictionCause
 from moorage_core.model.resource import covers
 from moorage_core.pending.topics import At
 from moorage_core.pending.unschedulable import Wait
@@ -36,9 +34,7 @@ class Backfill:
             clear = [self._clear(tx, victims, reservation, node) for node in reservation.amounts]
             chosen = list(victims.taken)
         # A pod that took over a borrower's hold has a limit that runs a little longer.
-        wait.sources += map(
-            At, sorted(a.end for a in reservation.borrowers if now < a.end < inf)[:1]
-        )
+        wait.sources += [At(ask.end) for ask in reservation.borrowers if now < ask.end < inf]
         if not chosen or not (reservation.is_dated or all(clear)):
             return
         if (ready := self._evict.ready_at(chosen)) > now:
@@ -46,16 +42,12 @@ class Backfill:
             return
         who = reservation.app.name or reservation.app.id
         message = f"it was backfilled into room that is now due to {who}"
-        self._evict.evict(
-            chosen, EvictionCause.ROOM_DUE, message, lambda _: pb.PREEMPTION_CAUSE_ROOM_DUE
-        )
+        self._evict.evict(chosen, message)
 
-    def _clear(
-        self, tx: Transaction, victims: Victims, reservation: Reservation, node: Node
-    ) -> bool:
+    def _clear(self, tx: Transaction, victims: Victims, due: Reservation, node: Node) -> bool:
         """Takes the fewest borrowers that must go from the node, the newest first."""
-        needed, now = tuple(reservation.amounts[node].items()), self._cluster.clock.now
-        borrowers = [ask for ask in reversed(node.asks.values()) if ask in reservation.borrowers]
+        needed, now = tuple(due.amounts[node].items()), self._cluster.clock.now
+        borrowers = [ask for ask in reversed(node.asks.values()) if ask in due.borrowers]
         for ask in sorted(borrowers, key=lambda ask: not _is_going(ask)):
             if covers(node.free, needed) or ask in tx.removed:
                 continue

@@ -1,14 +1,16 @@
 """The one way to tell a client to stop pods. Every eviction passes the partition's rate limit."""
 
-from collections.abc import Callable, Collection
+import math
+from collections import deque
+from collections.abc import Collection
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.actions.rate_limit import RateLimit
 from moorage_core.cluster.cluster import Cluster
+from moorage_core.config import PartitionConfig
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.model import Application, Ask, decisions
+from moorage_core.model import Ask, decisions
 from moorage_core.model.decisions import EvictionCause
-from moorage_core.quota.policy import Victim
+from moorage_core.quota.policy import Victim, VictimRule
 
 
 class Evict:
@@ -19,43 +21,35 @@ class Evict:
     @property
     def obstacle(self) -> str:
         limit = self.rate_limit
-        return (
-            "evictions are paused"
-            if limit.paused
-            else f"the cap of {limit.cap} evictions a minute is reached"
-        )
+        capped = f"the cap of {limit.cap} evictions a minute is reached"
+        return "evictions are paused" if limit.paused else capped
 
     def ready_at(self, victims: Collection[Victim]) -> float:
         """When all of these may go together."""
         now, count = self._cluster.clock.now, self._count(victims)
         return self.rate_limit.ready_at(count, now) if count else now
 
-    def evict(
-        self,
-        victims: Collection[Victim],
-        cause: EvictionCause,
-        message: str,
-        cause_for_workload: Callable[[Application], pb.PreemptionCause.ValueType],
-    ) -> None:
-        """A pod keeps its room until it is released, and a Workload its quota. Holds go at once."""
+    def evict(self, victims: Collection[Victim], why: str, rule: VictimRule | None = None) -> None:
+        """A pod keeps its room until it is released, and a Workload its quota. Holds go at once.
+
+        With no rule, they are giving back reserved room that is due.
+        """
+        cause = EvictionCause.PREEMPTED if rule else EvictionCause.ROOM_DUE
         cluster = self._cluster
         self.rate_limit.record(self._count(victims), cluster.clock.now)
         for victim in victims:
             app, job = victim.app, self._jobs.of.get(victim.app)
-            pods = [
-                ask
-                for ask in (job.running() if job and victim.whole else victim.asks)
-                if _runs(ask)
-            ]
+            pods = list(filter(_runs, job.running() if job and victim.whole else victim.asks))
             cluster.budgets.spend(pods)
             if victim.whole and (workload := self._jobs.workload_of(app)):
                 if not workload.account.evicted:  # its owner stops the pods
-                    preempted = pb.WorkloadPreempted(cause=cause_for_workload(app), message=message)
+                    right = rule.cause(app) if rule else pb.PREEMPTION_CAUSE_ROOM_DUE
+                    preempted = pb.WorkloadPreempted(cause=right, message=why)
                     workload.evict()
                     workload.emit(pb.WorkloadDecision(preempted=preempted))
                 continue
             for ask in pods:
-                cluster.emit(decisions.Evict(cluster.name, ask.key, app.id, cause, message))
+                cluster.emit(decisions.Evict(cluster.name, ask.key, app.id, cause, why))
             if job and victim.whole:
                 job.evict()
                 continue
@@ -79,3 +73,45 @@ class Evict:
 
 def _runs(ask: Ask) -> bool:
     return not (ask.hold or ask.evicted or ask.terminating)
+
+
+WINDOW = 60.0
+
+
+class RateLimit:
+    """A switch that pauses all evictions, and a cap on how many start in any minute."""
+
+    def __init__(self, config: PartitionConfig) -> None:
+        self._recent: deque[tuple[float, int]] = deque()
+        self._count = 0
+        self.configure(config)
+
+    def configure(self, config: PartitionConfig) -> None:
+        """A reload keeps the count, or reloading would be a way round the cap."""
+        self.paused = config.evictions_paused
+        self.cap = config.max_evictions_per_minute
+
+    def allows(self, evictions: int, now: float) -> bool:
+        return self.ready_at(evictions, now) <= now
+
+    def ready_at(self, evictions: int, now: float) -> float:
+        """When that many may start together; infinite while paused.
+
+        A set larger than the cap, such as one big gang, goes alone after a minute with no
+        eviction. Otherwise it could never be preempted.
+        """
+        if self.paused:
+            return math.inf
+        over, ready = self._count + evictions - self.cap, now
+        for time, count in self._recent:
+            if over <= 0:
+                break
+            over, ready = over - count, max(now, time + WINDOW)
+        return ready
+
+    def record(self, evictions: int, now: float) -> None:
+        while self._recent and self._recent[0][0] + WINDOW <= now:
+            self._count -= self._recent.popleft()[1]
+        if evictions:
+            self._recent.append((now, evictions))
+            self._count += evictions

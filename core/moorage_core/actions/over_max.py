@@ -9,7 +9,6 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Queue
-from moorage_core.model.decisions import EvictionCause
 from moorage_core.quota.queue_file.victims import OverMax
 
 
@@ -44,8 +43,6 @@ class Shrink:
             if (ready := self._evict.ready_at([victim])) > self._cluster.clock.now:
                 self._at(queue, ready)
                 return
-            self._evict.evict(
-                [victim], EvictionCause.PREEMPTED, f"preempted {rule.purpose}", rule.cause
-            )
+            self._evict.evict([victim], f"preempted {rule.purpose}", rule)
         if rule.lacking():
             self._at(queue, victims.matures)

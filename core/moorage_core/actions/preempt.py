@@ -1,10 +1,8 @@
 """When blocked work looks for victims, and what is held for it while they leave."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from math import ceil, inf
 
-from moorage_core.actions import victim_search
 from moorage_core.actions.evict import Evict
 from moorage_core.actions.victim_search import VictimSearch
 from moorage_core.cluster.cluster import Cluster
@@ -12,7 +10,7 @@ from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Application, Ask, Blocker, WaitReason
-from moorage_core.model.decisions import EvictionCause, Nominated
+from moorage_core.model.decisions import Nominated
 from moorage_core.pending.lanes import Searches
 from moorage_core.pending.pending import Pending
 from moorage_core.pending.topics import AnyChange, At
@@ -28,6 +26,7 @@ from moorage_core.quota.policy import Victim, VictimRule
 # The pause after a search that found nothing. It doubles while the searches keep failing.
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
+NODES_PER_STEP = 256
 
 
 @dataclass(slots=True)
@@ -39,36 +38,30 @@ class Preemption:
     victims: list[Victim]
     leaving: list[Ask]
     rule: VictimRule
-    wait: Wait
-    """What it comes to if the evictions are not allowed."""
+    wait: Wait  # what it comes to if the evictions are not allowed
 
 
+@dataclass(slots=True, eq=False)
 class Preempt:
-    def __init__(
-        self,
-        cluster: Cluster,
-        policies: Policies,
-        timeline: Timeline,
-        jobs: Jobs,
-        pending: Pending,
-        evict: Evict,
-    ) -> None:
-        self._cluster, self._clock, self._policies = cluster, cluster.clock, policies
-        self._timeline, self._jobs, self._pending, self._evict = timeline, jobs, pending, evict
+    _cluster: Cluster
+    _policies: Policies
+    _timeline: Timeline
+    _jobs: Jobs
+    _pending: Pending
+    _evict: Evict
 
     def find(
         self, tx: Transaction, requests: list[Request], wait: Wait, last: Searches | None
     ) -> Preemption | None:
         """It changes nothing but `last`. If it finds none, `wait` says why and until when."""
-        first, now = requests[0], self._clock.now
+        first, now = requests[0], self._cluster.clock.now
         own, policy = self._timeline.of.get(first.owner), self._policies.of(first.app.queue)
         nominated = own is not None and own.is_preemptors
         if own and nominated and self._awaits_victims(own, wait):
             return None
         if obstacle := policy.why_never_preempts(first):
-            wait.preemption = wait.preemption or obstacle
+            wait.preemption, first.may_preempt = wait.preemption or obstacle, False
             return None
-        wait.may_preempt = True
         if last is not None and not nominated:
             if (due := policy.preempts_from(first)) > now:
                 delay = first.app.queue.settings.preemption_delay
@@ -79,9 +72,9 @@ class Preempt:
             if now < min(last.not_before, last.retry_at) and not first.app.queue.external:
                 self._rest(wait, last, first)
                 return None
-        found = Searches(version=self._cluster.changes.version)
+        found = Searches()
         for request in requests:
-            if preemption := self._search(tx, request, wait, found, last, nominated):
+            if preemption := self._search(tx, request, wait, found, last):
                 return preemption
         if last is None:
             wait.preemption = found.obstacle
@@ -89,57 +82,49 @@ class Preempt:
             self._failed(wait, last, found, first)
         return None
 
-    def carry_out(self, preemption: Preemption, last: Searches) -> Wait | None:
-        """Evict, and nominate. Its next turn sees what it must wait for."""
+    def carry_out(self, preemption: Preemption, last: Searches) -> bool:
+        """Evict and nominate, if the rate limit allows. Its next turn sees what it waits for."""
         request, victims, rule = preemption.request, preemption.victims, preemption.rule
-        if (ready := self._evict.ready_at(victims)) > self._clock.now:
-            found = Searches(
-                self._evict.obstacle, retry_at=ready, version=self._cluster.changes.version
-            )
+        if (ready := self._evict.ready_at(victims)) > self._cluster.clock.now:
+            found = Searches(self._evict.obstacle, retry_at=ready)
             self._failed(preemption.wait, last, found, request)
             if request.assignment is not None:
                 detail = "it could preempt others, but evictions are paused or at their cap"
                 preemption.wait.blocker = Blocker(WaitReason.QUOTA, None, detail=detail)
-            return preemption.wait
+            return False
         last.pause, last.not_before, last.barren = 0.0, -inf, {}
-        self._evict.evict(
-            victims, EvictionCause.PREEMPTED, self._message(request, rule), rule.cause
-        )
+        self._evict.evict(victims, self._message(request, rule), rule)
         nomination = self._nominate(request, preemption.placements)
         pods = (ask for each in victims for ask in each.asks if ask.leaving)
         nomination.awaited = [*preemption.leaving, *pods]
         nomination.victims = [v.app for v in victims if v.whole and request.app.queue.external]
-        return None
+        return True
 
     def restore_nomination(self, ask: Ask, node_name: str) -> None:
         """Room was freed for it before a restart. The next search finds what it waits for."""
         if node := self._cluster.nodes.by_name.get(node_name):
-            nomination = reservation_for(lone_request(ask), [(ask, node)], inf)
-            nomination.nominated = True
-            self._timeline.add(nomination)
-            self._pending.enqueue(ask, ask, urgent=True)
+            self._nominate(lone_request(ask), [(ask, node)], known=True)
 
-    # The details
-
-    def _nominate(self, request: Request, placements: list[Placement]) -> Reservation:
+    def _nominate(
+        self, request: Request, where: list[Placement], known: bool = False
+    ) -> Reservation:
         owner, before = request.owner, self._timeline.of.get(request.owner)
-        nomination = reservation_for(request, placements, inf)
+        nomination = reservation_for(request, where, inf)
         nomination.nominated = True
         self._timeline.add(nomination)
         if not isinstance(owner, Ask):
             self._jobs.changed[self._jobs.of[owner]] = None
             return nomination
         self._pending.enqueue(owner, owner, urgent=True)
-        if not (before and before.nominated and before.nodes == nomination.nodes):
-            self._cluster.emit(Nominated(self._cluster.name, owner.key, placements[0][1].name))
+        if not (known or (before and before.nominated and before.nodes == nomination.nodes)):
+            self._cluster.emit(Nominated(self._cluster.name, owner.key, where[0][1].name))
         return nomination
 
     def _awaits_victims(self, own: Reservation, wait: Wait) -> bool:
         own.awaited = [ask for ask in own.awaited if ask.leaving]
         evicted = [app for app in own.victims if _is_giving_up(app)]
-        if not (own.awaited or evicted) or len(own.placements) not in (
-            r.count for r in wait.requests
-        ):
+        is_for_these = any(each.count == len(own.placements) for each in wait.requests)
+        if not (is_for_these and (own.awaited or evicted)):
             return False
         where = "room for its gang"
         if isinstance(own.owner, Ask):
@@ -155,20 +140,15 @@ class Preempt:
         return True
 
     def _search(
-        self,
-        tx: Transaction,
-        request: Request,
-        wait: Wait,
-        found: Searches,
-        last: Searches | None,
-        nominated: bool,
+        self, tx: Transaction, request: Request, wait: Wait, found: Searches, last: Searches | None
     ) -> Preemption | None:
         """Tries each rule. What stops them goes into `found`."""
         cluster, timeline, obstacles = self._cluster, self._timeline, []
-        if request.assignment is not None and request.assignment.mode < Mode.PREEMPT:
+        if request.mode < Mode.PREEMPT:
             found.obstacle = "the Workloads that it may preempt free too little quota"
             return None
         running, binding = cluster.running.by_kind(), timeline.binding(request)
+        own = timeline.of.get(request.owner)
         with tx.trying():
             timeline.charge_nominations(tx, request)
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
@@ -179,14 +159,12 @@ class Preempt:
                 room = timeline.room_for_preemptor(request, kept)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)
                 obstacle = rule.obstacle()
-                if not (obstacle or search.has_candidates or nominated):
+                if not (obstacle or search.has_candidates or (own and own.is_preemptors)):
                     obstacle = rule.no_victims
-                if (
-                    not obstacle
-                    and (placements := self._run(search, request, rule, found, last)) is not None
-                ):
+                placements = None if obstacle else _run(search, rule, found, last)
+                if placements is not None:
                     victims, leaving = list(search.victims.taken), self._counted_on(tx, request)
-                    is_rested = last is None or self._clock.now >= last.not_before
+                    is_rested = last is None or self._cluster.clock.now >= last.not_before
                     if victims or leaving or (len(kept) < len(binding) and is_rested):
                         return Preemption(request, placements, victims, leaving, rule, wait)
                     obstacle = "there is nothing to evict for it"
@@ -201,28 +179,6 @@ class Preempt:
         found.obstacle = found.obstacle or ", and ".join(dict.fromkeys(obstacles))
         return None
 
-    def _run(
-        self,
-        search: VictimSearch,
-        request: Request,
-        rule: VictimRule,
-        found: Searches,
-        last: Searches | None,
-    ) -> list[Placement] | None:
-        """A lone pod's search stops if many nodes are no use, and goes on in its next turn."""
-        if last is None or not isinstance(request.owner, Ask):
-            return search.run()
-        shape, key = request.owner.shape, rule.purpose
-        search.patience, search.barren[shape] = (
-            victim_search.NODES_PER_STEP,
-            last.barren.get(key, 0),
-        )
-        placements = search.run()
-        found.barren[key] = search.barren[shape]
-        if search.patience < 0:
-            found.retry_at = self._clock.now
-        return placements
-
     def _counted_on(self, tx: Transaction, request: Request) -> list[Ask]:
         """The pods that are leaving anyway, whose room or quota it needs."""
         leaving = [ask for ask in tx.removed if ask.leaving]
@@ -233,8 +189,8 @@ class Preempt:
         return leaving
 
     def _failed(self, wait: Wait, last: Searches, found: Searches, request: Request) -> None:
-        now = self._clock.now
-        last.version = last.version if last.barren else found.version
+        now = self._cluster.clock.now
+        last.version = last.version if last.barren else self._cluster.changes.version
         last.obstacle, last.retry_at = found.obstacle, found.retry_at
         if found.retry_at <= now:
             last.barren = found.barren
@@ -246,11 +202,10 @@ class Preempt:
 
     def _rest(self, wait: Wait, last: Searches, request: Request) -> None:
         wait.preemption, wait.apart = last.obstacle, list(last.apart)
-        sources: list[Hashable] = [At(last.retry_at)] if last.retry_at < inf else []
+        wait.sources += [At(last.retry_at)] if last.retry_at < inf else []
         # A Workload that only quota stops is requeued when quota is freed.
         if wait.cramped or not request.app.queue.external:
-            sources.append(AnyChange(last.version, last.not_before))
-        wait.sources += sources
+            wait.sources.append(AnyChange(last.version, last.not_before))
 
     def _message(self, request: Request, rule: VictimRule) -> str:
         owner = request.owner
@@ -258,6 +213,19 @@ class Preempt:
             return f"Preempted for {workload.title} {rule.purpose}"
         who = owner.name or owner.key if isinstance(owner, Ask) else owner.name or owner.id
         return f"preempted by {who} {rule.purpose}"
+
+
+def _run(
+    search: VictimSearch, rule: VictimRule, found: Searches, last: Searches | None
+) -> list[Placement] | None:
+    """A lone pod's search stops if many nodes are no use, and goes on in its next turn."""
+    if last is None or not isinstance(pod := search.request.owner, Ask):
+        return search.run()
+    search.patience, search.barren[pod.shape] = NODES_PER_STEP, last.barren.get(rule.purpose, 0)
+    placements = search.run()
+    found.barren[rule.purpose] = search.barren[pod.shape]
+    found.retry_at = -inf if search.patience < 0 else found.retry_at
+    return placements
 
 
 def _is_giving_up(app: Application) -> bool:

@@ -26,10 +26,8 @@ from moorage_core.placement.timeline import Timeline, is_guest
 
 RESERVATION_DELAY = 2.0
 """With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
-MAX_RESERVATIONS = 64
-"""In one partition, nominations apart."""
-PLACES = 2
-"""In one queue. Only the first has a promise, and the rest reserve only with dates."""
+MAX_RESERVATIONS = 64  # in one partition, nominations apart
+PLACES = 2  # In one queue. Only the first has a promise, and the rest reserve only with dates.
 
 
 class Reserve:
@@ -72,9 +70,7 @@ class Reserve:
         if lacks_quota:
             requests = self._admit.once_freed(workload) if workload else wait.requests
         requests = [r for r in requests if r.pod_sets and self._could_ever_fit(r, wait)]
-        others = [
-            each for each in timeline.of.values() if _comes_first(each, first, line, position)
-        ]
+        others = [r for r in timeline.of.values() if _comes_first(r, first, line, position)]
         guests = dict.fromkeys(filter(is_guest, own.borrowers) if own else ())
         planners = [Planner(self._cluster, each, others, guests) for each in requests]
         if own and requests and self._stands(own, requests, planners[0], lacks_quota):
@@ -126,14 +122,12 @@ class Reserve:
             return place(tx, self._timeline, request) is not None
 
     @staticmethod
-    def _stands(
-        own: Reservation, requests: list[Request], planner: Planner, lacks_quota: bool
-    ) -> bool:
+    def _stands(own: Reservation, ways: list[Request], planner: Planner, no_quota: bool) -> bool:
         """It is for the pods that wait now, and its room and quota will still be there."""
         sizes = Counter(ask.shape for ask, _ in own.placements)
-        if own.broken or not any(sizes == _sizes(each) for each in requests):
+        if own.broken or not any(sizes == _sizes(each) for each in ways):
             return False
-        return planner.has_quota(own) if own.is_dated else not lacks_quota
+        return planner.has_quota(own) if own.is_dated else not no_quota
 
     def _better(
         self, own: Reservation, requests: list[Request], planners: list[Planner]
@@ -142,9 +136,8 @@ class Reserve:
         if plan := soonest_of(planners, own.start, undated=False):
             return plan
         samples = (each.sample for request in requests for each in request.pod_sets)
-        if self._clock.now <= own.start < inf or not any(
-            slots_for(self._nodes, self._nodes.room, ask).any() for ask in samples
-        ):
+        has_free = (slots_for(self._nodes, self._nodes.room, ask).any() for ask in samples)
+        if self._clock.now <= own.start < inf or not any(has_free):
             return None
         plan = soonest_of(planners, inf, undated=not own.is_dated)
         return plan if plan and _still_taken(plan) < _still_taken(own) else None
@@ -161,9 +154,8 @@ class Reserve:
         if plan.start <= now:  # the plan may have found a fit that the search missed
             sources[plan.owner] = None
         if isinstance(plan.owner, Ask) and not plan.is_dated:  # a backlog must not plan for each
-            self._clock.set(
-                (self, line), now + RESERVATION_DELAY, partial(sources.setdefault, line)
-            )
+            reopen = partial(sources.setdefault, line)
+            self._clock.set((self, line), now + RESERVATION_DELAY, reopen)
 
 
 def _comes_first(other: Reservation, request: Request, line: Hashable, position: int) -> bool:
@@ -182,13 +174,6 @@ def _sizes(request: Request) -> Counter[Shape]:
 def _still_taken(reservation: Reservation) -> float:
     """How much of its room is not free yet, in nodes' worth."""
     return sum(
-        max(
-            (
-                1 - node.free.get(name, 0) / n
-                for name, n in amounts.items()
-                if node.free.get(name, 0) < n
-            ),
-            default=0,
-        )
+        max([0, *(1 - node.free.get(name, 0) / amount for name, amount in amounts.items())])
         for node, amounts in reservation.amounts.items()
     )

@@ -13,7 +13,6 @@ from moorage_core.cluster.reservation import Placement
 from moorage_core.cluster.running import Kind
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.filters.bits import NodeSets, union
-from moorage_core.filters.pod_affinity import selects
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Node, Resource, Shape
 from moorage_core.model.resource import add
@@ -25,7 +24,6 @@ from moorage_core.quota.policy import Victim, VictimRule
 
 NODES_COMPARED = 16
 """Like kube-scheduler, take the best of a sample. It grows if the best does harm."""
-NODES_PER_STEP = 256
 _DOMAINS_COMPARED = 4
 _REPRIEVE_WORK = 10_000
 
@@ -43,29 +41,20 @@ class VictimSearch:
         rule: VictimRule,
     ) -> None:
         self._tx, self._cluster, self._nodes = tx, tx.cluster, tx.cluster.nodes
-        self._request, self._room, self._rule = request, room, rule
+        self.request, self._room, self._rule = request, room, rule
         self.victims = Victims(tx, jobs, rule)
-        self.patience = inf
-        """How many useless nodes it may still look at. Below zero, it has given up."""
-        self.barren: dict[Shape, int] = {}
-        """The nodes where no set of victims is enough."""
+        self.patience = inf  # how many more useless nodes it may look at
+        self.barren: dict[Shape, int] = {}  # the nodes where no set of victims is enough
         self.lacks_room = False
         self._evicting = True
-        reached = sorted(
-            (kind for kind in running.keys() if rule.reaches(kind.queue, kind.priority)),  # noqa: SIM118
-            key=_tier,
-        )
-        self._tiers = [
-            (key[1], union(running[k] for k in ks)) for key, ks in groupby(reached, _tier)
-        ]
+        reached = sorted((k for k, _ in running.items() if rule.reaches(*k[:2])), key=_tier)
+        tiers = groupby(reached, _tier)
+        self._tiers = [(key[1], union(running[kind] for kind in kinds)) for key, kinds in tiers]
         filters, samples = tx.cluster.filters, [each.sample for each in request.pod_sets]
         self._filtered = [s for s in samples if filters.dynamic(s.shape.rules, s.labels) != -1]
         self.victims.filtered = bool(self._filtered)
         nominated = (ask for r in room.protected if r.nominated for ask, _ in r.placements)
-        if terms := {term for ask in nominated for term in ask.shape.rules.affinity}:
-            self.victims.protected = lambda ask: any(
-                selects(term, ask.labels, filters.namespaces) for term in terms
-            )
+        self.victims.needed_near = {term for ask in nominated for term in ask.shape.rules.affinity}
 
     @property
     def has_candidates(self) -> bool:
@@ -125,9 +114,8 @@ class VictimSearch:
         """In the domain where it costs least. The victims stay out, and the pods are not placed."""
         tx, victims, self._evicting = self._tx, self.victims, evicting
         start, before, ways = tx.checkpoint(), len(victims.taken), []
-        for placements in islice(
-            ways_to_place(tx, self._request, self._room, self), _DOMAINS_COMPARED
-        ):
+        found = ways_to_place(tx, self.request, self._room, self)
+        for placements in islice(found, _DOMAINS_COMPARED):
             leaving = [ask for ask in tx.removed if ask.leaving]
             ways.append((placements, list(victims.taken)[before:], leaving))
             if len(victims.taken) == before or not self._filtered:
@@ -145,12 +133,11 @@ class VictimSearch:
 
     def _cheapest_node(self, ask: Ask, within: int) -> Node | None:
         best: tuple[Cost, list[Victim], Node] | None = None
-        sample, found, shape = max(2, NODES_COMPARED // self._request.count), 0, ask.shape
-        if shape not in self.barren and self._request.count > 1:
+        sample, found, shape = max(2, NODES_COMPARED // self.request.count), 0, ask.shape
+        if shape not in self.barren and self.request.count > 1:
             self._tx.on_rollback(partial(self.barren.pop, shape, None))
-        for only_opted_out, node in self._candidates(
-            ask, within & ~self.barren.setdefault(shape, 0)
-        ):
+        within &= ~self.barren.setdefault(shape, 0)
+        for only_opted_out, node in self._candidates(ask, within):
             if best and found >= sample:
                 # A pod that opted out is the last resort, so look at every node that has others.
                 hope = not only_opted_out and any(a.spare for each in best[1] for a in each.asks)
@@ -224,10 +211,7 @@ class VictimSearch:
     def _free_quota(self) -> bool:
         rule, victims = self._rule, self.victims
         for candidates in self._quota_candidates() if rule.lacking() else ():
-            by_size = not rule.whole_jobs
-            if choice := victims.cheapest(
-                candidates, rule.lacking, lambda: not rule.lacking(), by_size
-            ):
+            if choice := victims.cheapest(candidates, rule.lacking):
                 for victim in choice[1]:
                     victims.take(victim)
                 break
@@ -244,13 +228,10 @@ class VictimSearch:
         for count in dict.fromkeys((min(4 * NODES_COMPARED, len(every)), len(every))):
             yield self.victims.eligible(ask for node in every[:count] for ask in node.asks.values())
 
-    def _holds(self, placements: list[Placement]) -> bool:
-        if self._rule.lacking():
-            return False
-        start = self._tx.checkpoint()
-        placed = place_as_planned(self._tx, self._request, self._room, placements)
-        self._tx.rollback(start)
-        return placed is not None
+    def _holds(self, where: list[Placement]) -> bool:
+        tx, lacks = self._tx, self._rule.lacking()
+        with tx.trying():
+            return not lacks and place_as_planned(tx, self.request, self._room, where) is not None
 
 
 def _tier(kind: Kind) -> tuple[bool, bool, int]:

@@ -10,23 +10,24 @@ from moorage_core.cluster.budgets import Budget
 from moorage_core.cluster.running import could_be_evicted
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.filters.filters import is_visible
+from moorage_core.filters.pod_affinity import selects
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.pod_sets import JobPodSet
 from moorage_core.model import Amounts, Application, Ask, Resource
+from moorage_core.model.constraints import PodTerm
 from moorage_core.quota.kueue.account import account_of
-from moorage_core.quota.minimal_set import minimal_set
+from moorage_core.quota.minimal_set import Fits, minimal_set
 from moorage_core.quota.policy import Victim, VictimRule
 
-Candidate = Ask | Application
-"""A pod, which takes its job along if it must; or a whole Workload."""
+Lacking = Callable[[], Resource]
+Candidate = Ask | Application  # a pod, which takes its job along if it must; or a whole Workload
 
 
 class Cost(NamedTuple):
     """What a set of victims costs, the weightiest part first."""
 
     tier: tuple[int, ...]
-    harm: tuple[int, ...]
-    """How many pods have opted out, break a budget, or drive an application."""
+    harm: tuple[int, ...]  # how many pods have opted out, break a budget, or drive an application
     priority: int
     size: float
     pods: int
@@ -39,11 +40,10 @@ class Victims:
     def __init__(self, tx: Transaction, jobs: Jobs, rule: VictimRule) -> None:
         self._tx, self._cluster, self._jobs, self._rule = tx, tx.cluster, jobs, rule
         self.taken: dict[Victim, None] = {}
-        self.protected: Callable[[Ask], bool] = lambda _: False
+        self.needed_near: Collection[PodTerm] = ()  # what earlier preemptors must be near
         self.filtered = False
         """Whether a pod can be in the way although it takes nothing that lacks."""
-        self.matures = inf
-        """When the first pod that was too young to go will be old enough."""
+        self.matures = inf  # when the first pod that was too young to go will be old enough
         self._out: Counter[Ask] = Counter()  # a pod can be out alone and with its job
         self._out_of_set: Counter[JobPodSet] = Counter()
         self._spent: Counter[Budget] = Counter()
@@ -77,15 +77,13 @@ class Victims:
         self._move(victim, -1)
 
     def cheapest(
-        self,
-        candidates: Iterable[Candidate],
-        lacking: Callable[[], Resource],
-        fits: Callable[[], bool],
-        by_size: bool = True,
+        self, candidates: Iterable[Candidate], lacking: Lacking, fits: Fits | None = None
     ) -> tuple[Cost, list[Victim]] | None:
         """It takes nothing. `lacking` is what is still wanted, of which a victim must give some."""
         need, start = lacking(), self._tx.checkpoint()
-        orders = [self._in_order(candidates)]
+        by_size = fits is not None or not self._rule.whole_jobs  # for quota, Kueue's order stands
+        fits = fits or (lambda: not lacking())
+        orders = [self._in_order(candidates, {})]
         sizes = {_requests(each) for each in orders[0]} if by_size and need else ()
         if len(sizes) > 1:  # the youngest can be far too big, or use up what their queue can spare
             orders.append(self._in_order(orders[0], need))
@@ -97,9 +95,9 @@ class Victims:
                 choices.append((self.cost(found), found))
         return min(choices, key=lambda choice: choice[0], default=None)
 
-    def as_far_as_possible(self, asks: list[Ask], lacking: Callable[[], Resource]) -> list[Victim]:
+    def as_far_as_possible(self, asks: list[Ask], lacking: Lacking) -> list[Victim]:
         """Takes victims in order until nothing lacks or none is left."""
-        for victim in self._permitted(self._in_order(asks), lacking):
+        for victim in self._permitted(self._in_order(asks, {}), lacking):
             if not lacking():
                 break
             self.take(victim)
@@ -108,12 +106,8 @@ class Victims:
     def cost(self, victims: Collection[Victim]) -> Cost:
         asks = dict.fromkeys(ask for each in victims for ask in each.asks if not self._out[ask])
         capacity, rule = self._cluster.partition.capacity, self._rule
-        shares = (
-            amount / (capacity.get(name) or 1)
-            for ask in asks
-            for name, amount in ask.shape.requests
-            if name != "pods"
-        )
+        requests = (pair for ask in asks for pair in ask.shape.requests if pair[0] != "pods")
+        shares = (amount / (capacity.get(name) or 1) for name, amount in requests)
         seniorities = [rule.seniority(each) for each in victims]
         return Cost(
             max((rule.tier(each.app) for each in victims), default=()),
@@ -124,13 +118,13 @@ class Victims:
             -min((since for _, since in seniorities), default=inf),
         )
 
-    # The details
-
     def _may_go(self, ask: Ask) -> bool:
         app, binding = ask.app, ask.binding
         if app is None or binding is None or not could_be_evicted(ask) or ask in self._tx.removed:
             return False
-        if not self._rule.reaches(app.queue, ask.priority) or self.protected(ask):
+        namespaces = self._cluster.filters.namespaces
+        needed = any(selects(term, ask.labels, namespaces) for term in self.needed_near)
+        if needed or not self._rule.reaches(app.queue, ask.priority):
             return False
         least = app.queue.settings.min_runtime
         if least and not ask.hold and binding.bind_time + least > self._cluster.clock.now:
@@ -138,9 +132,7 @@ class Victims:
             return False
         return True
 
-    def _in_order(
-        self, candidates: Iterable[Candidate], need: Resource | None = None
-    ) -> list[Candidate]:
+    def _in_order(self, candidates: Iterable[Candidate], need: Resource) -> list[Candidate]:
         rule, victims = self._rule, {each: self.victim_of(each) for each in candidates}
 
         def key(candidate: Candidate, broken: Collection[Ask] = ()) -> tuple[object, ...]:
@@ -153,15 +145,12 @@ class Victims:
             return rule.tier(victim.app), harm, takes_others, priority, misfit, -since, ties
 
         ordered = sorted(victims, key=key)
-        pods = dict.fromkeys(
-            ask for each in {victims[c]: None for c in ordered} for ask in each.asks
-        )
+        in_turn = dict.fromkeys(map(victims.__getitem__, ordered))
+        pods = dict.fromkeys(ask for victim in in_turn for ask in victim.asks)
         broken = self._cluster.budgets.breaking(pods, self._spent.copy())
         return sorted(ordered, key=partial(key, broken=broken)) if broken else ordered
 
-    def _permitted(
-        self, candidates: list[Candidate], lacking: Callable[[], Resource]
-    ) -> Iterator[Victim]:
+    def _permitted(self, candidates: list[Candidate], lacking: Lacking) -> Iterator[Victim]:
         """Lazily, because each victim changes what its queue and its job can spare."""
         need = lacking()
         for candidate in candidates:
@@ -170,10 +159,8 @@ class Victims:
                 continue
             wanted = lacking()
             frees_some = any(name in wanted for name, _ in _requests(candidate))
-            if not (
-                frees_some
-                or (self.filtered and isinstance(candidate, Ask) and is_visible(candidate))
-            ):
+            may_repel = self.filtered and isinstance(candidate, Ask) and is_visible(candidate)
+            if not (frees_some or may_repel):
                 continue
             going = tuple(ask for ask in victim.asks if not self._out[ask])
             if victim.whole and not all(map(self._may_go, going)):

@@ -16,12 +16,8 @@ class Changes:
     """Those of them whose allocatable room, labels or taints changed."""
     sources: dict[Hashable, None] = field(default_factory=dict)
     """The sources of blockers that may have been lifted."""
-    accounts: dict[Account, None] = field(default_factory=dict)
-    """Those whose usage changed."""
+    accounts: dict[Account, None] = field(default_factory=dict)  # those whose usage changed
     started: list[Ask] = field(default_factory=list)
     """Pods that were bound, if their application may have to follow."""
-    capacity: bool = False
-    queues: bool = False
-    """Limits, settings or the shape of the tree changed."""
-    version: int = 0
-    """Counts the pods and nodes that came, went or changed."""
+    queues: bool = False  # limits, settings or the shape of the tree changed
+    version: int = 0  # counts the pods and nodes that came, went or changed

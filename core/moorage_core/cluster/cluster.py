@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from moorage_core.cluster.budgets import Budgets
 from moorage_core.cluster.changes import Changes
 from moorage_core.cluster.clock import Clock
-from moorage_core.cluster.ends import Ends
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.cluster.queues import Queues
 from moorage_core.cluster.running import Running
 from moorage_core.cluster.shapes import Shapes
+from moorage_core.cluster.tables import Table
 from moorage_core.config import PartitionConfig
 from moorage_core.filters import Filters
 from moorage_core.model import NO_LABELS, AppState, Ask, AskState, Binding, Partition, Queue
@@ -41,8 +41,7 @@ class Cluster:
         self.queues = Queues(self.partition)
         self.budgets = Budgets()
         self.running = Running(self.nodes.by_index)
-        self.ends = Ends()
-        """Of the placed pods that declare a run-time limit, by node."""
+        self.ends: Table[Ask] = Table()  # of the placed pods that declare a run-time limit, by node
         self.leaving: dict[Ask, None] = {}
 
     # Asks
@@ -193,7 +192,7 @@ class Cluster:
         if app is None or ask.shape.spec.required_node:
             self.nodes.allocatable.changed[node] = None
         if ask.max_runtime and present:
-            self.ends.put(ask, ask.end, node.index, ask.shape.requests)
+            self.ends.put(ask, ask.shape.requests, ask.end, node.index)
             if app is not None and not app.queue.external:  # a Workload's quota ends as one
                 self.queues.expect_end(ask, ask.end, app.queue, ask.shape.requests)
         elif ask.max_runtime:

@@ -58,14 +58,3 @@ def slots(column_of: Callable[[str], Column], requests: Amounts, among: Flags) -
     for name, amount in requests:
         np.minimum(counts, column_of(name) // amount, out=counts)
     return np.maximum(counts, 0, out=counts)
-
-
-def slots_in(room: Mapping[str, int], requests: Amounts) -> int:
-    """The same for one node."""
-    count = UNLIMITED
-    for name, amount in requests:
-        if (fitting := room.get(name, 0) // amount) < count:
-            if fitting <= 0:
-                return 0
-            count = fitting
-    return count

@@ -7,12 +7,12 @@ import numpy as np
 from moorage_core.cluster.node_columns import Column, Flags, NodeColumns
 from moorage_core.cluster.ranking import Indexes, Ranking
 from moorage_core.cluster.reservation import Reservation, withheld
-from moorage_core.cluster.scores import Scores, accelerators_of
+from moorage_core.cluster.scores import Scores
 from moorage_core.config import PartitionConfig
 from moorage_core.filters import Filters
 from moorage_core.filters.bits import flags
 from moorage_core.model import Amounts, Ask, Node, Resource, Shape
-from moorage_core.model.resource import add
+from moorage_core.model.resource import add, is_accelerator
 
 
 class Nodes:
@@ -29,15 +29,11 @@ class Nodes:
         self.free = NodeColumns(lambda node: node.free)
         self.leaving = NodeColumns(_leaving)
         self.busy_until = NodeColumns(_busy_until)
-        self.allocatable = NodeColumns(allocatable)
-        """The most that each node could ever offer."""
+        self.allocatable = NodeColumns(allocatable)  # the most that each node could ever offer
         self.withheld = NodeColumns(_withheld)
         """What all reservations keep of the room that is free now."""
         self.nominated = NodeColumns(self.nominated_on)
-        self._columns = (
-            *(self.free, self.leaving, self.busy_until),
-            *(self.allocatable, self.withheld, self.nominated),
-        )
+        self._columns = [each for each in vars(self).values() if isinstance(each, NodeColumns)]
 
         scores = Scores({})
         self.spread = Ranking(self.by_index, self.fitting, scores.emptiest)
@@ -73,7 +69,7 @@ class Nodes:
 
     def described(self, node: Node) -> None:
         """Its capacity, labels, taints or cordon may have changed."""
-        node.accelerators = accelerators_of(node)
+        node.accelerators = tuple(k for k, n in node.capacity.items() if n and is_accelerator(k))
         self.filters.put_node(node)
         self.allocatable.changed[node] = None
         self.changed(node)

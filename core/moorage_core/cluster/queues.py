@@ -1,17 +1,17 @@
 """The one tree that holds the queue file's queues, the cohorts and the ClusterQueues."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
-from moorage_core.cluster.ends import Ends
+from moorage_core.cluster.tables import Table
 from moorage_core.model import Application, Partition, Queue, Resource
+from moorage_core.model.resource import Pairs
 
 
 class Queues:
     def __init__(self, partition: Partition) -> None:
         self._by_path = partition.queues
         self._by_path["root"] = partition.root
-        self.ends = Ends()
-        """Of the charges that have a run-time limit, by queue."""
+        self.ends: Table[Hashable] = Table()  # of the charges that have a run-time limit, by queue
         self._numbers: dict[Queue, int] = {}
         self._numbered: list[Queue] = []
         self._vacant: list[int] = []
@@ -48,16 +48,14 @@ class Queues:
             self._numbers[new] = number = self._numbers.pop(old)
             self._numbered[number] = new
 
-    def expect_end(
-        self, key: Hashable, end: float, queue: Queue, amounts: Iterable[tuple[str, int]]
-    ) -> None:
+    def expect_end(self, key: Hashable, end: float, queue: Queue, amounts: Pairs) -> None:
         if queue not in self._numbers:
             if not self._vacant:
                 self._vacant.append(len(self._numbered))
                 self._numbered.append(queue)
             self._numbers[queue] = number = self._vacant.pop()
             self._numbered[number] = queue
-        self.ends.put(key, end, self._numbers[queue], amounts)
+        self.ends.put(key, amounts, end, self._numbers[queue])
 
     def ended_by(self, date: float) -> Iterator[tuple[Queue, Resource]]:
         """The quota that declared limits free by then, in each leaf."""

@@ -18,8 +18,7 @@ from moorage_core.model import Amounts, Node
 from moorage_core.model.resource import covers
 
 Indexes = NDArray[np.intp]
-Score = Callable[[Node], int]
-"""Lower goes first. It is below 2**42."""
+Score = Callable[[Node], int]  # Lower goes first. It is below 2**42.
 
 # A rank is a score above the node's index, so that plain integers compare in the right order.
 _INDEX_BITS = 20

@@ -11,8 +11,7 @@ from moorage_core.filters.bits import from_indexes
 from moorage_core.model import Application, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add
 
-Owner = Ask | Application
-"""A lone pod, or a job's application."""
+Owner = Ask | Application  # a lone pod, or a job's application
 Placement = tuple[Ask, Node]
 
 
@@ -21,23 +20,19 @@ class Reservation:
     owner: Owner
     app: Application
     placements: list[Placement]
-    start: float
-    """When the pods in the way will have ended. Infinite if they declare no limit."""
+    start: float  # When the pods in the way will have ended. Infinite if they declare no limit.
     end: float
     quota: Resource
     priority: int = 0
     borrowing: int = 0
 
-    nominated: bool = False
-    """It is a preemptor's, and is lent to nobody."""
-    awaited: list[Ask] = field(default_factory=list)
-    """The leaving pods that a nomination rests on."""
+    nominated: bool = False  # it is a preemptor's, and is lent to nobody
+    awaited: list[Ask] = field(default_factory=list)  # the leaving pods that a nomination rests on
     victims: list[Application] = field(default_factory=list)
     """The evicted Workloads whose quota it rests on."""
 
     line: Hashable = None
-    place: int = 0
-    """Only the first in its line has its date guaranteed: the rest give way to it."""
+    place: int = 0  # only the first in its line has its date guaranteed: the rest give way to it
     broken: bool = False
     """Something that it does not bind has taken its room, so it must be planned again."""
     borrowers: dict[Ask, None] = field(default_factory=dict)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from moorage_core.model import Node
-from moorage_core.model.resource import is_accelerator
 
 _SCALE = 1 << 30
 _MOST_ACCELERATORS = 1023
@@ -36,7 +35,3 @@ class Scores:
         # A node with none free takes no such pod, so it must not be the first that is tried.
         count = free if 0 < free < _MOST_ACCELERATORS else _MOST_ACCELERATORS
         return count * 2 * _SCALE + self.fullest(node)
-
-
-def accelerators_of(node: Node) -> tuple[str, ...]:
-    return tuple(name for name, amount in node.capacity.items() if amount and is_accelerator(name))

@@ -4,22 +4,21 @@ A transaction lives inside one step, so no command falls in the middle of it. Un
 no decision is made and nothing is requeued. What it has not committed is undone when it ends.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import TracebackType
 from typing import Self
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Placement
 from moorage_core.model import Account, Amounts, Ask, AskState, Binding, Node, Queue
+from moorage_core.model.resource import Pairs
 
 
 class Transaction:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.removed: dict[Ask, None] = {}
-        """They keep their bindings, which say where they were."""
+        self.removed: dict[Ask, None] = {}  # they keep their bindings, which say where they were
         self.charges: list[tuple[Queue, Amounts, int]] = []
         self._placed: dict[Ask, None] = {}
         self._undo: list[Callable[[], object]] = []
@@ -30,7 +29,7 @@ class Transaction:
         self._is_open = True
         return self
 
-    def __exit__(self, _: object, __: object, ___: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -56,9 +55,7 @@ class Transaction:
         self._put_on(ask)
         self._undo.append(partial(self._take_off, ask))
 
-    def charge(
-        self, payer: Account | Queue, amounts: Collection[tuple[str, int]], times: int = 1
-    ) -> None:
+    def charge(self, payer: Account | Queue, amounts: Pairs, times: int = 1) -> None:
         """Suppose that quota has been taken, or with -1 freed."""
         amounts = tuple(amounts)
         payer.post(amounts, times)

@@ -2,7 +2,7 @@
 
 from moorage_api.errors import ConfigError
 from moorage_core.config.parse import default_config, load_config, parse_config
-from moorage_core.config.settings import QueueSettings, inherit, inherit_dynamic, settings_of
+from moorage_core.config.settings import QueueSettings
 from moorage_core.config.values import (
     RECOVERY_QUEUE,
     Acl,
@@ -28,9 +28,6 @@ __all__ = [
     "QueueSettings",
     "Template",
     "default_config",
-    "inherit",
-    "inherit_dynamic",
     "load_config",
     "parse_config",
-    "settings_of",
 ]

@@ -1,6 +1,7 @@
 """Applications come, change and go."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 
 from moorage_core.actions.allocate import Allocate
@@ -20,33 +21,29 @@ from moorage_core.quota.policies import Policies
 from moorage_core.quota.queue_file.account import QueueAccount
 
 FINISHED_KEPT = 5_000
+_COMPLETED = AppState.COMPLETED
 
 
+@dataclass(slots=True, eq=False)
 class Applications:
-    def __init__(
-        self,
-        cluster: Cluster,
-        policies: Policies,
-        jobs: Jobs,
-        pending: Pending,
-        allocate: Allocate,
-        states: States,
-        pods: Pods,
-    ) -> None:
-        self._cluster, self._partition, self._policies = cluster, cluster.partition, policies
-        self._queue_file, self._jobs, self._pending = policies.queue_file, jobs, pending
-        self._allocate, self._states, self._pods = allocate, states, pods
-        self._before_snapshot: dict[str, Application] = {}
+    _cluster: Cluster
+    _policies: Policies
+    _jobs: Jobs
+    _pending: Pending
+    _allocate: Allocate
+    _states: States
+    _pods: Pods
+    _before_snapshot: dict[str, Application] = field(default_factory=dict)
 
     # Commands
 
     def add(self, command: cmd.AddApplication) -> None:
-        cluster, queue_file = self._cluster, self._queue_file
-        if self._partition.draining:
+        cluster, queue_file = self._cluster, self._policies.queue_file
+        if self._cluster.partition.draining:
             raise Refusal(f"partition {cluster.name!r} has left the queue file")
         if not command.application:
             raise Refusal("an application needs an id")
-        if command.application in self._partition.applications:
+        if command.application in self._cluster.partition.applications:
             raise Refusal(f"application {command.application!r} is known already")
         check_gang(cluster, command.gang)
         path = queue_file.path_for(command.queue, command.user, command.groups, command.tags)
@@ -66,7 +63,7 @@ class Applications:
             self._form_gang(app, command.gang)
 
     def update(self, command: cmd.UpdateApplication) -> None:
-        app = self._partition.applications.get(command.application)
+        app = self._cluster.partition.applications.get(command.application)
         if app is None:
             raise Refusal(f"there is no application {command.application!r}")
         if app.queue.external:
@@ -75,7 +72,7 @@ class Applications:
         app.max_runtime = command.max_runtime
         if command.tags:
             app.tags = command.tags
-            self._queue_file.tree.apply_tags(app.queue, command.tags)
+            self._policies.queue_file.tree.apply_tags(app.queue, command.tags)
         job = self._jobs.of.get(app)
         if self.set_active(app, command.active) and isinstance(job, Gang):
             job.set_active(command.active)
@@ -86,7 +83,7 @@ class Applications:
             self._form_gang(app, command.gang)
 
     def withdraw(self, command: cmd.RemoveApplication) -> None:
-        app = self._partition.applications.get(command.application)
+        app = self._cluster.partition.applications.get(command.application)
         if app is not None and not app.queue.external:  # else it goes with its Workload
             self.remove(app)
 
@@ -99,10 +96,10 @@ class Applications:
         app.created, app.serial = app.created or cluster.clock.now, next(cluster.serials)
         if (earlier := self._before_snapshot.pop(app.id, None)) is not None:
             app.usage, app.history = earlier.usage, earlier.history
-        elif (earlier := self._partition.finished.pop(app.id, None)) is not None:
+        elif (earlier := self._cluster.partition.finished.pop(app.id, None)) is not None:
             app.usage = earlier.usage
-        self._partition.applications[app.id] = app.queue.applications[app.id] = app
-        app.account = account or self._queue_file.open_account(app)
+        self._cluster.partition.applications[app.id] = app.queue.applications[app.id] = app
+        app.account = account or self._policies.queue_file.open_account(app)
         self._states.announce(app)
 
     def set_active(self, app: Application, active: bool) -> bool:
@@ -121,7 +118,10 @@ class Applications:
 
     def leave_recovery_queue(self) -> None:
         """An application whose queue is back counts against that queue's limits again."""
-        recovery, queue_file = self._partition.queues.get(RECOVERY_QUEUE), self._queue_file
+        recovery, queue_file = (
+            self._cluster.partition.queues.get(RECOVERY_QUEUE),
+            self._policies.queue_file,
+        )
         for app in list(recovery.applications.values()) if recovery else ():
             try:
                 path = queue_file.path_for(app.asked_queue, app.user, app.groups, app.tags)
@@ -130,11 +130,9 @@ class Applications:
             if path != RECOVERY_QUEUE:
                 self._recharge_in(app, queue_file.tree.leaf_at(path))
 
-    def remove(
-        self, app: Application, state: AppState = AppState.COMPLETED, message: str = ""
-    ) -> None:
+    def remove(self, app: Application, state: AppState = _COMPLETED, message: str = "") -> None:
         cluster = self._cluster
-        del self._partition.applications[app.id]
+        del self._cluster.partition.applications[app.id]
         app.removed = True
         self._close_job(app)
         for ask in list(app.asks.values()):
@@ -152,8 +150,8 @@ class Applications:
 
     def inherit(self, earlier: "Applications") -> None:
         """Keep usage across a snapshot. Running pods are counted up to now, and go on from here."""
-        now, old = self._cluster.clock.now, earlier._partition
-        self._partition.finished, self._partition.usage = old.finished, old.usage
+        now, old = self._cluster.clock.now, earlier._cluster.partition
+        self._cluster.partition.finished, self._cluster.partition.usage = old.finished, old.usage
         for app in old.applications.values():
             for ask in app.asks.values():
                 app.usage.count(ask, now)
@@ -167,8 +165,6 @@ class Applications:
             app.state, app.removed = AppState.COMPLETED, True
             self._remember(app)
         self._before_snapshot = {}
-
-    # The details
 
     def _form_gang(self, app: Application, spec: GangSpec) -> None:
         fail = partial(self._fail, app)
@@ -188,7 +184,7 @@ class Applications:
             self._pods.drop(ask, ReleaseCause.TIMEOUT, message)
 
     def _recharge_in(self, app: Application, queue: Queue) -> None:
-        queue_file, uses = self._queue_file, app.state is AppState.RUNNING
+        queue_file, uses = self._policies.queue_file, app.state is AppState.RUNNING
         queue_file.tree.apply_tags(queue, app.tags)
         lanes = self._pending.order.lanes_of(app)
         for lane in lanes:
@@ -211,7 +207,7 @@ class Applications:
         # Its account and queue would keep a whole replaced scheduler alive.
         del app.account
         app.queue = Queue(app.queue.name, app.queue.path, settings=app.queue.settings)
-        finished = self._partition.finished
+        finished = self._cluster.partition.finished
         finished[app.id] = app
         if len(finished) > FINISHED_KEPT:
             finished.popitem(last=False)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from moorage_api.v1 import constraints_pb2, scheduler_pb2, workloads_pb2
 from moorage_core.config import Config
 from moorage_core.model import NO_LABELS, Amounts, GangSpec, Labels, Resource, ShapeSpec, Taint
+from moorage_core.model.decisions import Rejected, Subject
 
 DEFAULT_PARTITION = "default"
 
@@ -146,3 +147,22 @@ class PutBudget(Command, frozen=True):
 
 class WorkloadCommand(Command, frozen=True):
     message: workloads_pb2.WorkloadCommand
+
+
+def rejection(command: Command, cause: str) -> list[Rejected]:
+    """Nothing, for a removal: what it names is not there either way."""
+    partition = command.partition
+    match command:
+        case AddNode():
+            return [Rejected(partition, Subject.NODE, command.uid or command.name, cause)]
+        case UpdateNode():
+            return [Rejected(partition, Subject.NODE, command.uid, cause)]
+        case AddApplication() | UpdateApplication():
+            return [Rejected(partition, Subject.APPLICATION, command.application, cause)]
+        case WorkloadCommand():
+            return [Rejected(partition, Subject.APPLICATION, command.message.application, cause)]
+        case PutAsk():
+            return [Rejected(partition, Subject.ASK, command.key, cause, command.application)]
+        case PutObject() | PutBudget():
+            return [Rejected(partition, Subject.OBJECT, "", cause)]
+    return []

@@ -1,11 +1,12 @@
 """The engine's front door: it routes commands to partitions and gathers their decisions."""
 
+from collections import deque
 from collections.abc import Callable, Generator
 
 from moorage_core.config import Config
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.invariants import check_in_parts, check_invariants
-from moorage_core.engine.rejection import rejection
+from moorage_core.engine.commands import rejection
+from moorage_core.engine.invariants import check_invariants
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model.decisions import ConfigApplied, Decision
 
@@ -45,10 +46,6 @@ class Engine:
             scheduler.clock.now = now
             scheduler.apply(command)
 
-    def step(self, now: float) -> bool:
-        """Take one short step in each partition. False means that there was nothing to do."""
-        return self.run(now, 1)
-
     def run(self, now: float, limit: int) -> bool:
         """Take up to `limit` steps in each partition. False means that all are now at rest."""
         busy = False
@@ -69,13 +66,12 @@ class Engine:
 
     def check_invariants(self) -> None:
         """Recompute every total from the bindings. Raises AssertionError on a difference."""
-        for scheduler in self.partitions.values():
-            check_invariants(scheduler)
+        deque(self.check_in_slices(), 0)
 
-    def check_in_parts(self) -> Generator[None, None, None]:
-        """The same, less the filters' indexes. Commands and steps may fall at each yield."""
+    def check_in_slices(self) -> Generator[None, None, None]:
+        """Commands and steps may fall at each yield."""
         for name, scheduler in list(self.partitions.items()):
-            for _ in check_in_parts(scheduler):
+            for _ in check_invariants(scheduler):
                 yield
                 if self.partitions.get(name) is not scheduler:  # a snapshot has replaced it
                     break

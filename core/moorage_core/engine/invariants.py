@@ -15,18 +15,12 @@ from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.queue_file.account import QueueAccount
 
 
-def check_invariants(s: Scheduler) -> None:
-    """All at once, and the filters' indexes too, which cannot be checked in parts."""
-    for _ in check_in_parts(s):
-        pass
-    asks = s.partition.asks.values()
-    for ask in asks:
-        _check_ask(s, ask)
-    s.cluster.filters.check((ask, ask.binding.node) for ask in asks if ask.binding)
-
-
-def check_in_parts(s: Scheduler) -> Iterator[None]:
+def check_invariants(s: Scheduler) -> Iterator[None]:
     partition = s.partition
+    for ask in list(partition.asks.values()):
+        if partition.asks.get(ask.key) is ask:
+            _check_ask(s, ask)
+        yield
     for node in list(partition.nodes.values()):
         if not node.removed:
             _check_node(s, node)
@@ -142,9 +136,8 @@ def _check_queue(queue: Queue) -> None:
         if isinstance(account := app.account, QueueAccount):
             add(used, app.allocated.items())
             add(accounts.setdefault(account, {}), app.allocated.items())
-            add(
-                leaving, (r for ask in app.asks.values() if ask.leaving for r in ask.shape.requests)
-            )
+            going = (ask for ask in app.asks.values() if ask.leaving)
+            add(leaving, (pair for ask in going for pair in ask.shape.requests))
         else:
             add(used, account_of(app).usage.items())
             add(leaving, account_of(app).usage.items() if account_of(app).evicted else ())

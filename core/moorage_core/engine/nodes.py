@@ -1,5 +1,7 @@
 """Nodes come, change and go."""
 
+from dataclasses import dataclass
+
 from moorage_core.actions.allocate import Allocate
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.ranking import MAX_NODES
@@ -9,24 +11,21 @@ from moorage_core.model import Node, Resource
 from moorage_core.model.decisions import NodeAccepted, ReleaseCause
 from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import add, fault_in
+from moorage_core.pending.order import Order
 from moorage_core.placement.timeline import Timeline
 
 
+@dataclass(slots=True, eq=False)
 class Nodes:
-    def __init__(
-        self,
-        cluster: Cluster,
-        timeline: Timeline,
-        allocate: Allocate,
-        pods: Pods,
-        instance_type_label: str,
-    ) -> None:
-        self._cluster, self._partition, self._nodes = cluster, cluster.partition, cluster.nodes
-        self._timeline, self._allocate, self._pods = timeline, allocate, pods
-        self._instance_type_label = instance_type_label
+    _cluster: Cluster
+    _timeline: Timeline
+    _allocate: Allocate
+    _pods: Pods
+    _order: Order
+    _instance_type_label: str
 
     def add(self, command: cmd.AddNode) -> None:
-        partition = self._partition
+        partition = self._cluster.partition
         uid = command.uid or command.name
         if not command.name:
             raise Refusal("a node needs a name")
@@ -39,13 +38,13 @@ class Nodes:
         node.instance_type = node.labels.get(self._instance_type_label, "")
         partition.nodes[uid] = node
         self._count(node, 1)
-        self._nodes.add(node)
+        self._cluster.nodes.add(node)
         self._report(node)
         self._cluster.emit(NodeAccepted(self._cluster.name, uid))
         self._pods.node_arrived(node)
 
     def update(self, command: cmd.UpdateNode) -> None:
-        node = self._partition.nodes.get(command.uid)
+        node = self._cluster.partition.nodes.get(command.uid)
         if node is None:
             raise Refusal(f"there is no node {command.uid!r}")
         before = (node.capacity, node.labels, node.taints, node.unschedulable)
@@ -59,14 +58,14 @@ class Nodes:
         if command.unschedulable is not None:
             node.unschedulable = command.unschedulable
         if before != (node.capacity, node.labels, node.taints, node.unschedulable):
-            self._nodes.described(node)
+            self._cluster.nodes.described(node)
             self._report(node)
             self._allocate.node_changed(node)
             self._pods.review_holds(node)
             self._timeline.node_changed(node)
 
     def remove(self, command: cmd.RemoveNode) -> None:
-        node = self._partition.nodes.pop(command.uid, None)
+        node = self._cluster.partition.nodes.pop(command.uid, None)
         if node is None:
             return
         node.removed = True
@@ -82,7 +81,7 @@ class Nodes:
                 message = f"node {node.name} was removed"
                 self._pods.drop(ask, ReleaseCause.NODE_REMOVED, message, replace=True)
         self._count(node, -1)
-        self._nodes.remove(node)
+        self._cluster.nodes.remove(node)
         self._cluster.changes.version += 1
 
     def _report(self, node: Node) -> None:
@@ -100,8 +99,8 @@ class Nodes:
         self._count(node, 1)
 
     def _count(self, node: Node, times: int) -> None:
-        add(self._partition.capacity, node.capacity.items(), times)
-        self._cluster.changes.capacity = True
+        add(self._cluster.partition.capacity, node.capacity.items(), times)
+        self._order.capacity_changed()
 
 
 def _checked(capacity: Resource) -> Resource:

@@ -12,23 +12,12 @@ from moorage_core.actions.allocate import Allocate
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine.commands import PlaceholderSpec
 from moorage_core.engine.states import COMPLETING_SECONDS, States
-from moorage_core.model import (
-    Application,
-    AppState,
-    Ask,
-    AskState,
-    Blocker,
-    Node,
-    Queue,
-    WaitReason,
-)
+from moorage_core.model import Application, AppState, Ask, AskState, Node, Queue
+from moorage_core.model.blocker import REPLACING
 from moorage_core.model.decisions import ReleaseCause, Released
 from moorage_core.model.resource import covers
 from moorage_core.pending.pending import Pending
 
-REPLACING = Blocker(
-    WaitReason.GANG, None, detail="it waits to replace a placeholder of its task group"
-)
 TIMEOUT_MESSAGE = "ResourceReservationTimeout"  # YuniKorn's clients match on these words
 
 

@@ -7,21 +7,12 @@ from moorage_core.actions.allocate import Allocate
 from moorage_core.actions.preempt import Preempt
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine import commands as cmd
-from moorage_core.engine.placeholders import REPLACING, Placeholders
+from moorage_core.engine.placeholders import Placeholders
 from moorage_core.engine.states import States
 from moorage_core.jobs.job import HOLD_SECONDS
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.model import (
-    Application,
-    AppState,
-    Ask,
-    AskState,
-    Binding,
-    Blocker,
-    Node,
-    Shape,
-    WaitReason,
-)
+from moorage_core.model import Application, AppState, Ask, AskState, Binding, Node, Shape
+from moorage_core.model.blocker import BACKOFF, REPLACING
 from moorage_core.model.decisions import ReleaseCause, Released
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.pending import Pending
@@ -29,7 +20,6 @@ from moorage_core.placement.timeline import Timeline
 
 _WAITING, _BOUND = AskState.WAITING, AskState.BOUND
 _ACCEPTED, _RUNNING = AppState.ACCEPTED, AppState.RUNNING
-_BACKOFF = Blocker(WaitReason.BACKOFF, None, detail="its last bind failed, and it backs off")
 
 
 class Pods:
@@ -108,7 +98,7 @@ class Pods:
         if job is not None:
             job.bind_failed(ask)
         if command.retry_after > 0:
-            self._pending.add(ask, _BACKOFF)
+            self._pending.add(ask, BACKOFF)
             self._clock.set(ask, self._clock.now + command.retry_after, partial(self._again, ask))
         else:
             self._wait(ask)
@@ -185,8 +175,6 @@ class Pods:
     def forget_placeholders(self, app: Application) -> None:
         if placeholders := self._placeholders.pop(app, None):
             placeholders.close()
-
-    # The details
 
     def _check(self, command: cmd.PutAsk, app: Application | None, ask: Ask | None) -> None:
         if not command.key:

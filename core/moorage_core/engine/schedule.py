@@ -28,8 +28,7 @@ class Schedule:
         self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
         self._unschedulable, self._attempt = unschedulable, attempt
         self._allocate, self._preempt, self._reserve = allocate, preempt, reserve
-        self.enabled = True
-        """False for a standby, and while a snapshot is incomplete."""
+        self.enabled = True  # false for a standby, and while a snapshot is incomplete
 
     def step(self) -> bool:
         """Do one small thing. False means that there was nothing to do."""
@@ -75,11 +74,9 @@ class Schedule:
             if isinstance(outcome, Fit):
                 self._allocate.commit(tx, outcome)
                 return
-        wait = (
-            self._preempt.carry_out(outcome, searches)
-            if isinstance(outcome, Preemption)
-            else outcome
-        )
-        if wait is not None:
-            self._reserve.follow(lane.owner, wait)
-            self._unschedulable.mark(lane, wait)
+        if isinstance(outcome, Preemption):
+            if self._preempt.carry_out(outcome, searches):
+                return
+            outcome = outcome.wait
+        self._reserve.follow(lane.owner, outcome)
+        self._unschedulable.mark(lane, outcome)

@@ -17,9 +17,9 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
 from moorage_core.engine.applications import Applications
+from moorage_core.engine.commands import rejection
 from moorage_core.engine.nodes import Nodes
 from moorage_core.engine.pods import Pods
-from moorage_core.engine.rejection import rejection
 from moorage_core.engine.schedule import Schedule
 from moorage_core.engine.states import States
 from moorage_core.engine.workloads import Workloads
@@ -40,29 +40,27 @@ class Scheduler:
         self.cluster = cluster = Cluster(config, emit)
         self.name, self.partition, self.clock = cluster.name, cluster.partition, cluster.clock
         self.policies = policies = Policies(cluster)
+        cluster_queues = policies.kueue.queues
         self.timeline = timeline = Timeline(cluster)
         self.jobs = jobs = Jobs()
         self.pending = pending = Pending(cluster, policies, timeline, jobs)
 
         self.evict = evict = Evict(cluster, jobs)
         self.allocate = allocate = Allocate(cluster, timeline, jobs, pending)
-        self.admit = admit = Admit(cluster, policies.kueue.queues, timeline, jobs)
+        self.admit = admit = Admit(cluster, cluster_queues, timeline, jobs)
         preempt = Preempt(cluster, policies, timeline, jobs, pending, evict)
         reserve = Reserve(cluster, timeline, jobs, admit, Backfill(cluster, jobs, evict))
         self.attempt = Attempt(timeline, admit, preempt)
         self._shrink = Shrink(cluster, jobs, evict)
         unschedulable = Unschedulable(cluster, timeline, pending)
-        self.schedule = Schedule(
-            cluster, pending, unschedulable, self.attempt, allocate, preempt, reserve
-        )
+        actions = (self.attempt, allocate, preempt, reserve)
+        self.schedule = Schedule(cluster, pending, unschedulable, *actions)
 
         states = States(cluster, jobs, self._remove)
         self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states)
         self._applications = Applications(cluster, policies, jobs, pending, allocate, states, pods)
-        nodes = Nodes(cluster, timeline, allocate, pods, instance_type_label)
-        workloads = Workloads(
-            cluster, policies.kueue.queues, jobs, pending, states, self._applications
-        )
+        nodes = Nodes(cluster, timeline, allocate, pods, pending.order, instance_type_label)
+        workloads = Workloads(cluster, cluster_queues, jobs, pending, states, self._applications)
         self._instance_type_label = instance_type_label
         self._complete = self._enabled = True
         self._handlers: dict[type[cmd.Command], Callable[[Any], None]] = {
@@ -98,11 +96,8 @@ class Scheduler:
 
     def run(self, limit: int) -> bool:
         """Take up to `limit` steps. False means that it is now at rest."""
-        step, started, shapes = (
-            self.schedule.step,
-            self.cluster.changes.started,
-            self.cluster.shapes,
-        )
+        step, shapes = self.schedule.step, self.cluster.shapes
+        started = self.cluster.changes.started
         for _ in range(limit):
             busy = step()
             if started:

@@ -21,8 +21,7 @@ class States:
         self, cluster: Cluster, jobs: Jobs, remove: Callable[[Application, AppState, str], None]
     ) -> None:
         self._cluster, self._clock, self._jobs = cluster, cluster.clock, jobs
-        self.remove = remove
-        """Ends an application in that state, with that message."""
+        self.remove = remove  # ends an application in that state, with that message
 
     def set(self, app: Application, state: AppState, message: str = "") -> None:
         before, account = app.state, app.account
@@ -60,6 +59,5 @@ class States:
         app.history.append((now, app.state))
         if len(app.history) > HISTORY_KEPT:
             del app.history[0]
-        cluster.emit(
-            ApplicationChanged(cluster.name, app.id, app.queue.path, app.state, now, message)
-        )
+        news = ApplicationChanged(cluster.name, app.id, app.queue.path, app.state, now, message)
+        cluster.emit(news)

@@ -1,5 +1,7 @@
 """The commands about Workloads and their queues. Each states all that there is to know."""
 
+from dataclasses import dataclass
+
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine.applications import Applications
@@ -14,18 +16,14 @@ from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.queues import ClusterQueues
 
 
+@dataclass(slots=True, eq=False)
 class Workloads:
-    def __init__(
-        self,
-        cluster: Cluster,
-        queues: ClusterQueues,
-        jobs: Jobs,
-        pending: Pending,
-        states: States,
-        applications: Applications,
-    ) -> None:
-        self._cluster, self._queues, self._jobs = cluster, queues, jobs
-        self._pending, self._states, self._applications = pending, states, applications
+    _cluster: Cluster
+    _queues: ClusterQueues
+    _jobs: Jobs
+    _pending: Pending
+    _states: States
+    _applications: Applications
 
     def apply(self, command: pb.WorkloadCommand) -> None:
         validate(command)
@@ -58,16 +56,14 @@ class Workloads:
             return
         held_no_room = known is not None and known.spec.quota_only
         queue = self._queues.put_cluster_queue(name, spec)
-        for workload in filter(
-            None, map(self._jobs.workload_of, queue.queue.applications.values())
-        ):
+        for workload in self._jobs.workloads(queue.queue.applications.values()):
             workload.book(workload.admission)
             if held_no_room and workload.may_hold:
                 workload.restore(workload.account.admitted_time)
 
     def _rebook_where(self, flavor: str) -> None:
         """A snapshot may bring a flavor after the Workloads that were admitted on it."""
-        for workload in filter(None, map(self._jobs.workload_of, self._jobs.of)):
+        for workload in self._jobs.workloads(self._jobs.of):
             given = workload.admission.pod_sets if workload.admission else ()
             if any(flavor in each.flavors.values() for each in given):
                 workload.book(workload.admission)

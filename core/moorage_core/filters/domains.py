@@ -1,8 +1,5 @@
 """Counts of pods per topology domain, kept up by +1 and -1."""
 
-from collections import Counter
-from collections.abc import Iterable
-
 from moorage_core.filters.bits import bump, union
 from moorage_core.filters.nodes import NodeIndex
 
@@ -85,11 +82,3 @@ class DomainCounts:
             levels[level] = toggled
         else:
             levels.pop(level, None)
-
-    def check(self, indexes: Iterable[int]) -> None:
-        """`indexes` has the node of each pod that should be counted."""
-        labels = (self._nodes.facts[index].labels for index in indexes)
-        expected = Counter(each[self.key] for each in labels if self.key in each)
-        assert self.counts == expected, f"counts by {self.key} are {self.counts}, not {expected}"
-        if self._levels is not None:
-            assert self.levels() == self._group(), f"nodes are misgrouped by {self.key}"

@@ -1,7 +1,6 @@
 """Things on a node that one pod's use can deny to another."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 
 from moorage_core.filters.bits import NodeSets, Refusal, bump, union
 from moorage_core.filters.filter import Filter
@@ -53,12 +52,3 @@ class Exclusive(Filter):
                 self._waiters.requeue(thing)
             elif holders == step:
                 self._held.add(thing, index)
-
-    def check(self, placed: Mapping[Ask, int]) -> None:
-        holders = Counter(
-            (thing, i) for ask, i in placed.items() for thing in self.holds(ask.shape.rules)
-        )
-        held: NodeSets[Hashable] = NodeSets()
-        for thing, index in holders:
-            held.add(thing, index)
-        assert (self._holders, self._held) == (holders, held), f"{type(self).__name__} is stale"

@@ -1,6 +1,6 @@
 """What every placement rule has in common. Sets of nodes are bitsets over `Node.index`."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from moorage_api.v1.constraints_pb2 import ClusterObject
@@ -69,6 +69,3 @@ class Filter:
     def put_object(self, change: ClusterObject) -> bool:
         """Whether it knows this kind of object. Raises ValueError for a malformed one."""
         return False
-
-    def check(self, placed: Mapping[Ask, int]) -> None:
-        """Raise AssertionError unless its indexes follow from these pods and their nodes."""

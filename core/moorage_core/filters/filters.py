@@ -1,6 +1,6 @@
 """The filters of one partition, in their order, and the indexes that they share."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -264,32 +264,6 @@ class Filters:
         used = self._compiled[rules.source].dynamic
         topics = (topic for each in used for topic in each.topics(rules, labels))
         self.waiters.wait(token, labels, (Change.NODE_PUT, *topics))
-
-    # Checks
-
-    def topology_entries(self) -> int:
-        """The size of the topology index: terms, their occupied domains, and indexed labels."""
-        counts = (
-            *self._pod_counts.tallies.values(),
-            *self._repulsions.terms.values(),
-            *self._attractions.terms.values(),
-        )
-        labels = sum(1 + len(values) for values in self._residents.by_label.values())
-        return labels + sum(1 + len(each.counts) for each in counts)
-
-    def check(self, placed: Iterable[tuple[Ask, Node]]) -> None:
-        """Raise AssertionError unless every index equals one recomputed from these placements."""
-        expected = {ask: node.index for ask, node in placed if is_visible(ask)}
-        on_node = self._residents.on_node.items()
-        known = {ask: index for index, asks in on_node for ask in asks if is_visible(ask)}
-        assert known == expected, "the filters and the cluster disagree on where pods are"
-        self.nodes.check()
-        self._residents.check()
-        self._pod_counts.check()
-        self._repulsions.check((ask.shape.rules.anti_affinity, i) for ask, i in known.items())
-        self._attractions.check((ask.shape.rules.attractions, i) for ask, i in known.items())
-        for each in self._all:
-            each.check(known)
 
 
 def is_visible(ask: Ask) -> bool:

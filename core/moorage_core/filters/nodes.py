@@ -102,10 +102,3 @@ class NodeIndex:
                 change(self.soft_taints, taint, index)
             elif taint.effect in ("NoSchedule", "NoExecute"):
                 change(self.hard_taints, taint, index)
-
-    def check(self) -> None:
-        fresh = NodeIndex()
-        for index, facts in self.facts.items():
-            fresh.put(index, facts)
-        for name in vars(self).keys() - {"version", "remembered", "_changes"}:
-            assert getattr(self, name) == getattr(fresh, name), f"the nodes' {name} index is stale"

@@ -150,8 +150,3 @@ class PodCounts:
 
     def _raised_the_minimum(self, tally: Tally, scope: Scope, count: int) -> bool:
         return not self.nodes.remember(scope, in_scope) & ~tally.above(count - 1)
-
-    def check(self) -> None:
-        for question, tally in self.tallies.items():
-            residents = self._residents.candidates(question.queries)
-            tally.check(index for ask, index in residents if self._concerns(question, ask, index))

@@ -3,8 +3,7 @@
 Placed pods' preferences are kept in the same way, in a second ResidentTerms.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from moorage_core.filters.bits import Refusal, bump
 from moorage_core.filters.domains import DomainCounts
@@ -58,17 +57,6 @@ class ResidentTerms:
                 self._index.remove(term)
                 if not self.terms:  # Fresh tables, since a dictionary keeps its largest size.
                     self.terms, self._carriers, self._index = {}, {}, QueryIndex()
-
-    def check(self, placed: Iterable[tuple[tuple[PodTerm, ...], int]]) -> None:
-        carriers: dict[PodTerm, list[int]] = {}
-        for terms, index in placed:
-            for term in terms:
-                carriers.setdefault(term, []).append(index)
-        expected = Counter({term: len(indexes) for term, indexes in carriers.items()})
-        assert self._carriers == expected, "the placed pods' terms are miscounted"
-        assert self.terms.keys() == carriers.keys(), "a term outlived its pods"
-        for term, indexes in carriers.items():
-            self.terms[term].check(indexes)
 
 
 class ExistingAntiAffinity(Filter):

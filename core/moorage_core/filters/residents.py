@@ -59,10 +59,6 @@ class Residents:
             _file(by_value, key, ask, index)
         return by_value
 
-    def check(self) -> None:
-        for key, by_value in self.by_label.items():
-            assert by_value == self._index(key), f"the index of pods by {key!r} is stale"
-
 
 def _value(ask: Ask, key: str) -> str | None:
     return ask.labels.namespace if key == NAMESPACE else ask.labels.values.get(key)

@@ -17,8 +17,7 @@ from moorage_core.placement.request import PodSetRequest, Request, draft, reques
 
 HOLD_SECONDS = 900.0  # as long as YuniKorn's placeholders last
 MAX_MEMBERS = 100_000
-REFUSED_SECONDS = 20.0
-"""How long room is held for members whose binds keep failing."""
+REFUSED_SECONDS = 20.0  # how long room is held for members whose binds keep failing
 _REFUSALS_FORGOTTEN = 300.0
 
 
@@ -28,8 +27,7 @@ class Job:
         self.phase = Phase.PENDING
         self.priority = 0
         self.sets: dict[str, JobPodSet] = {}
-        self.kept: dict[Ask, None] = {}
-        """Its waiting pods that are not in the order by themselves."""
+        self.kept: dict[Ask, None] = {}  # its waiting pods that are not in the order by themselves
         self._cluster = cluster
         self._changed = changed
         self._holds_until = inf  # until then it wants room for members that have no pod
@@ -64,13 +62,10 @@ class Job:
 
     def _follow_room(self) -> None:
         running = any(each.running for each in self.sets.values())
-        self._on(Event.RUN if running else Event.HOLD if self.has_holds else Event.LOSE_ROOM)
+        holds = any(each.holds for each in self.sets.values())
+        self._on(Event.RUN if running else Event.HOLD if holds else Event.LOSE_ROOM)
 
     # What it wants
-
-    @property
-    def has_holds(self) -> bool:
-        return any(each.holds for each in self.sets.values())
 
     @property
     def is_urgent(self) -> bool:
@@ -179,14 +174,11 @@ class Job:
 
     def released(self, ask: Ask, replace: bool) -> None:
         each = self.set_of(ask)
-        was_running, was_member = (
-            ask in each.running,
-            ask in each.running or ask in each.terminating,
-        )
+        was_running, was_terminating = ask in each.running, ask in each.terminating
         self.forget(ask)
         if was_running and not replace and self.app.active:
             each.finished = min(each.finished + 1, max(each.minimum - len(each.running), 0))
-        elif was_member and not ask.evicted and self.app.active:
+        elif (was_running or was_terminating) and not ask.evicted and self.app.active:
             self._repair(ask)
         self.review()
 
@@ -260,8 +252,6 @@ class Job:
             self._repairs = False
             self._hold_for(0)
         self._changed[self] = None
-
-    # The details
 
     def _on(self, event: Event) -> None:
         self.phase = TRANSITIONS[self.phase].get(event, self.phase)

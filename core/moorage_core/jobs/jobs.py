@@ -1,5 +1,6 @@
 """The jobs of one partition."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from moorage_core.jobs.job import Job
@@ -22,6 +23,9 @@ class Jobs:
             self.not_ready[workload] = None
             return False
         return self.not_ready.pop(workload, True) is None and not self.not_ready
+
+    def workloads(self, apps: Iterable[Application]) -> list[Workload]:
+        return list(filter(None, map(self.workload_of, apps)))
 
     def workload_of(self, app: Application) -> Workload | None:
         job = self.of.get(app)

@@ -7,8 +7,7 @@ class Phase(StrEnum):
     PENDING = "Pending"
     QUOTA_RESERVED = "QuotaReserved"
     """A Workload that is admitted and has no room yet, or none any more."""
-    HOLDING = "Holding"
-    """Room is held for its members, and none runs."""
+    HOLDING = "Holding"  # room is held for its members, and none runs
     RUNNING = "Running"
     EVICTING = "Evicting"
 

@@ -15,8 +15,7 @@ class JobPodSet:
     minimum: int = 0
     template: PodSet | None = None
     reclaimable: int = 0
-    finished: int = 0
-    """Members that have done their work, and whose places no later pod has taken."""
+    finished: int = 0  # members that have done their work, and whose places no later pod has taken
     waiting: dict[Ask, None] = field(default_factory=dict)
     running: dict[Ask, None] = field(default_factory=dict)
     terminating: dict[Ask, None] = field(default_factory=dict)

@@ -11,26 +11,14 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import HOLD_SECONDS, Job
 from moorage_core.jobs.phases import Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
-from moorage_core.model import (
-    Application,
-    Ask,
-    Blocker,
-    Labels,
-    PodSet,
-    ShapeSpec,
-    WaitReason,
-    amounts_of,
-)
+from moorage_core.model import Application, Ask, Blocker, Labels, PodSet, ShapeSpec, WaitReason
 from moorage_core.model.decisions import WorkloadDecision
+from moorage_core.model.resource import amounts_of
 from moorage_core.model.selectors import Requirement
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.assignment import Assignment
 from moorage_core.quota.kueue.flavors import constrained_by
 from moorage_core.quota.kueue.queues import ClusterQueues
-
-BEHIND = Blocker(
-    WaitReason.RESERVED, None, detail="a Workload ahead of it in the queue must go first"
-)
 
 
 class Workload(Job):
@@ -110,9 +98,8 @@ class Workload(Job):
                 constraints = constrained_by(self._flavors(each.flavors), pod_set.constraints)
                 requests = amounts_of({**pod_set.requests, **pod_set.excluded_requests, "pods": 1})
                 labels = Labels.of(self.spec.namespace, pod_set.labels)
-                templates.append(
-                    PodSet(each.name, each.count, ShapeSpec(requests, constraints), labels)
-                )
+                shape = ShapeSpec(requests, constraints)
+                templates.append(PodSet(each.name, each.count, shape, labels))
         return templates
 
     # Its admission
@@ -191,9 +178,8 @@ class Workload(Job):
         shape = shapes.get(given)
         labels = self._node_labels.get("", {}) if labels is None else labels
         selector = shape.rules.node.selector
-        if lacking := [
-            kv for kv in labels.items() if Requirement(kv[0], "In", kv[1:]) not in selector
-        ]:
+        lacking = [(k, v) for k, v in labels.items() if Requirement(k, "In", (v,)) not in selector]
+        if lacking:
             more = [constraints_pb2.Label(key=key, value=value) for key, value in sorted(lacking)]
             extra = constraints_pb2.Constraints(node_selector=more).SerializeToString()
             shape = shapes.get(replace(given, constraints=given.constraints + extra))
@@ -201,8 +187,6 @@ class Workload(Job):
             shapes.acquire(shape)
             shapes.release(ask.shape)
             ask.shape, self.kept[ask] = shape, None
-
-    # The details
 
     @property
     def _patience(self) -> float:

@@ -1,18 +1,12 @@
 """The plain data that the engine works on."""
 
-from moorage_core.model.application import (
-    Account,
-    Application,
-    AppState,
-    GangSpec,
-    PodSet,
-)
+from moorage_core.model.application import Account, Application, AppState, GangSpec, PodSet
 from moorage_core.model.ask import Ask, AskState, Assigned, Binding, Shape, ShapeSpec
 from moorage_core.model.blocker import Blocker, WaitReason
 from moorage_core.model.labels import NO_LABELS, Labels
 from moorage_core.model.node import Node, Taint
 from moorage_core.model.partition import Partition
-from moorage_core.model.queue import Ledger, Queue, ledger_key, split_key
+from moorage_core.model.queue import Queue, ledger_key, split_key
 from moorage_core.model.resource import Amounts, Resource, amounts_of
 from moorage_core.model.usage import Usage
 
@@ -29,7 +23,6 @@ __all__ = [
     "Blocker",
     "GangSpec",
     "Labels",
-    "Ledger",
     "Node",
     "Partition",
     "PodSet",

@@ -1,7 +1,5 @@
 """An application: the asks that share a queue, a user and a lifecycle."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -106,13 +104,6 @@ class Application:
     account: Account = field(init=False)
     # It is a gang or a Workload, or has placeholders: its pods do not simply go one by one.
     managed: bool = False
-
-    def usage_at(self, now: float) -> Usage:
-        """Usage of ended and running asks together."""
-        total = self.usage.copy()
-        for ask in self.asks.values():
-            total.count(ask, now)
-        return total
 
     def __repr__(self) -> str:
         return f"Application({self.id!r})"

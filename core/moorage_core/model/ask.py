@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from moorage_core.model.application import Application
 
 
-Assigned = VolumeChoice
-"""What a filter gives a pod along with its node."""
+Assigned = VolumeChoice  # what a filter gives a pod along with its node
 
 
 class ShapeSpec(Struct, frozen=True, cache_hash=True):

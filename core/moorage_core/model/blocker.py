@@ -57,3 +57,8 @@ class Blocker(Struct, frozen=True):
     wanted: tuple[tuple[str, int], ...] = ()
     # The quota is there, but a reservation holds it.
     reserved: bool = False
+
+
+BEHIND = Blocker(WaitReason.RESERVED, None, detail="a Workload ahead of it must go first")
+BACKOFF = Blocker(WaitReason.BACKOFF, None, detail="its last bind failed, and it backs off")
+REPLACING = Blocker(WaitReason.GANG, None, detail="it waits to replace a placeholder")

@@ -1,7 +1,5 @@
 """A set of nodes with its own queue tree."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from dataclasses import dataclass, field
 

@@ -9,6 +9,7 @@ Resource = dict[str, int]
 # The frozen form: sorted by name, with no zeros. Hashable, and quick to loop over.
 Amounts = tuple[tuple[str, int], ...]
 
+Pairs = Iterable[tuple[str, int]]
 MAX_AMOUNT = 2**63 - 1
 
 

@@ -10,8 +10,7 @@ from moorage_core.model.labels import Labels
 LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 NODE_OPERATORS = (*LABEL_OPERATORS, "Gt", "Lt")
 
-Namespaces = Mapping[str, Mapping[str, str]]
-"""The labels of each namespace."""
+Namespaces = Mapping[str, Mapping[str, str]]  # the labels of each namespace
 
 
 class Value(Struct, frozen=True, cache_hash=True):

@@ -32,10 +32,8 @@ class Searches:
     obstacle: str = ""
     pause: float = 0.0
     not_before: float = -inf
-    retry_at: float = inf
-    """When the obstacle goes by itself."""
-    version: int = 0
-    """Of the cluster, when the search began."""
+    retry_at: float = inf  # when the obstacle goes by itself
+    version: int = 0  # of the cluster, when the search began
     barren: dict[Hashable, int] = field(default_factory=dict)
     """Of a search that goes on: the nodes where no set of victims is enough, by rule."""
     apart: list[Hashable] = field(default_factory=list)
@@ -47,8 +45,7 @@ class Entry:
 
     __slots__ = ("key", "parent", "priority", "slot")
 
-    blocker: Blocker | None = None
-    """It is skipped while it has one."""
+    blocker: Blocker | None = None  # it is skipped while it has one
 
     def __init__(self, key: Hashable, priority: int = 0) -> None:
         self.key = key  # among its parent's members
@@ -100,12 +97,6 @@ class Lane(Entry):
         """The unschedulable branch that keeps it from being tried."""
         branch = self.parent
         while branch is not None and branch.blocker is None:
-            branch = branch.parent
-        return branch
-
-    def leaf(self) -> Branch | None:
-        branch = self.parent
-        while branch is not None and not isinstance(branch, QueueBranch):
             branch = branch.parent
         return branch
 

@@ -6,17 +6,8 @@ from heapq import heapify, heappop, heappush, heapreplace
 from typing import Protocol
 
 from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
-from moorage_core.pending.lanes import (
-    STRICT_FIFO,
-    UNTRIED,
-    AccountBranch,
-    Branch,
-    Entry,
-    JobLane,
-    Lane,
-    PodLane,
-    QueueBranch,
-)
+from moorage_core.pending import lanes as kinds
+from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
 from moorage_core.quota.policies import Policies
 from moorage_core.quota.queue_file.account import QueueAccount
 
@@ -83,7 +74,7 @@ class Order:
 
     def add_untried(self, ask: Ask, app: Application) -> None:
         """Its lane is never unschedulable: a pod that is refused moves on with `add_pod`."""
-        self._add_pod(ask, app, ask.priority, UNTRIED, False)
+        self._add_pod(ask, app, ask.priority, kinds.UNTRIED, False)
 
     def remove_pod(self, ask: Ask) -> None:
         lane = ask.lane
@@ -122,12 +113,10 @@ class Order:
 
     # Unschedulable work
 
-    def mark_unschedulable(
-        self, branch: Branch, blocker: Blocker, sources: Iterable[Hashable]
-    ) -> None:
+    def mark_unschedulable(self, branch: Branch, why: Blocker, sources: list[Hashable]) -> None:
         """Skip the branch until one of the sources is passed to `requeue`."""
         before = branch.sources
-        branch.blocker, branch.sources = blocker, tuple(dict.fromkeys(sources))
+        branch.blocker, branch.sources = why, tuple(dict.fromkeys(sources))
         for source in branch.sources:
             if source not in self._unschedulable:
                 self._unschedulable[source] = {}
@@ -179,8 +168,6 @@ class Order:
             lane.group = lane.home
             self._attach(lane)
 
-    # The details
-
     def _add_pod(
         self, ask: Ask, app: Application, name: Hashable, home: Hashable, urgent: bool
     ) -> PodLane:
@@ -228,7 +215,9 @@ class Order:
                 self._retry_head(leaf)
             if queue.settings.sort_policy == "fair" and isinstance(app.account, QueueAccount):
                 account = app.account
-                above = leaf.members.get(account) or _adopt(leaf, AccountBranch(account, leaf))
+                above = leaf.members.get(account) or _adopt(
+                    leaf, kinds.AccountBranch(account, leaf)
+                )
         assert isinstance(above, Branch)
         key = (lane.group, app) if lane.urgent else lane.group
         bucket = above.members.get(key) or _adopt(above, Branch(key))
@@ -238,7 +227,9 @@ class Order:
         self._stale[lane] = None
         # The newcomer may be allowed what the others were not, but StrictFIFO tries only its head.
         if bucket.blocker is not None:
-            behind = key is STRICT_FIFO and bucket.heap and bucket.heap[0][0] < (lane.rank() or ())
+            behind = (
+                key is kinds.STRICT_FIFO and bucket.heap and bucket.heap[0][0] < (lane.rank() or ())
+            )
             if not behind:
                 self._reopen(bucket)
 

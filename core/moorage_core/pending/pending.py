@@ -19,11 +19,8 @@ class Pending:
     def __init__(
         self, cluster: Cluster, policies: Policies, timeline: Timeline, jobs: Jobs
     ) -> None:
-        self._cluster, self._changes, self._waiters = (
-            cluster,
-            cluster.changes,
-            cluster.filters.waiters,
-        )
+        self._cluster, self._changes = cluster, cluster.changes
+        self._waiters = cluster.filters.waiters
         self._policies, self._timeline, self._jobs = policies, timeline, jobs
         self._topics = Topics(cluster)
         self.order = Order(cluster.partition, policies, self._topics)
@@ -33,21 +30,14 @@ class Pending:
 
     def add(self, ask: Ask, aside: Blocker | None = None) -> None:
         """A pod starts to wait. One that is set `aside` is not tried until it is enqueued."""
-        assert ask.app is not None
-        for queue in ask.app.queue.lineage:
-            queue.waiting_asks += 1
-        if aside is None:
-            self.line_up(ask)
-        else:
-            self.order.aside[ask] = aside
-            self.reporter.fresh.append(ask)
-
-    def line_up(self, ask: Ask) -> None:
         app = ask.app
         assert app is not None
-        if self.order.aside:
-            self.order.aside.pop(ask, None)
-        if not app.managed:
+        for queue in app.queue.lineage:
+            queue.waiting_asks += 1
+        if aside is not None:
+            self.order.aside[ask] = aside
+            self.reporter.fresh.append(ask)
+        elif not app.managed:
             self.order.add_untried(ask, app)
             if app.queue.settings.wait_policy == "strict":  # it may never be tried
                 self.reporter.fresh.append(ask)
@@ -105,7 +95,7 @@ class Pending:
     def catch_up(self) -> None:
         """Requeue what the changes since the last step could help."""
         changes, order = self._changes, self.order
-        if changes.queues or changes.capacity:
+        if changes.queues:
             self._follow_queues()
         if self._jobs.changed or self._timeline.ended:
             self._follow_owners()
@@ -130,16 +120,13 @@ class Pending:
 
     def _follow_queues(self) -> None:
         changes, timeline = self._changes, self._timeline
-        if changes.queues:
-            self._policies.kueue.queues.settle()
-            self.order.rebuild()
-            for queue, head in list(timeline.heads.items()):
-                if head.app.queue is not queue:
-                    timeline.drop(head.owner)
-            lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
-            self._jobs.changed.update((lane.job, None) for lane in lanes)
-        self.order.capacity_changed()
-        changes.queues = changes.capacity = False
+        changes.queues = False
+        self._policies.kueue.queues.settle()
+        self.order.rebuild()
+        for head in [head for queue, head in timeline.heads.items() if head.app.queue is not queue]:
+            timeline.drop(head.owner)
+        lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
+        self._jobs.changed.update((lane.job, None) for lane in lanes)
 
     def _follow_owners(self) -> None:
         changed, ended = self._jobs.changed, self._timeline.ended

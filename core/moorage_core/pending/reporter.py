@@ -9,17 +9,16 @@ from moorage_core.cluster import gate
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, AskState, Blocker, WaitReason
+from moorage_core.model.blocker import BEHIND
 from moorage_core.model.decisions import Waiting
 from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, lane_of
 from moorage_core.pending.order import Order
 from moorage_core.pending.sentences import sentence
 
-PATIENCE = 1.0
-"""Reports wait until there is nothing to place, but no longer than this."""
-RETELL_AFTER = 5.0
-"""A reason that flips back and forth is reported no more often than this."""
+PATIENCE = 1.0  # reports wait until there is nothing to place, but no longer than this
+RETELL_AFTER = 5.0  # a reason that flips back and forth is reported no more often than this
 _WAITERS_PER_STEP = 500
 _MESSAGES_PER_STEP = 8
 
@@ -38,8 +37,7 @@ _WORKLOAD_REASONS = {
 class Reporter:
     def __init__(self, cluster: Cluster, jobs: Jobs, order: Order) -> None:
         self._cluster, self._clock, self._jobs, self._order = cluster, cluster.clock, jobs, order
-        self.fresh: deque[Ask | Job] = deque()
-        """Those whose client may not know why they wait."""
+        self.fresh: deque[Ask | Job] = deque()  # those whose client may not know why they wait
         self.overdue = inf
         self._changed: dict[Branch, None] = {}
         self._retold = -inf
@@ -97,7 +95,8 @@ class Reporter:
         """A standby tells nobody, so it must not pile up what has since started."""
         known = self._cluster.partition.root.waiting_asks + len(self._jobs.of)
         if len(self.fresh) > 2 * known + 1024:
-            self.fresh = deque(dict.fromkeys(filter(_waits, self.fresh)))
+            kept = (w for w in self.fresh if not isinstance(w, Ask) or w.state is AskState.WAITING)
+            self.fresh = deque(w for w in dict.fromkeys(kept) if w.app and not w.app.removed)
         return False
 
     def _news_for(self, ask: Ask) -> Blocker | None:
@@ -120,15 +119,14 @@ class Reporter:
         if blocker is None:
             _retell_when_marked(lane)
         # Those behind a head keep the reason that they had, which saves their writes.
-        elif job.told is None or (
-            blocker.reason is not BEHIND.reason and _kind(blocker) != _kind(job.told)
+        elif not job.told or (
+            blocker.detail != BEHIND.detail and _kind(blocker) != _kind(job.told)
         ):
             job.told = blocker
             reason = _WORKLOAD_REASONS.get(blocker.reason, pb.WORKLOAD_WAIT_REASON_QUOTA)
             message = sentence(self._cluster.nodes, None, blocker)
-            job.emit(
-                pb.WorkloadDecision(waiting=pb.WorkloadWaiting(reason=reason, message=message))
-            )
+            waiting = pb.WorkloadWaiting(reason=reason, message=message)
+            job.emit(pb.WorkloadDecision(waiting=waiting))
 
     def _gather(self) -> None:
         clock = self._clock
@@ -161,12 +159,6 @@ def _retell_when_marked(lane: Lane | None) -> None:
     branch = lane.parent if lane else None
     while branch is not None:
         branch.told, branch = None, branch.parent
-
-
-def _waits(waiter: Ask | Job) -> bool:
-    if isinstance(waiter, Ask):
-        return waiter.state is AskState.WAITING
-    return isinstance(waiter, Workload) and waiter.wants_admission
 
 
 def _kind_of(branch: Branch) -> Hashable:

@@ -45,13 +45,10 @@ def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
     shape, name = ask.shape, ask.shape.spec.required_node
     if name and name not in nodes.by_name:
         return {Reason(f"node(s) are not {name}"): len(nodes.by_name)}
-    short = {RESERVED_NODES: 0, OWN_NODES: 0}
+    short, own = {RESERVED_NODES: 0, OWN_NODES: 0}, (ask, ask.app)
     for node, reservations in nodes.reserved.items():
         if covers(node.free, shape.requests) and not covers(node.room, shape.requests):
-            room, others = (
-                dict(node.free),
-                [r for r in reservations if r.owner not in (ask, ask.app)],
-            )
+            room, others = dict(node.free), [r for r in reservations if r.owner not in own]
             add(room, nodes.withheld_on(node, others).items(), -1)
             short[OWN_NODES if covers(room, shape.requests) else RESERVED_NODES] |= 1 << node.index
     reserved = short[RESERVED_NODES] | short[OWN_NODES]
@@ -61,9 +58,7 @@ def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
         short[Reason(text)] = lacking & ~reserved
     counts = nodes.filters.refusals(shape.rules, ask.labels, short)
     # The rest would take it, but a filter would then refuse a pod that has reserved its place.
-    filtered = any(
-        r.is_dynamic and r.app is not ask.app for rs in nodes.reserved.values() for r in rs
-    )
+    filtered = any(r.is_dynamic for rs in nodes.reserved.values() for r in rs if r.owner not in own)
     if filtered and (passing := len(nodes.fitting(shape.requests, nodes.allowed(ask)))):
         counts[RESERVED_NODES] = counts.get(RESERVED_NODES, 0) + passing
     return counts
@@ -78,9 +73,8 @@ def no_room(request: Request, room: Room) -> Blocker:
     if cause := next(filter(None, (ask.shape.rules.unsupported for ask in samples)), ""):
         return Blocker(WaitReason.UNSUPPORTED, None, detail=cause)
     if isinstance(request.owner, Ask):
-        return Blocker(
-            WaitReason.NO_NODE, None, detail=nodes.filters.obstacle(samples[0].shape.rules)
-        )
+        cause = nodes.filters.obstacle(request.owner.shape.rules)
+        return Blocker(WaitReason.NO_NODE, None, detail=cause)
     lacking = too_few_slots(nodes, room.column, request.pod_sets)
     sample, found, needed = lacking or (samples[0], request.fitted, request.count)
     which = f" of pod set {sample.pod_set}" if lacking and sample.pod_set else ""

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.nodes import allocatable
+from moorage_core.cluster.tables import Table
 from moorage_core.model import Labels, Node, Resource, Shape
 from moorage_core.model.resource import add
-from moorage_core.pending.request_table import RequestTable
 
 
 class RoomFor(Struct, frozen=True):
@@ -41,8 +41,8 @@ class Topics:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._nodes, self._changes = cluster, cluster.nodes, cluster.changes
-        self._for_room: RequestTable[RoomFor] = RequestTable()
-        self._for_nodes: RequestTable[NodeFor] = RequestTable()
+        self._for_room: Table[RoomFor] = Table()
+        self._for_nodes: Table[NodeFor] = Table()
         self.for_any_change: dict[AnyChange, None] = {}
         """Those whose pause is over. Nothing polls: a quiet cluster sets no timer."""
 
@@ -50,16 +50,15 @@ class Topics:
         cluster = self._cluster
         if type(source) is RoomFor:
             cluster.shapes.acquire(source.shape)
-            self._for_room.add(source, source.shape.requests)
+            self._for_room.put(source, source.shape.requests)
             if source.labels is not None:
                 cluster.filters.wait(source, source.shape.rules, source.labels)
         elif type(source) is NodeFor:
             cluster.shapes.acquire(source.shape)
-            self._for_nodes.add(source, source.shape.requests)
+            self._for_nodes.put(source, source.shape.requests)
         elif type(source) is At:
-            cluster.clock.set(
-                source, source.time, partial(self._changes.sources.setdefault, source)
-            )
+            happen = partial(self._changes.sources.setdefault, source)
+            cluster.clock.set(source, source.time, happen)
         elif type(source) is AnyChange:
             watch = partial(self.for_any_change.setdefault, source)
             cluster.clock.set(source, source.not_before, watch)
@@ -93,10 +92,8 @@ class Topics:
                 if allowed:
                     yield each
         if raised and self._for_nodes.rows:
-            among, fitting = (
-                _set(raised),
-                self._for_nodes.covered_by(_most(map(allocatable, raised))),
-            )
+            among = _set(raised)
+            fitting = self._for_nodes.covered_by(_most(map(allocatable, raised)))
             yield from (each for each in fitting if nodes.static(each.shape) & among)
 
     def _unnominated(self, node: Node) -> Resource:

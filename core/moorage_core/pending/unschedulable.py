@@ -22,19 +22,13 @@ class Wait:
     """The outcome of a turn that starts nothing. Each action adds what it has found."""
 
     blocker: Blocker
-    requests: list[Request] = field(default_factory=list)
-    """Every way of starting that was tried."""
-    cramped: list[Request] = field(default_factory=list)
-    """Those that more room could help."""
+    requests: list[Request] = field(default_factory=list)  # every way of starting that was tried
+    cramped: list[Request] = field(default_factory=list)  # those that more room could help
     sources: list[Hashable] = field(default_factory=list)
     apart: list[Hashable] = field(default_factory=list)
     """What else the outcome depends on, beyond what the lanes of a bucket have in common."""
-    preemption: str = ""
-    """What preemption does for it, or why it does nothing."""
-    may_preempt: bool = False
-    quota_is_reserved: bool = False
-    nominated: bool = False
-    """Its victims are leaving."""
+    preemption: str = ""  # what preemption does for it, or why it does nothing
+    nominated: bool = False  # its victims are leaving
 
 
 class Unschedulable:
@@ -48,7 +42,7 @@ class Unschedulable:
         labelled = any(each.labels is not None for each in topics)
         sources = [*wait.sources, *topics]
         sources += [lane.owner] if reserved else []
-        sources += [self._timeline] if labelled and self._timeline.has_filters else []
+        sources += [self._timeline] if labelled and self._timeline.filtered else []
         if isinstance(lane, PodLane):
             lane = self._lane_for(lane, labelled)
         else:
@@ -80,10 +74,10 @@ class Unschedulable:
     def _labels_matter(self, ask: Ask, wait: Wait) -> bool:
         """Not if it lacks the resources anyway, and cannot preempt."""
         filtered = self._filters.dynamic(ask.shape.rules, ask.labels) != -1
-        if not (filtered or self._timeline.has_filters):
+        if not (filtered or self._timeline.filtered):
             return False
         free = self._nodes.free.column
-        return wait.may_preempt or bool(slots_for(self._nodes, free, ask).any())
+        return wait.requests[0].may_preempt or bool(slots_for(self._nodes, free, ask).any())
 
     def _lane_for(self, lane: PodLane, labelled: bool) -> PodLane:
         """A pod leaves its lane if the pods behind it could fare better."""
@@ -119,9 +113,7 @@ class Unschedulable:
     def _could_borrow(self, wait: Wait) -> bool:
         """Whether a like job with a shorter limit might be lent reserved room or quota."""
         timeline = self._timeline
-        if wait.quota_is_reserved:
-            return True
-        return any(
+        return timeline in wait.sources or any(
             too_few_slots(self._nodes, timeline.unnominated(each).column, each.pod_sets) is None
             for each in wait.cramped
         )
@@ -130,9 +122,8 @@ class Unschedulable:
         job, nodes = lane.job, self._nodes
         if isinstance(job, Gang) and job.spec.timeout and wait.blocker.reason is WaitReason.NO_NODE:
             room = self._timeline.unnominated(wait.requests[0])
-            if any(
-                slots_for(nodes, room.column, s.sample).any() for s in wait.requests[0].pod_sets
-            ):
+            samples = (each.sample for each in wait.requests[0].pod_sets)
+            if any(slots_for(nodes, room.column, ask).any() for ask in samples):
                 job.start_timeout()
 
     def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait) -> None:
@@ -157,5 +148,6 @@ class Unschedulable:
         for each in (*timeline.backfilled(), *filter(None, [timeline.heads.get(head.queue)])):
             owner = each.owner
             lane = lane_of(owner) if isinstance(owner, Ask) else self._order.job_lane(owner)
-            if lane is not head and lane and branch in (lane.parent, lane.leaf()):
+            in_leaf = lane and not lane.urgent and self._order.branch_of(lane.queue) is branch
+            if lane and lane is not head and (in_leaf or lane.parent is branch):
                 timeline.drop(owner)

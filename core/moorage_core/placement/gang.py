@@ -1,6 +1,7 @@
 """Do these pod sets fit? Every question about room is this one, asked inside a transaction."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from moorage_core.cluster.node_columns import Column
@@ -77,29 +78,24 @@ def place_as_planned(
     return placements
 
 
+@dataclass(slots=True, eq=False)
 class _Search:
     """Greedy: each member takes its best node, and only a whole group is ever taken back."""
 
-    def __init__(
-        self,
-        tx: Transaction,
-        request: Request,
-        room: Room,
-        clearing: Clearing | None,
-        tightest: bool,
-    ) -> None:
-        self._tx, self._request, self._room = tx, request, room
-        self._clearing, self._tightest = clearing, tightest
-        self.placements: list[Placement] = []
+    _tx: Transaction
+    _request: Request
+    _room: Room
+    _clearing: Clearing | None
+    _tightest: bool
+    placements: list[Placement] = field(default_factory=list)
 
     def in_each_domain(self, group: Group) -> Iterator[bool]:
         """Yields while the group is placed."""
         tx, room, clearing = self._tx, self._room, self._clearing
         start, before = tx.checkpoint(), len(self.placements)
         orders = self._orders(group.pod_sets)
-        for domain in candidate_domains(
-            room.nodes, group, room.column, clearing.column if clearing else None
-        ):
+        most = clearing.column if clearing else None
+        for domain in candidate_domains(room.nodes, group, room.column, most):
             for order in orders:
                 if placed := self._fill(order, domain):
                     yield True
@@ -115,9 +111,8 @@ class _Search:
         nodes, clearing = self._room.nodes, self._clearing
         most = clearing.column if clearing else self._room.column
         options = {each: int(slots_for(nodes, most, each.sample).sum()) for each in pod_sets}
-        choosiest = sorted(
-            pod_sets, key=lambda s: (bool(s.sample.shape.rules.affinity), options[s])
-        )
+        affine = {each for each in pod_sets if each.sample.shape.rules.affinity}
+        choosiest = sorted(pod_sets, key=lambda each: (each in affine, options[each]))
         return [choosiest] if choosiest == pod_sets else [choosiest, pod_sets]
 
     def _fill(self, pod_sets: list[PodSetRequest], within: int) -> bool:

@@ -59,9 +59,8 @@ class Planner:
         with Transaction(self._cluster) as tx:
             room = self._room(-inf)
             assert room.withheld is not None
-            most = {
-                n: self._nodes.allocatable.column(n) - kept for n, kept in room.withheld.items()
-            }
+            allocatable = self._nodes.allocatable.column
+            most = {name: allocatable(name) - kept for name, kept in room.withheld.items()}
             draining = _Ending(tx, room, most, lambda ask: not ask.stays, nearest=True)
             return self._reservation(place_gang(tx, self._request, room, (), draining), inf)
 
@@ -110,8 +109,7 @@ class Planner:
             or rules.spread
             or filters.repelled(sample.labels)
         ]
-        ending = dict.fromkeys((*self._cluster.ends.rows, *self._evictable) if samples else ())
-        pods = (ask for ask in ending if isinstance(ask, Ask))
+        pods = dict.fromkeys((*self._cluster.ends.rows, *self._evictable) if samples else ())
         return [ask for ask in pods if any(filters.concerns(sample, ask) for sample in samples)]
 
     def _withheld(self, date: float) -> dict[str, Column]:
@@ -149,9 +147,8 @@ def soonest_of(planners: list[Planner], before: float, undated: bool) -> Reserva
 
 def reservation_for(request: Request, placements: list[Placement], start: float) -> Reservation:
     owner, app, end = request.owner, request.app, start + request.runtime
-    return Reservation(
-        owner, app, placements, start, end, request.quota, request.priority, request.borrowing
-    )
+    claim = (request.quota, request.priority, request.borrowing)
+    return Reservation(owner, app, placements, start, end, *claim)
 
 
 class _Ending:
@@ -187,9 +184,8 @@ class _Ending:
         """With no date, the nearest to having room. With one, those busy until then anyway."""
         room, nodes = self._room, self._room.nodes
         # With no date it cannot count on the going of a pod that a filter objects to.
-        among = nodes.flags(
-            within & (room.allowed(ask) if self._nearest else nodes.static(ask.shape))
-        )
+        allowed = room.allowed(ask) if self._nearest else nodes.static(ask.shape)
+        among = nodes.flags(within & allowed)
         for name, amount in ask.shape.requests:
             among &= self.column(name) >= amount
         indexes = among.nonzero()[0]

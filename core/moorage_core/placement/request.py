@@ -8,7 +8,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Owner
 from moorage_core.model import Application, Ask, Blocker, Labels, Resource, Shape
 from moorage_core.model.resource import add
-from moorage_core.quota.kueue.assignment import Assignment
+from moorage_core.quota.kueue.assignment import Assignment, Mode
 from moorage_core.quota.policy import Demand
 
 
@@ -34,16 +34,15 @@ class PodSetRequest:
 class Request(Demand):
     owner: Owner
     pod_sets: Sequence[PodSetRequest]
-    runtime: float
-    """The longest that any of the pods may run. Infinite if one declares no limit."""
-    urgent: bool = False
-    """It repairs a job that has started, so only nominations bind it."""
-    assignment: Assignment | None = None
-    """Of a Workload that asks for admission."""
-    refusal: Blocker | None = None
-    """Why those flavors cannot be had at once."""
-    fitted: int = 0
-    """The most members that any search has placed."""
+    runtime: float  # The longest that any of the pods may run. Infinite if one declares no limit.
+    urgent: bool = False  # it repairs a job that has started, so only nominations bind it
+    assignment: Assignment | None = None  # of a Workload that asks for admission
+    refusal: Blocker | None = None  # why those flavors cannot be had at once
+    fitted: int = 0  # the most members that any search has placed
+
+    @property
+    def mode(self) -> Mode:
+        return self.assignment.mode if self.assignment else Mode.FIT
 
     @property
     def count(self) -> int:

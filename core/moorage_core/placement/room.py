@@ -10,8 +10,7 @@ from moorage_core.model import Amounts, Ask, Node
 from moorage_core.model.resource import covers
 from moorage_core.placement.request import PodSetRequest
 
-Columns = Callable[[str], Column]
-"""An amount for every node, by resource."""
+Columns = Callable[[str], Column]  # an amount for every node, by resource
 
 
 class Room:
@@ -30,11 +29,8 @@ class Room:
         No filter may come to refuse the pods of `protected`. If the request starts `later`, they
         may be there first, so they must not come to be in its way either.
         """
-        self.nodes = nodes
-        self.withheld = withheld
-        self.protected = protected
+        self.nodes, self.withheld, self.protected, self._later = nodes, withheld, protected, later
         self._label_keys = label_keys.union(*(each.label_keys for each in protected))
-        self._later = later
         self._conflicts: dict[Hashable, int] = {}
 
     def column(self, name: str) -> Column:

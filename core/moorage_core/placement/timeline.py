@@ -6,6 +6,7 @@ is a *nomination*: it is on room that its victims are leaving, and is lent to no
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import chain
 from math import inf
 
 import numpy as np
@@ -22,23 +23,19 @@ from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
 from moorage_core.quota.kueue.account import account_of
 
-LATE = 1.0
-"""Seconds after its date from which a reservation counts as late."""
+LATE = 1.0  # seconds after its date from which a reservation counts as late
 
 
 class Timeline:
     """It is also the source of blockers that any reservation's end or move may lift."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._nodes = cluster.nodes
+        self._cluster, self._nodes = cluster, cluster.nodes
         self.of: dict[Owner, Reservation] = {}
-        self.lines: dict[Hashable, list[Reservation]] = {}
-        """Those that are no nominations."""
-        self.ended: list[Reservation] = []
-        """For the order, which must move their owners."""
+        self.lines: dict[Hashable, list[Reservation]] = {}  # those that are no nominations
+        self.ended: list[Reservation] = []  # for the order, which must move their owners
         self.open_room = Room(cluster.nodes)
-        self._dynamic: dict[Reservation, None] = {}
+        self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
         # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
         self._nominated: dict[Account, tuple[int, Resource]] = {}
         self.heads: dict[Queue, Reservation] = {}
@@ -47,17 +44,12 @@ class Timeline:
         return [each for line in self.lines.values() for each in line]
 
     @property
-    def has_filters(self) -> bool:
-        """Whether a filter about other pods applies to any reserved pod."""
-        return bool(self._dynamic)
-
-    @property
     def has_dates(self) -> bool:
         return any(each.is_dated for line in self.lines.values() for each in line)
 
     def is_plain_for(self, ask: Ask, account: Account) -> bool:
         """Whether all that the reservations mean to this pod is less room."""
-        filtered = self._dynamic or ask.shape.rules.is_dynamic
+        filtered = self.filtered or ask.shape.rules.is_dynamic
         return not (filtered or ask.max_runtime or account.limited or ask in self.of)
 
     # Making and ending
@@ -71,13 +63,14 @@ class Timeline:
                 self.drop(displaced.owner)
             self.lines.setdefault(reservation.line, []).append(reservation)
         elif reservation.app.queue.external:
-            self.end_nomination_in(reservation.app.queue)
+            if head := self.heads.get(reservation.app.queue):
+                self.drop(head.owner)
             self.heads[reservation.app.queue] = reservation
         else:
             self._count_nomination(reservation, 1)
         self.of[owner] = reservation
         if reservation.is_dynamic:
-            self._dynamic[reservation] = None
+            self.filtered[reservation] = None
         for shape in reservation.shapes:
             cluster.shapes.acquire(shape)
         self._nodes.reserve(reservation, True)
@@ -105,7 +98,7 @@ class Timeline:
         else:
             self._count_nomination(reservation, -1)
         del self.of[owner]
-        self._dynamic.pop(reservation, None)
+        self.filtered.pop(reservation, None)
         for shape in reservation.shapes:
             cluster.shapes.release(shape)
         self._nodes.reserve(reservation, False)
@@ -121,10 +114,6 @@ class Timeline:
         """Whether a Workload ahead of it in its ClusterQueue has a nomination."""
         head = self.heads.get(app.queue)
         return head is not None and _seniority(head.app) < _seniority(app)
-
-    def end_nomination_in(self, queue: Queue) -> None:
-        if head := self.heads.get(queue):
-            self.drop(head.owner)
 
     # What happens on reserved nodes
 
@@ -229,9 +218,8 @@ class Timeline:
             np.copyto(column, nodes.withheld.column(name), where=~flags)
         if mixed := lent & union(each.nodes for each in binding):
             free, kinds = self.unnominated(request), {s.sample.shape for s in request.pod_sets}
-            for node in {
-                n for shape in kinds for n in nodes.at(free.fitting(shape.requests, mixed))
-            }:
+            usable = (nodes.at(free.fitting(shape.requests, mixed)) for shape in kinds)
+            for node in set(chain.from_iterable(usable)):
                 exact = withheld(node, [each for each in nodes.reserved[node] if each in bound])
                 for name in kept.keys() & exact.keys():
                     kept[name][node.index] += exact[name]
@@ -254,7 +242,7 @@ class Timeline:
     def _protected(
         self, request: Request, binding: list[Reservation]
     ) -> tuple[list[Reservation], frozenset[str]]:
-        others = self.of.values() if request.is_dynamic else self._dynamic
+        others = self.of.values() if request.is_dynamic else self.filtered
         own, waived = self.of.get(request.owner), self._waived(request)
         # Those that were planned to follow it have allowed for it.
         due = own.start if own and own.start <= self._cluster.clock.now else inf
@@ -284,13 +272,8 @@ class Timeline:
     def holding_quota(self, request: Request) -> list[Reservation]:
         """A queue's own quota goes before a reservation that borrows it."""
         queue = request.app.queue
-        return [
-            each
-            for each in self.binding(request)
-            if shares_quota(queue, each.app.queue)
-            and (each.borrowing <= request.borrowing or each.app.queue is queue)
-            and each.quota
-        ]
+        sharing = [r for r in self.binding(request) if r.quota and shares_quota(queue, r.app.queue)]
+        return [r for r in sharing if r.borrowing <= request.borrowing or r.app.queue is queue]
 
     def charge_nominations(self, tx: Transaction, request: Request) -> None:
         """Suppose that the preemptors ahead of it have started, and their Workloads have gone."""
@@ -317,11 +300,9 @@ class Timeline:
         account, amounts = request.app.account, request.quota.items()
 
         def refuses_at(date: float, active: Iterable[Reservation]) -> Blocker | None:
-            start = tx.checkpoint()
-            suppose_quota_at(tx, request.app.queue, date, active)
-            blocker = account.refuses(amounts)
-            tx.rollback(start)
-            return blocker
+            with tx.trying():
+                suppose_quota_at(tx, request.app.queue, date, active)
+                return account.refuses(amounts)
 
         if refuses_at(-inf, others) is None:  # there is enough for all at once
             return None

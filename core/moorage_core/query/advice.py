@@ -101,9 +101,8 @@ def _shortfall(blocker: Blocker) -> pb.Shortfall:
     requested = blocker.requested or 1
     amounts = {"limit": blocker.limit, "used": blocker.used, "requested": requested}
     amounts["missing"] = blocker.used + requested - blocker.limit
-    shortfall = pb.Shortfall(
-        queue=blocker.queue, flavor=flavor, resource=resource or "applications"
-    )
+    resource = resource or "applications"
+    shortfall = pb.Shortfall(queue=blocker.queue, flavor=flavor, resource=resource)
     for name, amount in fitted(amounts).items():
         setattr(shortfall, name, amount)
     return shortfall
@@ -138,9 +137,8 @@ def _for_room(
         yield f"Add a node that it may use, with room for {needs}."
         if any(reason.text.startswith(("Insufficient", "Too many")) for reason in reasons):
             possible = could_ever_fit(s.cluster.nodes, [PodSetRequest(ask, 1)])
-            yield (
-                "Wait for pods to end on a node that it may use."
-                if possible
-                else "Ask for less: no node that it may use is large enough, even when empty."
-            )
+            if possible:
+                yield "Wait for pods to end on a node that it may use."
+            else:
+                yield "Ask for less: no node that it may use is large enough, even when empty."
     yield from dict.fromkeys(reason.remedy for reason in reasons if reason.remedy)

@@ -126,12 +126,7 @@ def _key(entry: _Entry) -> Key:
 
 
 def _rejected_info(event: Event) -> pb.ApplicationInfo:
-    return pb.ApplicationInfo(
-        partition=event.partition,
-        id=event.application,
-        name=event.application,
-        state=REJECTED,
-        submitted=event.time,
-        finished=event.time,
-        waiting=event.text,
-    )
+    name, time = event.application, event.time
+    info = pb.ApplicationInfo(partition=event.partition, id=name, name=name, state=REJECTED)
+    info.submitted, info.finished, info.waiting = time, time, event.text
+    return info

@@ -20,19 +20,17 @@ class Tally:
     pending_pods: int = 0
     pending: Resource = field(default_factory=dict)
     applications: int = 0
-    counted_applications: int = 0
-    """As YuniKorn counts them."""
+    counted_applications: int = 0  # as YuniKorn counts them
 
 
-Census = defaultdict[Queue, Tally]
-"""Each queue's tally includes the queues below it."""
+Census = defaultdict[Queue, Tally]  # each queue's tally includes the queues below it
 
 
 def take_census(s: Scheduler) -> Sliced[Census]:
     partition = s.partition
     census: Census = defaultdict(Tally)
     for workloads in batches(s.jobs.of, 50):
-        for workload in filter(None, map(s.jobs.workload_of, workloads)):
+        for workload in s.jobs.workloads(workloads):
             for queue in workload.app.queue.lineage:
                 _enter_workload(census[queue], workload)
         yield

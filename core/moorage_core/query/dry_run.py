@@ -20,8 +20,9 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.validation import validate
 from moorage_core.jobs.gang import Gang
 from moorage_core.jobs.job import Job
-from moorage_core.jobs.workload import BEHIND, Workload
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, Blocker, GangSpec, Labels, ShapeSpec, amounts_of
+from moorage_core.model.blocker import BEHIND
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.lanes import STRICT_FIFO
 from moorage_core.pending.sentences import sentence
@@ -42,8 +43,7 @@ class _Result:
     placements: list[Placement] = field(default_factory=list)
     preempts: bool = False
     victims: list[pb.Victim] = field(default_factory=list)
-    fitted: int = 0
-    """How many of a gang's pods could start."""
+    fitted: int = 0  # how many of a gang's pods could start
 
 
 def dry_run(engine: Engine, request: pb.DryRunRequest, now: float) -> pb.DryRunResponse:
@@ -118,13 +118,9 @@ def _named(tx: Transaction, victim: Victim) -> list[pb.Victim]:
     app, queue = victim.app, victim.app.queue.path
     if victim.whole and app.queue.external:
         return [pb.Victim(application=name_of(app), queue=queue)]
-    return [
-        pb.Victim(
-            pod=pod_name(ask), application=name_of(app), queue=queue, node=ask.binding.node.name
-        )
-        for ask in victim.asks
-        if ask.binding and not ask.hold and ask not in tx.removed
-    ]
+    pods = (ask for ask in victim.asks if not ask.hold and ask not in tx.removed)
+    where = ((pod_name(ask), ask.binding.node.name) for ask in pods if ask.binding)
+    return [pb.Victim(pod=pod, application=name_of(app), queue=queue, node=n) for pod, n in where]
 
 
 def _explain(
@@ -153,15 +149,10 @@ def _summary(
         rest = "" if whole else f", and {count(pods - started, 'pod')} of it would still wait"
         return "preempts", summary + rest
     if whole:
-        return (
-            "starts",
-            "it would be admitted now" if request.cluster_queue else "it would start now",
-        )
+        return "starts", f"it would {'be admitted' if request.cluster_queue else 'start'} now"
     if started:
-        return (
-            "starts-in-part",
-            f"{started} of its {pods} pods would start now; the rest would wait",
-        )
+        part = f"{started} of its {pods} pods"
+        return "starts-in-part", f"{part} would start now; the rest would wait"
     if request.gang and pods > 1 and not request.cluster_queue:
         could = f", and {result.fitted} of its {pods} pods could" if result.fitted else ""
         return "waits", f"it would wait: it must start whole{could}"
@@ -169,9 +160,8 @@ def _summary(
 
 
 def _workload(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Job]:
-    spec = workloads_pb2.Workload(
-        priority=request.priority, max_runtime=request.application.max_runtime
-    )
+    limit = request.application.max_runtime
+    spec = workloads_pb2.Workload(priority=request.priority, max_runtime=limit)
     for pods in request.pod_sets:
         spec.namespace = pods.ask.namespace
         spec.pod_sets.add(

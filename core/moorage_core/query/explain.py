@@ -61,9 +61,7 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
     else:
         answer.state = ask.state.value
         stranded = ask.state is AskState.STRANDED
-        answer.summary = (
-            "it is on a node that the core does not know" if stranded else "it has gone"
-        )
+        answer.summary = "its node is not known to the core" if stranded else "it has gone"
 
 
 def _application(

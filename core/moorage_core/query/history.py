@@ -72,15 +72,9 @@ def sentence(event: Event) -> str:
 
 
 def event_info(number: int, event: Event) -> pb.EventInfo:
-    return pb.EventInfo(
-        id=number,
-        time=event.time,
-        kind=event.kind,
-        application=event.application,
-        pod=event.pod,
-        node=event.node,
-        message=sentence(event),
-    )
+    subject = {"application": event.application, "pod": event.pod, "node": event.node}
+    facts: dict[str, Any] = {"id": number, "time": event.time, "kind": event.kind, **subject}
+    return pb.EventInfo(message=sentence(event), **facts)
 
 
 def pod_name(ask: Ask) -> str:

@@ -15,8 +15,7 @@ from moorage_core.query.errors import BadQuery
 from moorage_core.query.slices import Sliced, batches
 
 Item = TypeVar("Item")
-Key = tuple[str, float, str]
-"""A partition, a rank and a name."""
+Key = tuple[str, float, str]  # a partition, a rank and a name
 
 MAX_PAGE_SIZE = 1000
 

@@ -22,12 +22,10 @@ from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.request import Request, lone_request
 from moorage_core.query.slices import Sliced
 
-JOBS_AHEAD = 200
-"""Jobs and pods that are further back have no estimate."""
+JOBS_AHEAD = 200  # jobs and pods that are further back have no estimate
 _FORESEEABLE = (WaitReason.NO_NODE, WaitReason.QUOTA, WaitReason.RESERVED)
 
-Starts = dict[Owner, float]
-"""An application's is that of its job, or else of its first pod."""
+Starts = dict[Owner, float]  # an application's is that of its job, or else of its first pod
 
 
 def estimate(starts: Starts, subject: Owner) -> StartEstimate:

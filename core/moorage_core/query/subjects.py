@@ -1,7 +1,5 @@
 """Finds what a name means: a queue, an application or a pod."""
 
-import re
-
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
@@ -11,25 +9,12 @@ from moorage_core.query.history import Event, History, pod_name
 from moorage_core.query.lookup import name_of, schedulers
 from moorage_core.query.slices import Sliced, batches
 
-Subject = Queue | Application | Ask | Event
-"""An event stands for an application that was refused."""
+Subject = Queue | Application | Ask | Event  # an event stands for an application that was refused
 
-_OWNERS = (
-    "job",
-    "jobset",
-    "workload",
-    "deployment",
-    "statefulset",
-    "daemonset",
-    "replicaset",
-    "cronjob",
-)
-_KINDS = {"pod": "pod", "queue": "queue"} | dict.fromkeys(
-    ("application", "app", *_OWNERS), "application"
-)
+_OWNERS = "job jobset cronjob workload deployment replicaset statefulset daemonset"
+_KINDS = dict.fromkeys(("application", "app", *_OWNERS.split()), "application")
+_KINDS |= {"pod": "pod", "queue": "queue"}
 _MOST_CHOICES = 5
-# A Workload's name is its job's with a kind and a hash, and its ID is that with part of its UID.
-_NAMES = r"(?:{name}|[a-z]+-{name}-[0-9a-f]{{5}})(?:-[0-9a-f]{{8}})?"
 _JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
 _LONGEST_NAME = 1000
 
@@ -117,14 +102,13 @@ def _pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
 def _applications(s: Scheduler, name: str) -> Sliced[list[Subject]]:
     """By its own name, by its Workload's, or by that of the job that the Workload stands for."""
     namespace, _, bare = name.rpartition("/")
-    pattern = re.compile(_NAMES.format(name=re.escape(bare)))
     found: list[Subject] = []
     for known in (s.partition.applications, s.partition.finished):
         for apps in batches(() if found else known.values(), 500):
             for app in apps:
                 home, _, own = name_of(app).rpartition("/")
                 workload = s.jobs.workload_of(app)
-                named = pattern.fullmatch(own) or (workload and workload.spec.owner_name == bare)
+                named = own == bare or (workload and workload.spec.owner_name == bare)
                 if named and namespace in ("", home, app.tags.get("namespace")):
                     found.append(app)
             yield

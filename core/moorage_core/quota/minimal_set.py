@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 V = TypeVar("V")
+Move = Callable[[V], object]
+Fits = Callable[[], bool]
 
 
 def minimal_set(
-    candidates: Iterable[V],
-    take: Callable[[V], object],
-    put_back: Callable[[V], object],
-    fits: Callable[[], bool],
+    candidates: Iterable[V], take: Move[V], put_back: Move[V], fits: Fits
 ) -> list[V] | None:
     """Takes candidates, cheapest first, until `fits`, then spares each that is not needed.
 
@@ -31,12 +30,7 @@ def minimal_set(
     return None
 
 
-def needed(
-    taken: list[V],
-    take: Callable[[V], object],
-    put_back: Callable[[V], object],
-    fits: Callable[[], bool],
-) -> list[V]:
+def needed(taken: list[V], take: Move[V], put_back: Move[V], fits: Fits) -> list[V]:
     """Puts back each that is not needed. The last is the dearest, and has the first chance."""
     kept = []
     for victim in reversed(taken):

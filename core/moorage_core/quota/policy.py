@@ -11,8 +11,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Application, Ask, Queue, Resource
 
-SortKey = tuple[object, ...]
-"""Lower goes first."""
+SortKey = tuple[object, ...]  # lower goes first
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -21,18 +20,14 @@ class Demand:
 
     app: Application
     priority: int
-    requests: Resource
-    """Of all the pods."""
-    quota: Resource
-    """What they would add to the ledger."""
-    since: float = 0.0
-    """When the oldest began to wait."""
+    requests: Resource  # of all the pods
+    quota: Resource  # what they would add to the ledger
+    since: float = 0.0  # when the oldest began to wait
     may_preempt: bool = False
     required_node: str = ""
     borrowing: int = 0
     """The height of the lowest cohort that covers `quota`; 0 within the queue's own."""
-    short: Collection[str] = ()
-    """The ledger keys that it must preempt for."""
+    short: Collection[str] = ()  # the ledger keys that it must preempt for
 
 
 class Head(NamedTuple):
@@ -56,13 +51,10 @@ class VictimRule:
     A rule reads the ledgers afresh, so it sees what the search has taken so far.
     """
 
-    purpose = ""
-    """Completes "preempted ...", for the victim's event."""
+    purpose = ""  # completes "preempted ...", for the victim's event
     no_victims = ""
-    drivers_last = False
-    """Whether a driver is a worse choice than a pod that has opted out."""
-    whole_jobs = False
-    """Whether a job goes whole even if it has pods to spare."""
+    drivers_last = False  # whether a driver is a worse choice than a pod that has opted out
+    whole_jobs = False  # whether a job goes whole even if it has pods to spare
     spares: Application | None = None
     """The preemptor's application, where the rule would reach its pods."""
 

@@ -1,7 +1,5 @@
 """The core process: one engine, with its gRPC services and HTTP side on one event loop."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -82,11 +80,9 @@ async def serve(settings: Settings) -> AsyncIterator[Core]:
     async with AsyncExitStack() as stack:
         await server.start()
         stack.push_async_callback(_stop, server, checks)
-        port = await stack.enter_async_context(
-            observer.serve_http(
-                http.host, http.port, ready=tenancy.is_ready, token=settings.http_token
-            )
-        )
+        ready, token = tenancy.is_ready, settings.http_token
+        serving = observer.serve_http(http.host, http.port, ready=ready, token=token)
+        port = await stack.enter_async_context(serving)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(loop.run)

@@ -1,7 +1,5 @@
 """Where the gRPC server listens, and who may talk to it there."""
 
-from __future__ import annotations
-
 import grpc
 import structlog
 
@@ -39,10 +37,8 @@ def listen(
 def require_identity(context: Context, cluster: str) -> None:
     """Ends the call unless `cluster` is a name, and under mutual TLS one in its certificate."""
     if not 0 < len(cluster) <= MAX_CLUSTER_NAME:
-        raise Hangup(
-            grpc.StatusCode.INVALID_ARGUMENT,
-            f"the cluster name or rmID must have 1 to {MAX_CLUSTER_NAME} characters",
-        )
+        cause = f"the cluster name or rmID must have 1 to {MAX_CLUSTER_NAME} characters"
+        raise Hangup(grpc.StatusCode.INVALID_ARGUMENT, cause)
     peer = context.auth_context()
     if "x509_pem_cert" not in peer:
         return

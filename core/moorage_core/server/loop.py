@@ -5,8 +5,6 @@ that returns. So no queue of commands can grow: gRPC's flow control pushes back 
 Whoever else runs on the event loop, such as a query, sees the engine between two steps.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Iterable
@@ -64,10 +62,7 @@ class EngineLoop:
             await self._resting.wait()
 
     async def feed(
-        self,
-        items: Iterable[T],
-        handle: Callable[[T, float], None],
-        check: Callable[[], None],
+        self, items: Iterable[T], handle: Callable[[T, float], None], check: Callable[[], None]
     ) -> None:
         """Has `handle` apply each item in order, and lets others run between slices.
 

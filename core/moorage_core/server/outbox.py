@@ -1,7 +1,5 @@
 """Answers on their way to a client, gathered into messages of a bounded size."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator

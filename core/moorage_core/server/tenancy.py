@@ -1,7 +1,5 @@
 """Which cluster owns each partition, and so who hears its decisions and writes its queues."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 from collections.abc import Iterable
@@ -53,10 +51,8 @@ class Tenancy:
 
     def check_owner(self, partition: str, cluster: str) -> None:
         if self._owners.get(partition, cluster) != cluster:
-            raise Hangup(
-                grpc.StatusCode.PERMISSION_DENIED,
-                f"partition {partition!r} belongs to another cluster",
-            )
+            cause = f"partition {partition!r} belongs to another cluster"
+            raise Hangup(grpc.StatusCode.PERMISSION_DENIED, cause)
 
     def open(self, partition: str, cluster: str, client: Client, yunikorn: bool = False) -> None:
         """Gives `client` the partition, emptied and waiting for its snapshot."""

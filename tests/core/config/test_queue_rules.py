@@ -10,11 +10,9 @@ from moorage_core.config import (
     PlacementRule,
     QueueSettings,
     Template,
-    inherit,
-    inherit_dynamic,
     parse_config,
-    settings_of,
 )
+from moorage_core.config.settings import inherit, inherit_dynamic, settings_of
 
 
 def partition(queues="{name: lab}", extra=""):

@@ -7,6 +7,7 @@ from moorage_core.engine import INSTANCE_TYPE_LABEL, Engine
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState, ShapeSpec, amounts_of
 from moorage_core.model.decisions import Bound, Evict, Rejected, Waiting
+from tests.core.filters.indexes import check
 
 START = 1_000_000.0
 
@@ -42,7 +43,7 @@ class Rig:
         self._checked()
 
     def step(self):
-        busy = self.engine.step(self.now)
+        busy = self.engine.run(self.now, 1)
         self._checked()
         return busy
 
@@ -115,4 +116,6 @@ class Rig:
 
     def _checked(self):
         self.engine.check_invariants()
+        asks = self.s.partition.asks.values()
+        check(self.s.cluster.filters, ((ask, ask.binding.node) for ask in asks if ask.binding))
         self.decisions += self.engine.drain()

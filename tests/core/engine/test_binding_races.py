@@ -5,7 +5,9 @@ import pytest
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState
 from moorage_core.model.decisions import Released
+from moorage_core.query.census import usage_until
 from tests.core.engine.rig import START, Rig
+from tests.core.query.reading import finish
 
 LIMITED = [{"name": "q", "limits": [{"users": ["ann"], "maxresources": {"vcore": 100}}]}]
 
@@ -37,7 +39,7 @@ def assert_totals(rig, **cores_on):
 
 
 def usage(rig):
-    return rig.job.usage_at(rig.now).by_type
+    return finish(usage_until(rig.now, rig.job.usage, rig.job.asks.values())).by_type
 
 
 def test_try_node_sets_node_time_and_instance_type_as_one_value(rig):
@@ -173,7 +175,9 @@ def test_usage_follows_a_resize_and_outlives_the_application(rig):
     rig.send(cmd.RemoveApplication("job"))
     rig.wait(50)
     finished = rig.s.partition.finished["job"]
-    assert finished.usage_at(rig.now).by_type == {"large": {"cpu": 3000 * 10 + 1000 * 100}}
+    assert finish(usage_until(rig.now, finished.usage, finished.asks.values())).by_type == {
+        "large": {"cpu": 3000 * 10 + 1000 * 100}
+    }
 
 
 def test_usage_is_counted_once_across_a_new_snapshot(rig):
@@ -185,4 +189,6 @@ def test_usage_is_counted_once_across_a_new_snapshot(rig):
     rig.send(cmd.EndSnapshot())
     rig.wait(5)
     job = rig.s.partition.applications["job"]
-    assert job.usage_at(rig.now).by_type == {"large": {"cpu": 3000 * 15}}
+    assert finish(usage_until(rig.now, job.usage, job.asks.values())).by_type == {
+        "large": {"cpu": 3000 * 15}
+    }

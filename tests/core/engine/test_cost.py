@@ -102,4 +102,4 @@ def test_a_backlog_at_rest_leaves_the_engine_nothing_to_do():
             while cluster.engine.run(deadline, 1000):
                 pass
     assert cluster.engine.next_deadline() is None
-    assert not cluster.engine.step(START + 3600)
+    assert not cluster.engine.run(START + 3600, 1)

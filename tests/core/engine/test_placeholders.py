@@ -30,7 +30,7 @@ class World:
         for command in commands:
             self.engine.apply(command, self.now)
             self.engine.check_invariants()
-        while self.engine.step(self.now):
+        while self.engine.run(self.now, 1):
             self.engine.check_invariants()
         for decision in self.engine.drain():
             match decision:

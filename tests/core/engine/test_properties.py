@@ -16,7 +16,7 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Labels, Taint
 from moorage_core.query.dry_run import dry_run
 from moorage_core.query.starts import forecast
-from tests.core.engine.admission.owner import ANY, LOWER, Owner, pod_set
+from tests.core.actions.admission.owner import ANY, LOWER, Owner, pod_set
 from tests.core.engine.stateful.moves import CONSTRAINTS
 from tests.core.query.reading import finish
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.core.filters import manifests as m
 from tests.core.filters.generator import NAMESPACES, NODES, Generator
+from tests.core.filters.indexes import topology_entries
 from tests.core.filters.world import World
 
 STEPS = 60
@@ -130,4 +131,4 @@ def test_the_topology_index_is_empty_once_all_pods_have_gone(seed):
     for ask in story.asks:
         story.world.fit.release(ask.shape.rules)
     story.world.check()
-    assert story.world.fit.topology_entries() == 0
+    assert topology_entries(story.world.fit) == 0

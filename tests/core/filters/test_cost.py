@@ -8,6 +8,7 @@ import pytest
 
 from moorage_core.filters.nodes import REMEMBERED_CHANGES
 from tests.core.filters import manifests as m
+from tests.core.filters.indexes import topology_entries
 from tests.core.filters.manifests import HOST, ZONE, node, pod, term
 from tests.core.filters.world import World
 
@@ -71,7 +72,7 @@ def test_pods_without_affinity_leave_the_topology_index_empty():
     for i in range(20):
         plain = m.with_ports(pod(f"p{i}", labels={"app": f"a{i}"}), {"hostPort": 1000 + i})
         schedule(world, world.ask(plain))
-    assert world.fit.topology_entries() == 0
+    assert topology_entries(world.fit) == 0
 
 
 def test_the_topology_index_shrinks_as_applications_go_and_its_memory_returns():
@@ -86,10 +87,10 @@ def test_the_topology_index_shrinks_as_applications_go_and_its_memory_returns():
         peak, sizes = tracemalloc.get_traced_memory()[0], []
         for i, name in enumerate(list(world.placed)):
             if i % 100 == 0:
-                sizes.append(world.fit.topology_entries())
+                sizes.append(topology_entries(world.fit))
             world.remove("Pod", name)
         gc.collect()
-        return peak, [*sizes, world.fit.topology_entries()]
+        return peak, [*sizes, topology_entries(world.fit)]
 
     come_and_go()  # So that one-time allocations are not mistaken for a leak.
     tracemalloc.start()

@@ -11,6 +11,7 @@ from moorage_core.filters import Filters, Reason
 from moorage_core.model import Ask, Labels, Node, Shape, ShapeSpec, Taint
 from moorage_shim.translate import storage
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
+from tests.core.filters.indexes import check
 
 _KINDS = {each.kind.plural: each for each in storage.KINDS}
 
@@ -145,4 +146,4 @@ class World:
         self.fit.end_transaction()
 
     def check(self):
-        self.fit.check((ask, node) for ask, node in self.placed.values())
+        check(self.fit, ((ask, node) for ask, node in self.placed.values()))

@@ -4,7 +4,7 @@ import pytest
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.query.queues import list_queues
-from tests.core.engine.admission.owner import LOWER, Owner
+from tests.core.actions.admission.owner import LOWER, Owner
 from tests.core.query.reading import Read, finish
 
 
@@ -23,7 +23,7 @@ def rig():
 
 def test_one_that_lacks_quota_is_explained_under_its_jobs_name(rig):
     rig.start("ahead", 4, queue="team")
-    rig.start("job-train-1a2b3", 1, 2, queue="team")
+    rig.start("job-train-1a2b3", 1, 2, queue="team", owner_kind="Job", owner_name="train")
     rig.start("behind", 4, queue="team")
     answer = rig.explain("job/ns/train")
     assert (answer.name, answer.summary) == (

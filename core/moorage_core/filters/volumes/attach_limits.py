@@ -1,7 +1,5 @@
 """Rule: the node's CSI drivers can attach the pod's volumes on top of those they have."""
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from moorage_core.filters.bits import NodeCounter, NodeSets, bump
@@ -91,14 +89,3 @@ class AttachLimits:
             (driver, max(0, limit - self._attached.get((node, driver), 0)))
             for driver, limit in self._limits[node].items()
         ]
-
-    def check(self, pods: list[tuple[Slot, int]], attachments: Iterable[tuple[Slot, str]]) -> None:
-        fresh = AttachLimits(self._nodes, Waiters())
-        for (slot, index), count in Counter(pods).items():
-            fresh.count_pod(slot, index, count)
-        for slot, node in attachments:
-            fresh.count_attachment(slot, node, 1)
-        for node, limits in self._limits.items():
-            fresh.set_limits(node, limits)
-        for name in vars(self).keys() - {"_waiters"}:
-            assert getattr(self, name) == getattr(fresh, name), f"attach limits: {name} is stale"

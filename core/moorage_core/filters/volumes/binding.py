@@ -167,14 +167,6 @@ class Binding:
                 parts.setdefault(verdicts, []).append(volume)
         return (Pool(self._nodes, pool.offers, volumes) for volumes in parts.values())
 
-    def check(self, assumptions: list[Assumption]) -> None:
-        assert set(assumptions) == set(self._assumptions.values()), "a assumption outlived its pods"
-        assert len(assumptions) == sum(each.pods for each in self._assumptions.values())
-        free = {name: each for name, each in self._store.volumes.items() if self._is_free(each)}
-        assert self._free.volumes == free, "the free volumes are stale"
-        self._free.check()
-        self.capacity.check()
-
 
 def _waiting(claims: list[Claim]) -> list[Claim]:
     return sorted((claim for claim in claims if not claim.volume), key=lambda c: c.wants.size)

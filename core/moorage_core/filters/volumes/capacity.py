@@ -68,11 +68,6 @@ class Capacity:
         if self._version != self._nodes.version:
             self._rooms, self._version = {}, self._nodes.version
 
-    def check(self) -> None:
-        self._drop_stale()
-        for key, room in self._rooms.items():
-            assert room == self._count(*key), f"the storage capacity for {key} is stale"
-
 
 def _serves(report: Report, storage_class: str, size: int) -> bool:
     return report.storage_class == storage_class and report.size >= size

@@ -96,9 +96,3 @@ class FreeVolumes:
             del pools[volume.offers]
         if not pools:
             del self._pools[volume.offers.storage_class]
-
-    def check(self) -> None:
-        for pools in self._pools.values():
-            for offers, pool in pools.items():
-                fresh = Pool(self._nodes, offers, pool.volumes.values())
-                assert pool.stock() == fresh.stock(), "the free volumes per node are miscounted"

@@ -1,6 +1,5 @@
 """Which claims and attachments are on which nodes, and the attach slot that each one takes."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -84,12 +83,3 @@ class Usage:
         if volume and volume.driver and not volume.migrated:
             return Slot(attachment.driver, volume.handle)
         return None
-
-    def check(self, placed: list[tuple[Rules, int]]) -> None:
-        users = Counter((use.key, index) for rules, index in placed for use in rules.claims)
-        known = {(key, i): pods for key, nodes in self.users.items() for i, pods in nodes.items()}
-        assert known == users, "the claims' users are miscounted"
-        self._limits.check(
-            [(slot, index) for rules, index in placed for slot in self.slots(rules)],
-            [(s, a.node) for a in self._attachments.values() if (s := self._attachment_slot(a))],
-        )

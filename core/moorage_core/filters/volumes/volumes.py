@@ -1,6 +1,6 @@
 """Keeps the volume rules up to date, and asks them in kube-scheduler's order."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.filters.bits import Refusal
@@ -220,13 +220,3 @@ class Volumes(Filter):
             for class_name, storage_class in self._store.classes.items():
                 if storage_class.provisioner == name:
                     self._waiters.requeue(("class", class_name))
-
-    def check(self, placed: Mapping[Ask, int]) -> None:
-        assert self._assumptions.keys() <= placed.keys(), "an unplaced pod still holds volumes"
-        self._disks.check(placed)
-        self._usage.check(
-            [(a.shape.rules, i) for a, i in placed.items() if self.applies(a.shape.rules)]
-        )
-        self._binding.check(
-            [each for assumptions in self._assumptions.values() for each in assumptions]
-        )

@@ -4,16 +4,8 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_core.model import (
-    Application,
-    Ask,
-    Blocker,
-    Queue,
-    Resource,
-    WaitReason,
-    ledger_key,
-    split_key,
-)
+from moorage_core.model import Application, Ask, Blocker, Queue, Resource, WaitReason
+from moorage_core.model.queue import ledger_key, split_key
 from moorage_core.model.resource import add
 from moorage_core.quota.kueue.tree import QuotaNode, WorkloadInfo
 
@@ -130,8 +122,6 @@ class WorkloadAccount(WorkloadInfo):
     def refund(self, ask: Ask) -> list[Hashable]:
         return self._count(ask, -1)
 
-    # The details
-
     def _count(self, ask: Ask, times: int) -> list[Hashable]:
         if ask.hold or ask.terminating:
             return []
@@ -157,9 +147,8 @@ class WorkloadAccount(WorkloadInfo):
         return flavors
 
     def _uncovered(self, resource: str) -> str:
-        free = resource == "pods" or resource.startswith(
-            tuple(self._settings.excluded_resource_prefixes)
-        )
+        excluded = tuple(self._settings.excluded_resource_prefixes)
+        free = resource == "pods" or resource.startswith(excluded)
         return "" if free else _NO_FLAVOR
 
     def _settle(self) -> list[Hashable]:

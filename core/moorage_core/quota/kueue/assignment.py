@@ -1,7 +1,5 @@
 """Gives each pod set one flavor per resource group, as the queue's flavor fungibility says."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -14,8 +12,8 @@ from moorage_core.quota.kueue.flavors import mismatch
 from moorage_core.quota.kueue.tree import WorkloadInfo
 from moorage_core.quota.kueue.victims import Right, take_for_quota
 
-Choice = tuple[str, str]
-"""A pod set and a flavor for it."""
+Choice = tuple[str, str]  # a pod set and a flavor for it
+Skipped = Collection[Choice]
 
 
 class Mode(IntEnum):
@@ -52,18 +50,13 @@ class Assignment:
     borrowing: int = 0
     pod_sets: list[pb.PodSetAssignment] = field(default_factory=list)
     usage: Resource = field(default_factory=dict)
-    short: set[str] = field(default_factory=set)
-    """What it has to preempt for."""
+    short: set[str] = field(default_factory=set)  # what it has to preempt for
     shortages: list[Shortage] = field(default_factory=list)
     """Of every flavor that was tried in a group that does not fit."""
 
 
 # If any flavor only lacks unused quota, waiting can help; so that reason comes first.
-_HOPE = [
-    WaitReason.QUOTA,
-    WaitReason.EXCEEDS_MAX_QUOTA,
-    WaitReason.NO_MATCHING_FLAVOR,
-]
+_HOPE = [WaitReason.QUOTA, WaitReason.EXCEEDS_MAX_QUOTA, WaitReason.NO_MATCHING_FLAVOR]
 
 
 _CAUSES_SHOWN = 8
@@ -91,18 +84,11 @@ class FlavorAssigner:
         flavors: Mapping[str, pb.Flavor],
         may_preempt: bool = True,
     ) -> None:
-        self._tx = tx
-        self._workload = workload
-        self._queue = workload.node
-        self._spec = workload.node.spec
-        self._flavors = flavors
-        self._may_preempt = may_preempt
+        self._tx, self._workload, self._flavors = tx, workload, flavors
+        self._queue, self._spec, self._may_preempt = workload.node, workload.node.spec, may_preempt
 
     def assign(
-        self,
-        pod_sets: Sequence[pb.WorkloadPodSet],
-        counts: Sequence[int],
-        skipped: Collection[Choice] = (),
+        self, pod_sets: Sequence[pb.WorkloadPodSet], counts: Sequence[int], skipped: Skipped = ()
     ) -> Assignment:
         """The preferred assignment that uses none of `skipped`."""
         result = Assignment()
@@ -113,11 +99,7 @@ class FlavorAssigner:
         return result
 
     def _assign_set(
-        self,
-        result: Assignment,
-        pod_set: pb.WorkloadPodSet,
-        count: int,
-        skipped: Collection[Choice],
+        self, result: Assignment, pod_set: pb.WorkloadPodSet, count: int, skipped: Skipped
     ) -> None:
         left = {name: amount * count for name, amount in sorted(pod_set.requests.items())}
         left["pods"] = count
@@ -141,11 +123,7 @@ class FlavorAssigner:
             result.shortages = [Shortage(WaitReason.NO_MATCHING_FLAVOR, message)]
 
     def _choose(
-        self,
-        result: Assignment,
-        pod_set: pb.WorkloadPodSet,
-        names: list[str],
-        wanted: dict[str, int],
+        self, result: Assignment, pod_set: pb.WorkloadPodSet, names: list[str], wanted: Resource
     ) -> str | None:
         best, chosen = Offer(Mode.NO_FIT), None
         shortages: list[Shortage] = []

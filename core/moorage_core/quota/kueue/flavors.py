@@ -1,7 +1,5 @@
 """Whether a flavor suits a pod, and what it adds to the pod's constraints."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 

@@ -77,9 +77,7 @@ class ClusterQueues:
         return self.cluster_queues[name]
 
     def prune(self, queue: QuotaNode) -> None:
-        unused = (
-            isinstance(queue, ClusterQueue) and not queue.defined and not queue.queue.applications
-        )
+        unused = isinstance(queue, ClusterQueue) and not (queue.defined or queue.queue.applications)
         if unused and self.cluster_queues.get(queue.name) is queue:
             del self.cluster_queues[queue.name]
             self._queues.delete(queue.queue)

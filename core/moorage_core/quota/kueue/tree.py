@@ -139,9 +139,9 @@ class QuotaNode:
         most, limiting = self.parent.bottleneck(key)
         most += self.kept_unused(key)
         limit = self.quotas.get(key, NO_QUOTA).borrowing_limit
-        return (
-            (most, limiting) if limit is None or most < unused + limit else (unused + limit, self)
-        )
+        if limit is None or most < unused + limit:
+            return most, limiting
+        return unused + limit, self
 
     def within_pool(self, amounts: Resource) -> bool:
         """Whether it could take `amounts` more without borrowing."""
@@ -153,6 +153,3 @@ class QuotaNode:
         while node.parent is not None and not node.within_pool({key: amount}):
             node, amount = node.parent, amount - node.kept_unused(key)
         return node
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r})"

@@ -14,8 +14,7 @@ from moorage_core.quota.minimal_set import minimal_set
 class Right(IntEnum):
     """Why the preemptor may have a victim's quota."""
 
-    NEARER = 0
-    """It fits in a part of the tree that the victim borrows from."""
+    NEARER = 0  # it fits in a part of the tree that the victim borrows from
     WHILE_BORROWING = 1
     """`borrowWithinCohort` lets it take from a borrower of lower priority, and borrow too."""
     UNLESS_BORROWING = 2
@@ -126,18 +125,14 @@ def take_for_quota(
 def kept_from_borrowers(queue: QuotaNode, wanted: Resource, borrowing: int) -> Resource:
     """The quota that the head of a StrictFIFO queue waits for, if it cannot simply reclaim it."""
     spec, kept = queue.spec, {}
-    if (
-        not spec.strict_fifo
-        or not queue.parent
-        or spec.reclaim_within_cohort == pb.VICTIM_POLICY_ANY
-    ):
+    reclaims = spec.reclaim_within_cohort == pb.VICTIM_POLICY_ANY
+    if reclaims or not (spec.strict_fifo and queue.parent):
         return {}
     for key, amount in wanted.items():
         quota = queue.quotas.get(key, NO_QUOTA)
         above = quota.borrowing_limit if borrowing else 0
-        kept[key] = (
-            amount if above is None else min(amount, quota.nominal + above - queue.used(key))
-        )
+        most = amount if above is None else quota.nominal + above - queue.used(key)
+        kept[key] = min(amount, most)
     return {key: amount for key, amount in kept.items() if amount > 0}
 
 
@@ -153,11 +148,8 @@ def _borrowers(nodes: list[QuotaNode], keys: Collection[str]) -> Iterator[QuotaN
 
 
 def _permitted(preemptor: WorkloadInfo, queue: QuotaNode, policy: int) -> list[WorkloadInfo]:
-    return [
-        each
-        for each in (queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ())
-        if permits(policy, preemptor, each) and not (each.overdue or each.released)
-    ]
+    admitted = queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ()
+    return [w for w in admitted if permits(policy, preemptor, w) and not (w.overdue or w.released)]
 
 
 def _right(preemptor: WorkloadInfo, victim: WorkloadInfo) -> Right:

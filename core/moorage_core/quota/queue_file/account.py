@@ -45,10 +45,8 @@ class QueueAccount:
                 for name, amount in amounts:
                     used = queue.ledger.used.get(name, 0)
                     if name in limits and used + amount > limits[name]:
-                        limit = limits[name]
-                        return Blocker(
-                            WaitReason.QUOTA, queue, queue.path, name, amount, used, limit
-                        )
+                        figures = (amount, used, limits[name])
+                        return Blocker(WaitReason.QUOTA, queue, queue.path, name, *figures)
         return self.user.refuses(amounts, not self.started) if self.user.limited else None
 
     def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:

@@ -4,8 +4,6 @@ Each application has an account. Only where the queue file sets a limit is there
 so an application that nobody limits pays for one dictionary update. Reports add up the accounts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -148,10 +146,7 @@ class Limits:
             account.group, account.trackers, account.limited = "", (), False
             return
         account.group = self._group_of(account)
-        owners: tuple[tuple[Kind, str], ...] = (
-            ("user", account.user),
-            ("group", account.group),
-        )
+        owners: tuple[tuple[Kind, str], ...] = (("user", account.user), ("group", account.group))
         trackers = []
         for queue in account.queue.lineage:
             for kind, name in owners:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from moorage_api.document import shown
 from moorage_api.errors import MoorageError
-from moorage_core.config import RECOVERY_QUEUE, Filter, PlacementRule
+from moorage_core.config import RECOVERY_QUEUE, Acl, Filter, PlacementRule
 from moorage_core.config.names import (
     MAX_QUEUE_DEPTH,
     QUEUE_NAME,
@@ -15,7 +15,6 @@ from moorage_core.config.names import (
 )
 from moorage_core.config.values import ROOT
 from moorage_core.model import Queue
-from moorage_core.quota.queue_file.acl import may_submit
 
 FORCE_TAG = "application.create.force"
 _FALLBACK = PlacementRule("fixed", value="root.default")
@@ -50,7 +49,6 @@ class _Applicant:
 def place(
     rules: Sequence[PlacementRule],
     root: Queue,
-    *,
     queue: str,
     user: str,
     groups: Collection[str],
@@ -177,3 +175,17 @@ def _lists(entries: tuple[str, ...], names: Collection[str]) -> bool:
     if len(entries) == 1 and is_pattern(entries[0]):
         return any(map(searcher(entries[0]), names))
     return any(name in entries for name in names)
+
+
+def allows(acl: Acl, user: str, groups: Collection[str]) -> bool:
+    return acl.everyone or user in acl.users or not acl.groups.isdisjoint(groups)
+
+
+def may_submit(queue: Queue, user: str, groups: Collection[str]) -> bool:
+    """Access granted above reaches down, and a child cannot narrow it. Admins may submit."""
+    return any(
+        allows(acl, user, groups)
+        for level in queue.lineage
+        if level.config
+        for acl in (level.config.submit_acl, level.config.admin_acl)
+    )

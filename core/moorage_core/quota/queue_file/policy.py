@@ -39,7 +39,7 @@ class QueueFilePolicy(QuotaPolicy):
         """The leaf that the placement rules name. It may not exist yet."""
         rules, root = self._cluster.config.placement_rules, self._cluster.partition.root
         try:
-            return place(rules, root, queue=queue, user=user, groups=groups, tags=tags)
+            return place(rules, root, queue, user, groups, tags)
         except PlacementError as error:
             raise Refusal(str(error)) from None
 

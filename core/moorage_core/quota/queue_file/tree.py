@@ -1,19 +1,11 @@
 """Keeps the queue tree in step with the queue file, and makes and prunes dynamic queues."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 
 from moorage_core.cluster.cluster import Cluster
-from moorage_core.config import (
-    RECOVERY_QUEUE,
-    QueueConfig,
-    Template,
-    inherit,
-    inherit_dynamic,
-    settings_of,
-)
+from moorage_core.config import RECOVERY_QUEUE, QueueConfig, Template
+from moorage_core.config.settings import inherit, inherit_dynamic, settings_of
 from moorage_core.model import Queue, Resource
 
 QUOTA_TAG = "namespace.resourcequota"
@@ -23,8 +15,7 @@ MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
 
 class QueueTree:
     def __init__(self, cluster: Cluster) -> None:
-        self._partition = cluster.partition
-        self._queues = cluster.queues
+        self._partition, self._queues = cluster.partition, cluster.queues
         self._changes = cluster.changes
 
     def configure(self, root: QueueConfig) -> None:
@@ -43,9 +34,8 @@ class QueueTree:
             names = path.split(".")[1:]
             for depth, name in enumerate(names, 1):
                 if name not in queue.children:
-                    self._from_template(
-                        self._queues.create(queue, name, is_leaf=depth == len(names))
-                    )
+                    child = self._queues.create(queue, name, is_leaf=depth == len(names))
+                    self._from_template(child)
                 queue = queue.children[name]
         return queue
 

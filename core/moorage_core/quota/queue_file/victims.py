@@ -169,9 +169,8 @@ class Reclaim(_ForPods):
     @staticmethod
     def _borrows(queue: Queue, names: Collection[str]) -> bool:
         """A ClusterQueue's guarantee is its nominal quota."""
-        return any(
-            _excess(queue, key) > 0 for key in queue.ledger.used if split_key(key)[1] in names
-        )
+        keys = (key for key in queue.ledger.used if split_key(key)[1] in names)
+        return any(_excess(queue, key) > 0 for key in keys)
 
     def _guarded(self, leaf: Queue) -> Iterable[Queue]:
         """A parent that both share neither gains nor loses, so its guarantee has no say."""

@@ -29,7 +29,7 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.get("/healthz")
 async def healthy(request: web.Request) -> web.Response:
-    if request.app[SOURCES].health.check():
+    if await request.app[SOURCES].health.check():
         # The fault names pods and queues, and this route asks for no token.
         text = "an invariant is broken: see the log, or /ws/v1/scheduler/healthcheck\n"
         return web.Response(status=503, text=text)

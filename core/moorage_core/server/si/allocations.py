@@ -1,7 +1,5 @@
 """The allocation stream's requests as commands. This is the path of every pod."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The engine's decisions as the responses of the three streams."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from moorage_api.si import si_pb2 as si

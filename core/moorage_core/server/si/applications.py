@@ -1,7 +1,5 @@
 """The application stream's requests as commands."""
 
-from __future__ import annotations
-
 import re
 
 from moorage_api.si import si_pb2 as si

@@ -1,7 +1,5 @@
 """One registered resource manager: its partitions, and the answers that it is owed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import structlog

@@ -1,7 +1,5 @@
 """The node stream's requests as commands."""
 
-from __future__ import annotations
-
 from moorage_api.si import si_pb2 as si
 from moorage_core.engine.commands import AddNode, Command, RemoveNode, UpdateNode
 from moorage_core.model import Partition

@@ -1,7 +1,5 @@
 """si.v1 resources as the engine's amounts and shapes."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from moorage_api.si import si_pb2 as si

@@ -1,7 +1,5 @@
 """The calls of si.v1.Scheduler."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterable

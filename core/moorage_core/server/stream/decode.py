@@ -1,7 +1,5 @@
 """Wire commands into the engine's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

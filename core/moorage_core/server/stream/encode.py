@@ -1,7 +1,5 @@
 """The engine's decisions onto the wire."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The calls of moorage.v1.Scheduler."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import grpc
@@ -25,10 +23,8 @@ def add_stream_service(
     async def connect(context: Context) -> None:
         first = await read(context, pb.CommandBatch)
         if first is None or not first[0].hello.cluster:
-            raise Hangup(
-                grpc.StatusCode.INVALID_ARGUMENT,
-                "the first batch must carry a hello that names the cluster",
-            )
+            cause = "the first batch must carry a hello that names the cluster"
+            raise Hangup(grpc.StatusCode.INVALID_ARGUMENT, cause)
         hello = first[0].hello
         require_identity(context, hello.cluster)
         await Session(loop, tenancy, hello, lag).run(context, first)

@@ -1,7 +1,5 @@
 """One client's stream, from its hello until it ends or is fenced off."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable, Iterable
@@ -76,10 +74,8 @@ class Session:
 
     def _check_sequence(self, batch: pb.CommandBatch) -> None:
         if batch.sequence != self._applied + 1:
-            raise Hangup(
-                grpc.StatusCode.INVALID_ARGUMENT,
-                f"batch {batch.sequence} came where {self._applied + 1} was due",
-            )
+            cause = f"batch {batch.sequence} came where {self._applied + 1} was due"
+            raise Hangup(grpc.StatusCode.INVALID_ARGUMENT, cause)
 
     async def _listen(self, context: Context, request: tuple[pb.CommandBatch, bool] | None) -> None:
         while request is not None:

@@ -8,7 +8,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AppState, AskState
 from moorage_core.model import decisions as dec
-from tests.core.engine.admission.owner import Owner, message
+from tests.core.actions.admission.owner import Owner, message
 
 
 def _stays(ask):

@@ -9,7 +9,7 @@ from moorage_api.v1 import scheduler_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Labels, PodSet, Taint
-from tests.core.engine.admission.owner import message, pod_set
+from tests.core.actions.admission.owner import message, pod_set
 from tests.core.engine.rig import queue_file, shape
 
 NODES, QUEUES = ("n1", "n2", "n3", "n4"), ("q", "r", "s")

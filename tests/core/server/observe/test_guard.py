@@ -1,10 +1,13 @@
+import asyncio
 import socket
 
 import pytest
 
 from moorage_api.errors import MoorageError
+from moorage_core.server import health
 from moorage_core.server.observe import read_token
 from tests.core.server.observe.watched import two_teams
+from tests.support import eventually
 
 PRIVATE = [
     "/metrics",
@@ -78,3 +81,13 @@ def test_a_bad_token_file_is_refused_without_showing_it(tmp_path, content, cause
     with pytest.raises(MoorageError, match=cause) as refusal:
         read_token(tmp_path / "t")
     assert "abc" not in str(refusal.value).replace(str(tmp_path), "")
+
+
+async def test_the_totals_are_checked_in_the_background(monkeypatch):
+    monkeypatch.setattr(health, "PERIOD_SECONDS", 0)
+    rig = two_teams()
+    watchdog = health.Health(rig.engine)
+    task = asyncio.create_task(watchdog.run())
+    rig.used("root.a")["cpu"] += 1
+    await eventually(lambda: "root.a" in watchdog.fault)
+    task.cancel()

@@ -13,13 +13,8 @@ def resource(amounts: Mapping[str, Amount]) -> dict[str, Amount]:
 
 def percent(used: Mapping[str, int], of: Mapping[str, int]) -> dict[str, int]:
     """Whole percentages, for the resources that both name."""
-    return resource(
-        {
-            name: 100 * amount // of[name] if of[name] else 100 * (amount > 0)
-            for name, amount in used.items()
-            if name in of
-        }
-    )
+    both = ((name, amount, of[name]) for name, amount in used.items() if name in of)
+    return resource({name: 100 * n // whole if whole else 100 * (n > 0) for name, n, whole in both})
 
 
 def nanoseconds(time: float) -> int:

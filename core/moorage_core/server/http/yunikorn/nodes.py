@@ -44,12 +44,8 @@ def utilizations(partition: Partition) -> Sliced[Fields]:
             # 10% belongs to the first bucket and 11% to the second.
             names[kind][min(max(share - 1, 0) // 10, BUCKETS - 1)].append(subject.name)
         yield
-    return if_set(
-        utilizations=[
-            {"type": kind, "utilization": [_bucket(*pair) for pair in enumerate(buckets)]}
-            for kind, buckets in names.items()
-        ]
-    )
+    rows = {kind: [_bucket(*pair) for pair in enumerate(each)] for kind, each in names.items()}
+    return if_set(utilizations=[{"type": kind, "utilization": row} for kind, row in rows.items()])
 
 
 def _bucket(index: int, names: list[str]) -> Fields:

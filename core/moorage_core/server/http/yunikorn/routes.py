@@ -59,7 +59,7 @@ async def validate_conf(request: web.Request) -> web.Response:
 
 @routes.get("/ws/v1/scheduler/healthcheck")
 async def health_check(request: web.Request) -> web.Response:
-    fault = request.app[SOURCES].health.check()
+    fault = await request.app[SOURCES].health.check()
     check = {
         "Name": "Consistency of data",
         "Succeeded": not fault,

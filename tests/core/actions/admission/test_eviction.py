@@ -1,6 +1,6 @@
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
-from tests.core.engine.admission.owner import ANY, LOWER, Owner
+from tests.core.actions.admission.owner import ANY, LOWER, Owner
 from tests.core.engine.rig import queue_file
 
 

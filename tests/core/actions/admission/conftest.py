@@ -1,6 +1,6 @@
 import pytest
 
-from tests.core.engine.admission.owner import Owner
+from tests.core.actions.admission.owner import Owner
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from moorage_core.engine import commands as cmd
 from moorage_core.model.decisions import Nominated
-from tests.core.engine.preemption.teams import DELAY, Teams, queue
+from tests.core.actions.preemption.teams import DELAY, Teams, queue
 from tests.core.engine.rig import START, queue_file
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from moorage_core.model.decisions import Bound, Evict, Nominated
-from tests.core.engine.preemption.teams import DELAY, Teams, queue
+from tests.core.actions.preemption.teams import DELAY, Teams, queue
 
 SEEDS = range(150)
 

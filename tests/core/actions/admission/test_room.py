@@ -3,7 +3,7 @@ import pytest
 from moorage_api.v1 import constraints_pb2 as fit
 from moorage_core.engine import commands as cmd
 from moorage_core.model import Labels, WaitReason
-from tests.core.engine.admission.owner import pod_set
+from tests.core.actions.admission.owner import pod_set
 from tests.core.engine.rig import shape
 
 

@@ -3,7 +3,7 @@ import pytest
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AppState
-from tests.core.engine.admission.owner import groups, message, pod_set
+from tests.core.actions.admission.owner import groups, message, pod_set
 from tests.core.engine.rig import queue_file
 
 

@@ -5,7 +5,7 @@ import pytest
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AppState, GangSpec, Labels, PodSet, WaitReason
-from moorage_core.model.decisions import EvictionCause, ReleaseCause, Released
+from moorage_core.model.decisions import ReleaseCause, Released
 from moorage_core.quota.policy import Victim
 from tests.core.engine.rig import Rig, shape
 
@@ -243,7 +243,7 @@ def test_a_gang_that_was_stopped_whole_does_not_come_back_by_halves(spec, blow):
     if blow == "evicted":
         app = rig.s.partition.applications["g"]
         victim = Victim(app, tuple(app.asks.values()), whole=True)
-        rig.s.evict.evict([victim], EvictionCause.PREEMPTED, "", None)
+        rig.s.evict.evict([victim], "")
     elif blow == "suspended":
         rig.send(cmd.UpdateApplication("g", False, spec))
         rig.release(*old)

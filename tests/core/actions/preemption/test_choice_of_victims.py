@@ -3,10 +3,10 @@
 import pytest
 
 from moorage_api.v1 import scheduler_pb2
-from moorage_core.actions import victim_search
+from moorage_core.actions import preempt
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec
-from tests.core.engine.preemption.teams import DELAY, Teams, about, queue, role, selecting
+from tests.core.actions.preemption.teams import DELAY, Teams, about, queue, role, selecting
 from tests.core.engine.rig import START
 
 GPU = "nvidia.com/gpu"
@@ -66,7 +66,7 @@ def test_a_dearer_pod_is_passed_over_on_any_node(dear):
 
 
 def test_a_search_goes_on_over_several_steps(monkeypatch):
-    monkeypatch.setattr(victim_search, "NODES_PER_STEP", 2)
+    monkeypatch.setattr(preempt, "NODES_PER_STEP", 2)
     rig = Teams(nodes=[2] * 30)
     for number in range(30):
         rig.run("hog", 1, node=f"n{number}", name=f"low{number}")

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage_core.engine import commands as cmd
-from tests.core.engine.admission.owner import Owner, message, pod_set
+from tests.core.actions.admission.owner import Owner, message, pod_set
 from tests.core.engine.rig import queue_file
 
 TRIGGERS = {

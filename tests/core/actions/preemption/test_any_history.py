@@ -8,7 +8,7 @@ from moorage_core.actions.victim_search import VictimSearch
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec
 from moorage_core.model.decisions import Nominated
-from tests.core.engine.preemption.teams import DELAY, Teams, about, queue, role
+from tests.core.actions.preemption.teams import DELAY, Teams, about, queue, role
 from tests.core.engine.rig import queue_file
 
 LEAVES = ("root.org.a", "root.org.b", "root.c", "root.d")

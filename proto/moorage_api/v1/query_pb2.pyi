@@ -12,6 +12,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from moorage_api.v1 import scheduler_pb2 as _scheduler_pb2
+from moorage_api.v1 import topology_pb2 as _topology_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -838,6 +839,7 @@ class DryRunPods(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     SHAPE_FIELD_NUMBER: _builtins.int
     ASK_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     @_builtins.property
@@ -846,6 +848,10 @@ class DryRunPods(_message.Message):
     def ask(self) -> _scheduler_pb2.Ask:
         """Its namespace, labels, priority, `may_preempt` and run-time limit count."""
 
+    @_builtins.property
+    def topology(self) -> _topology_pb2.TopologyRequest:
+        """Of a gang or a Workload."""
+
     def __init__(
         self,
         *,
@@ -853,10 +859,11 @@ class DryRunPods(_message.Message):
         count: _builtins.int = ...,
         shape: _scheduler_pb2.Shape | None = ...,
         ask: _scheduler_pb2.Ask | None = ...,
+        topology: _topology_pb2.TopologyRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "shape", b"shape"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "shape", b"shape", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "count", b"count", "name", b"name", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "count", b"count", "name", b"name", "shape", b"shape", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
+from moorage_api.v1 import topology_pb2 as _topology_pb2
 from moorage_api.v1 import workloads_pb2 as _workloads_pb2
 import builtins as _builtins
 import sys
@@ -330,10 +331,13 @@ class Node(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
+    NOT_READY_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Empty means the same as `name`."""
     name: _builtins.str
     unschedulable: _builtins.bool
+    not_ready: _builtins.bool
+    """It gives no room to pods that ask for a topology. As in Kubernetes, others go by its taints."""
     @_builtins.property
     def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -349,10 +353,11 @@ class Node(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         taints: _abc.Iterable[_constraints_pb2.Taint] | None = ...,
         unschedulable: _builtins.bool = ...,
+        not_ready: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "labels", b"labels", "name", b"name", "taints", b"taints", "uid", b"uid", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "uid", b"uid", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -498,6 +503,7 @@ class Gang(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     SOFT_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     min_members: _builtins.int
     """Nothing is placed until this many asks exist and all have room."""
     timeout: _builtins.float
@@ -514,6 +520,10 @@ class Gang(_message.Message):
         was first sent. They count toward its minimum. An update's are ignored.
         """
 
+    @_builtins.property
+    def topology(self) -> _topology_pb2.TopologyRequest:
+        """Of its `min_members`. Its pods above the minimum stay inside a required domain too."""
+
     def __init__(
         self,
         *,
@@ -522,10 +532,11 @@ class Gang(_message.Message):
         timeout: _builtins.float = ...,
         soft: _builtins.bool = ...,
         finished: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        topology: _topology_pb2.TopologyRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "min_members", b"min_members", "pod_sets", b"pod_sets", "soft", b"soft", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "min_members", b"min_members", "pod_sets", b"pod_sets", "soft", b"soft", "timeout", b"timeout", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -560,12 +571,15 @@ class PodSet(_message.Message):
     SHAPE_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     shape: _builtins.int
     namespace: _builtins.str
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def topology(self) -> _topology_pb2.TopologyRequest: ...
     def __init__(
         self,
         *,
@@ -574,10 +588,11 @@ class PodSet(_message.Message):
         shape: _builtins.int = ...,
         namespace: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        topology: _topology_pb2.TopologyRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "labels", b"labels", "name", b"name", "namespace", b"namespace", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "labels", b"labels", "name", b"name", "namespace", b"namespace", "shape", b"shape", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -700,6 +715,7 @@ class Ask(_message.Message):
     MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the partition: the pod's UID."""
     application: _builtins.str
@@ -732,6 +748,8 @@ class Ask(_message.Message):
     """Not empty: why it cannot be scheduled yet, such as a scheduling gate. It then needs no
     application. With a node: what its bind still waits for, such as a volume.
     """
+    rank: _builtins.int
+    """Its index in its pod set, from 0. Under a topology, it takes the room held for that rank."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -756,12 +774,15 @@ class Ask(_message.Message):
         max_runtime: _builtins.float = ...,
         grace: _builtins.float = ...,
         blocked: _builtins.str = ...,
+        rank: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "rank", b"rank"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "blocked", b"blocked", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "application", b"application", "bind_time", b"bind_time", "blocked", b"blocked", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "rank", b"rank", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
 
 Global___Ask: _TypeAlias = Ask  # noqa: Y015
 

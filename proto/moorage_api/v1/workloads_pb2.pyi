@@ -16,6 +16,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
+from moorage_api.v1 import topology_pb2 as _topology_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -83,6 +84,8 @@ class _WorkloadWaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wo
     WORKLOAD_WAIT_REASON_ORDER: _WorkloadWaitReason.ValueType  # 8
     """Behind the head of a StrictFIFO queue."""
     WORKLOAD_WAIT_REASON_PODS_READY: _WorkloadWaitReason.ValueType  # 9
+    WORKLOAD_WAIT_REASON_TOPOLOGY: _WorkloadWaitReason.ValueType  # 50
+    """It has quota, and no domain has room for it."""
 
 class WorkloadWaitReason(_WorkloadWaitReason, metaclass=_WorkloadWaitReasonEnumTypeWrapper): ...
 
@@ -101,6 +104,8 @@ WORKLOAD_WAIT_REASON_PREEMPTION: WorkloadWaitReason.ValueType  # 7
 WORKLOAD_WAIT_REASON_ORDER: WorkloadWaitReason.ValueType  # 8
 """Behind the head of a StrictFIFO queue."""
 WORKLOAD_WAIT_REASON_PODS_READY: WorkloadWaitReason.ValueType  # 9
+WORKLOAD_WAIT_REASON_TOPOLOGY: WorkloadWaitReason.ValueType  # 50
+"""It has quota, and no domain has room for it."""
 Global___WorkloadWaitReason: _TypeAlias = WorkloadWaitReason  # noqa: Y015
 
 class _PreemptionCause:
@@ -119,6 +124,8 @@ class _PreemptionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Preem
     """It was backfilled into reserved room that is now due."""
     PREEMPTION_CAUSE_GUARANTEE: _PreemptionCause.ValueType  # 6
     """It borrows, and a queue of the queue file takes back its guarantee."""
+    PREEMPTION_CAUSE_NODE_FAILURES: _PreemptionCause.ValueType  # 50
+    """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
 
 class PreemptionCause(_PreemptionCause, metaclass=_PreemptionCauseEnumTypeWrapper): ...
 
@@ -132,6 +139,8 @@ PREEMPTION_CAUSE_ROOM_DUE: PreemptionCause.ValueType  # 5
 """It was backfilled into reserved room that is now due."""
 PREEMPTION_CAUSE_GUARANTEE: PreemptionCause.ValueType  # 6
 """It borrows, and a queue of the queue file takes back its guarantee."""
+PREEMPTION_CAUSE_NODE_FAILURES: PreemptionCause.ValueType  # 50
+"""Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
 Global___PreemptionCause: _TypeAlias = PreemptionCause  # noqa: Y015
 
 @_typing.final
@@ -148,6 +157,8 @@ class WorkloadCommand(_message.Message):
     PUT_WORKLOAD_FIELD_NUMBER: _builtins.int
     REMOVE_WORKLOAD_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    PUT_TOPOLOGY_FIELD_NUMBER: _builtins.int
+    REMOVE_TOPOLOGY_FIELD_NUMBER: _builtins.int
     application: _builtins.str
     """The application ID of the Workload that is put or removed. Empty for other commands."""
     remove_flavor: _builtins.str
@@ -156,6 +167,7 @@ class WorkloadCommand(_message.Message):
     remove_cluster_queue: _builtins.str
     remove_workload: _builtins.str
     """The application ID again. Pods that are still bound keep their room until released."""
+    remove_topology: _builtins.str
     @_builtins.property
     def put_flavor(self) -> Global___Flavor: ...
     @_builtins.property
@@ -166,6 +178,10 @@ class WorkloadCommand(_message.Message):
     def put_workload(self) -> Global___Workload: ...
     @_builtins.property
     def settings(self) -> Global___AdmissionSettings: ...
+    @_builtins.property
+    def put_topology(self) -> _topology_pb2.Topology:
+        """A gang that is no Workload uses the first Topology, by name, that has the levels it names."""
+
     def __init__(
         self,
         *,
@@ -179,12 +195,14 @@ class WorkloadCommand(_message.Message):
         put_workload: Global___Workload | None = ...,
         remove_workload: _builtins.str = ...,
         settings: Global___AdmissionSettings | None = ...,
+        put_topology: _topology_pb2.Topology | None = ...,
+        remove_topology: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["put_flavor", "remove_flavor", "put_cohort", "remove_cohort", "put_cluster_queue", "remove_cluster_queue", "put_workload", "remove_workload", "settings"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["put_flavor", "remove_flavor", "put_cohort", "remove_cohort", "put_cluster_queue", "remove_cluster_queue", "put_workload", "remove_workload", "settings", "put_topology", "remove_topology"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -220,7 +238,10 @@ class Flavor(_message.Message):
     NODE_LABELS_FIELD_NUMBER: _builtins.int
     NODE_TAINTS_FIELD_NUMBER: _builtins.int
     TOLERATIONS_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    topology: _builtins.str
+    """The name of its Topology. While that is missing, its ClusterQueues admit nothing."""
     @_builtins.property
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -238,10 +259,11 @@ class Flavor(_message.Message):
         node_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         node_taints: _abc.Iterable[_constraints_pb2.Taint] | None = ...,
         tolerations: _abc.Iterable[_constraints_pb2.Toleration] | None = ...,
+        topology: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "tolerations", b"tolerations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_labels", b"node_labels", "node_taints", b"node_taints", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -570,6 +592,7 @@ class WorkloadPodSet(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     RECLAIMABLE_FIELD_NUMBER: _builtins.int
     EXCLUDED_REQUESTS_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     min_count: _builtins.int
@@ -590,6 +613,10 @@ class WorkloadPodSet(_message.Message):
     def excluded_requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Of one pod, beside `requests`: what needs room on a node and takes no quota."""
 
+    @_builtins.property
+    def topology(self) -> _topology_pb2.TopologyRequest:
+        """Absent: it takes a flavor with a Topology only if all of its queue's flavors have one."""
+
     def __init__(
         self,
         *,
@@ -601,10 +628,11 @@ class WorkloadPodSet(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         reclaimable: _builtins.int = ...,
         excluded_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        topology: _topology_pb2.TopologyRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "excluded_requests", b"excluded_requests", "labels", b"labels", "min_count", b"min_count", "name", b"name", "reclaimable", b"reclaimable", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "excluded_requests", b"excluded_requests", "labels", b"labels", "min_count", b"min_count", "name", b"name", "reclaimable", b"reclaimable", "requests", b"requests", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -658,6 +686,7 @@ class PodSetAssignment(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     @_builtins.property
@@ -668,6 +697,8 @@ class PodSetAssignment(_message.Message):
     def usage(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Of the whole set."""
 
+    @_builtins.property
+    def topology(self) -> _topology_pb2.TopologyAssignment: ...
     def __init__(
         self,
         *,
@@ -675,10 +706,11 @@ class PodSetAssignment(_message.Message):
         count: _builtins.int = ...,
         flavors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         usage: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        topology: _topology_pb2.TopologyAssignment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "flavors", b"flavors", "name", b"name", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "flavors", b"flavors", "name", b"name", "topology", b"topology", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -828,6 +860,7 @@ class WorkloadDecision(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     PREEMPTED_FIELD_NUMBER: _builtins.int
     EVICTION_OVERDUE_FIELD_NUMBER: _builtins.int
+    REASSIGNED_FIELD_NUMBER: _builtins.int
     application: _builtins.str
     @_builtins.property
     def admitted(self) -> Global___WorkloadAdmitted: ...
@@ -837,6 +870,12 @@ class WorkloadDecision(_message.Message):
     def preempted(self) -> Global___WorkloadPreempted: ...
     @_builtins.property
     def eviction_overdue(self) -> Global___WorkloadEvictionOverdue: ...
+    @_builtins.property
+    def reassigned(self) -> Global___Admission:
+        """Room has been found again, and the topology assignments are now these. Store them, unless the
+        Workload has lost this admission. It is sent again after a put that has others.
+        """
+
     def __init__(
         self,
         *,
@@ -845,12 +884,13 @@ class WorkloadDecision(_message.Message):
         waiting: Global___WorkloadWaiting | None = ...,
         preempted: Global___WorkloadPreempted | None = ...,
         eviction_overdue: Global___WorkloadEvictionOverdue | None = ...,
+        reassigned: Global___Admission | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue"]  # noqa: Y015
+    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue", "reassigned"]  # noqa: Y015
     _WhichOneofArgType_decision: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_decision) -> _WhichOneofReturnType_decision | None: ...
 

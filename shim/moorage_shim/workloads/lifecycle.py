@@ -78,13 +78,15 @@ class _Draft:
         self.status.set(kind, holds, reason, message, self.facts.now)
 
     def finish(self) -> bool:
-        """Pods can outlive their job, and the quota is theirs for as long as they run."""
+        """Pods can outlive their job, and their part of the quota is theirs for as long as they run."""
         meta, facts, job = self.workload.metadata, self.facts, self.facts.job
         if self.status.true(Type.FINISHED):
             return True
         holds_quota = self.status.reservation is not None
         if job and (outcome := job.outcome()):
-            if not (holds_quota and facts.pods.any_running()):
+            if holds_quota and (left := facts.pods.started(self.workload)):
+                self._reclaim({one.name: left[one.name] for one in self.workload.spec.pod_sets})
+            else:
                 reason = "Succeeded" if outcome.succeeded else "Failed"
                 self.set(Type.FINISHED, True, reason, outcome.message)
             return True
@@ -136,15 +138,17 @@ class _Draft:
             self.status.requeue_state = None
 
     def report_reclaimable(self) -> None:
+        if job := self.facts.job:
+            self._reclaim(job.remaining())
+
+    def _reclaim(self, needed: dict[str, int]) -> None:
         """Counted from the whole pod set, also if only a part of it was admitted."""
-        job, status = self.facts.job, self.status
-        if job is None:
-            return
+        status = self.status
         # Quota that was given back may be in other hands, so it cannot be taken again.
         floor = status.reclaimable if status.reservation else {}
         status.reclaimable_pods = tuple(
             ReclaimablePods(name, count)
-            for name, remaining in job.remaining().items()
+            for name, remaining in needed.items()
             if (count := max(self.workload.count_of(name) - remaining, floor.get(name, 0)))
         )
 

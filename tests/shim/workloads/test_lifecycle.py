@@ -15,6 +15,7 @@ from tests.shim.workloads.builders import (
     admitted,
     conditions,
     job,
+    pod,
     pods,
     running,
     state,
@@ -180,6 +181,16 @@ def test_pods_that_outlive_their_job_keep_its_quota(metadata, owner):
     item = workload(status=admitted(), metadata=metadata)
     assert after(item, job=owner, pods=LIVE).is_charged
     assert after(item, job=owner).status.true("Finished")
+
+
+def test_a_job_that_has_ended_keeps_quota_only_for_the_pods_that_it_left_running():
+    item, ended = (
+        workload(status=admitted()),
+        job(status={"conditions": conditions(Failed="True/")}),
+    )
+    assert after(item, job=ended, pods=pods(running())).status.reclaimable == {"main": 1}
+    never_started = pod(spec={"nodeName": "n"}, status={"phase": "Pending"})
+    assert after(item, job=ended, pods=pods(never_started)).status.true("Finished")
 
 
 def observed(item, *members, **succeeded):

@@ -78,7 +78,7 @@ class _Draft:
         self.status.set(kind, holds, reason, message, self.facts.now)
 
     def finish(self) -> bool:
-        """Pods can outlive their job, and their part of the quota is theirs for as long as they run."""
+        """Pods can outlive their job, and keep their part of its quota while they run."""
         meta, facts, job = self.workload.metadata, self.facts, self.facts.job
         if self.status.true(Type.FINISHED):
             return True

@@ -344,7 +344,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch] # the leader labels its pod
+    verbs: [patch, create] # the leader labels its pod, and makes stand-ins for autoscalers
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [moorage-http]

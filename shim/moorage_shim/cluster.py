@@ -18,7 +18,7 @@ from moorage_shim.owners import Owners
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
 from moorage_shim.translate import storage
-from moorage_shim.translate.resource_quotas import RESOURCE_QUOTAS, ResourceQuota
+from moorage_shim.translate.resource_quotas import RESOURCE_QUOTAS, ResourceQuota, quota_message
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ class Cluster:
                 self._put(each, kind.translate(each))
         for budget in self._budgets.objects.values():
             self._on_budget(None, budget)
+        for quota in self._quotas.objects.values():
+            self._put_quota(quota, removed=False)
         for pod in sorted(self.pods.values(), key=age_order):
             changes.pod(pod.metadata.uid)
         return changes
@@ -144,6 +146,12 @@ class Cluster:
             del self.quotas[meta.namespace]
         if self.changes and not (old and new and old.spec == new.spec):
             self.changes.quota(meta.namespace)
+        self._put_quota(_either(old, new), removed=new is None)
+
+    def _put_quota(self, quota: ResourceQuota, *, removed: bool) -> None:
+        if self.changes:
+            command = pb.Command(put_namespace_quota=quota_message(quota, removed=removed))
+            self.changes.command(("quota", quota.metadata.key), command)
 
     def _on_class(self, old: Object | None, new: Object | None) -> None:
         if self.changes:

@@ -24,6 +24,7 @@ class Settings:
     admission_config: Path | None = None
     per_term_default: bool = False
     max_gang_timeout: float = MAX_TIMEOUT_SECONDS
+    max_stand_ins: int = 2000
     shadow: bool = False
     leader_elect: bool = False
     lease_name: str = "moorage"

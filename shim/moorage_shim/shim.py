@@ -27,6 +27,7 @@ from moorage_shim.kube.lease import Elector
 from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host
 from moorage_shim.settings import Settings
+from moorage_shim.stand_ins.writer import StandIns
 from moorage_shim.stream.context import Context
 from moorage_shim.stream.queue_file import QueueFile
 from moorage_shim.stream.session import CoreLink
@@ -69,7 +70,9 @@ class Shim:
         self._shadow = Shadow(cluster) if settings.shadow else None
         actions = self._shadow or self._writer
         self._queue_file = QueueFile(client, settings, cluster, events)
-        context = Context(settings, cluster, plugin, actions, events, self._queue_file)
+        self._stand_ins = stand_ins = StandIns(client, settings, cluster, traffic)
+        cluster.pod_listeners.append(stand_ins.on_pod)
+        context = Context(settings, cluster, plugin, actions, events, self._queue_file, stand_ins)
         self._link = CoreLink(context)
         self._synced = False
         self._leading = asyncio.Event()
@@ -97,6 +100,8 @@ class Shim:
                 group.start_soon(watch.run)
             for part in (self._plugin, self._events, self._writer, self._queue_file):
                 group.start_soon(part.run)
+            for queue in self._stand_ins.queues:
+                group.start_soon(queue.run)
             for watch in watches:
                 # Pods that need no custom resource must not wait for one that cannot be listed.
                 await (watch.tried if watch.optional else watch.synced).wait()

@@ -49,6 +49,10 @@ def shim(
     max_gang_timeout: Annotated[
         int, typer.Option(min=1, max=2**31, help="The most seconds that task groups may ask for.")
     ] = 3600,
+    max_stand_ins: Annotated[
+        int,
+        typer.Option(min=0, max=100_000, help="The most pods that show autoscalers waiting jobs."),
+    ] = 2000,
     own_namespace: Annotated[
         str,
         typer.Option(help="Where the Lease and the ConfigMap are.", show_default="the context's"),
@@ -106,6 +110,7 @@ def shim(
         admission_config=admission_config,
         per_term_default=affinity_match is AffinityMatch.PER_TERM,
         max_gang_timeout=max_gang_timeout,
+        max_stand_ins=max_stand_ins,
         shadow=shadow,
         leader_elect=leader_elect,
         lease_name=_name("--lease-name", lease_name),

@@ -57,6 +57,16 @@ class Admit:
             return Blocker(WaitReason.PODS_READY, self._jobs, detail=detail)
         return self._rounds(tx, workload, counts, first)
 
+    def without_victims(self, tx: Transaction, workload: Workload) -> Request:
+        """What it would ask for if there were room."""
+
+        def asking(counts: list[int]) -> Request:
+            return self._request(tx, workload, counts, may_preempt=False)
+
+        whole = asking(counts := list(workload.counts().values()))
+        fewer = whole.refusal and _fewer(workload, counts, lambda n: not asking(n).refusal)
+        return asking(fewer) if fewer else whole
+
     def once_freed(self, workload: Workload) -> list[Request]:
         """What it would ask for if all that has declared a limit had ended."""
         times = self._cluster.queues.ends.times()
@@ -150,6 +160,7 @@ class Admit:
 
 def _asking(workload: Workload, assignment: Assignment) -> Request:
     app, wants_room = workload.app, workload.needs_room and assignment.mode >= Mode.PREEMPT
+    wants_room = wants_room and not workload.is_checked_on(assignment.pod_sets)
     templates = workload.templates(assignment.pod_sets) if wants_room else ()
     request = request_for(app, app, [workload.absent(t, t.count) for t in templates if t.count])
     request.assignment, request.priority = assignment, workload.priority

@@ -33,6 +33,7 @@ class EndSnapshot(Command, frozen=True):
 
 class SetScheduling(Command, frozen=True):
     enabled: bool
+    max_stand_ins: int | None = None
 
 
 class AddNode(Command, frozen=True):
@@ -143,6 +144,10 @@ class PutObject(Command, frozen=True):
 
 class PutBudget(Command, frozen=True):
     message: scheduler_pb2.DisruptionBudget
+
+
+class PutNamespaceQuota(Command, frozen=True):
+    message: scheduler_pb2.NamespaceQuota
 
 
 class WorkloadCommand(Command, frozen=True):

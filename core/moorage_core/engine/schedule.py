@@ -4,6 +4,7 @@ from moorage_core.actions.allocate import Allocate, Fit
 from moorage_core.actions.attempt import Attempt
 from moorage_core.actions.preempt import Preempt, Preemption
 from moorage_core.actions.reserve import Reserve
+from moorage_core.actions.stand_ins import StandIns
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.job import Job
@@ -23,10 +24,11 @@ class Schedule:
         allocate: Allocate,
         preempt: Preempt,
         reserve: Reserve,
+        stand_ins: StandIns,
     ) -> None:
         self._cluster, self._clock = cluster, cluster.clock
         self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
-        self._unschedulable, self._attempt = unschedulable, attempt
+        self._unschedulable, self._attempt, self._stand_ins = unschedulable, attempt, stand_ins
         self._allocate, self._preempt, self._reserve = allocate, preempt, reserve
         self.enabled = True  # false for a standby, and while a snapshot is incomplete
 
@@ -80,3 +82,4 @@ class Schedule:
             outcome = outcome.wait
         self._reserve.follow(lane.owner, outcome)
         self._unschedulable.mark(lane, outcome)
+        self._stand_ins.follow(lane, outcome)

@@ -13,6 +13,7 @@ from moorage_core.actions.evict import Evict
 from moorage_core.actions.over_max import Shrink
 from moorage_core.actions.preempt import Preempt
 from moorage_core.actions.reserve import Reserve
+from moorage_core.actions.stand_ins import StandIns
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
@@ -53,7 +54,8 @@ class Scheduler:
         self.attempt = Attempt(timeline, admit, preempt)
         self._shrink = Shrink(cluster, jobs, evict)
         unschedulable = Unschedulable(cluster, timeline, pending)
-        actions = (self.attempt, allocate, preempt, reserve)
+        self._stand_ins = stand_ins = StandIns(cluster, jobs, pending, admit)
+        actions = (self.attempt, allocate, preempt, reserve, stand_ins)
         self.schedule = Schedule(cluster, pending, unschedulable, *actions)
 
         states = States(cluster, jobs, self._remove)
@@ -77,6 +79,7 @@ class Scheduler:
             cmd.BindFailed: pods.bind_failed,
             cmd.PutObject: self._put_object,
             cmd.PutBudget: lambda command: cluster.budgets.put(command.message),
+            cmd.PutNamespaceQuota: lambda command: stand_ins.put_quota(command.message),
             cmd.WorkloadCommand: lambda command: workloads.apply(command.message),
         }
         self.configure(config)
@@ -132,6 +135,7 @@ class Scheduler:
         if not command.enabled:
             self.allocate.retract()
         self._enabled = command.enabled
+        self._stand_ins.configure(command.max_stand_ins)
         self.schedule.enabled = self._complete and self._enabled
 
     def _end_snapshot(self, _: cmd.EndSnapshot) -> None:

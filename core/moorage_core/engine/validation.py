@@ -49,7 +49,9 @@ def _workload(application: str, spec: pb.Workload) -> None:
         raise Refusal("a Workload needs an application id")
     if len(spec.pod_sets) > MAX_POD_SETS:
         raise Refusal(f"a Workload has at most {MAX_POD_SETS} pod sets")
-    if not all(map(isfinite, (spec.queue_time, spec.evicted_time, spec.admission.time))):
+    if not all(
+        map(isfinite, (spec.queue_time, spec.evicted_time, spec.checked_time, spec.admission.time))
+    ):
         raise Refusal("a time is not a finite number")
     _seconds("the run-time limit", spec.max_runtime)
     _distinct("the Workload", (each.name for each in spec.pod_sets))

@@ -59,7 +59,7 @@ class Workloads:
         for workload in self._jobs.workloads(queue.queue.applications.values()):
             workload.book(workload.admission)
             if held_no_room and workload.may_hold:
-                workload.restore(workload.account.admitted_time)
+                workload.restore(workload.start_time)
 
     def _rebook_where(self, flavor: str) -> None:
         """A snapshot may bring a flavor after the Workloads that were admitted on it."""
@@ -112,6 +112,9 @@ class Workloads:
         if admission is not None and before is None:
             self._pending.withdraw(app)
         workload.spec, workload.priority = spec, spec.priority
+        awaited_checks = workload.awaits_checks
+        if workload.unanswered is None:
+            workload.awaits_checks = admission is not None and spec.awaits_checks
         account.priority, account.queue_time = spec.priority, spec.queue_time
         app.kind, app.name = "Workload", workload.title
         active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
@@ -121,7 +124,7 @@ class Workloads:
             is_new = before is None or before.pod_sets != admission.pod_sets
             if spec.evicted and workload.unanswered is None:
                 workload.evict(min(spec.evicted_time or now, now))
-            elif is_new or was_evicted:
+            elif is_new or was_evicted or awaited_checks != workload.awaits_checks:
                 workload.resume()
         if self._jobs.follow_readiness(workload):
             sources[self._jobs] = None

@@ -37,6 +37,7 @@ class Workload(Job):
         self.unanswered: int | None = None
         """The revision that it was admitted on, until the sender says whether that was stored."""
         self.removed = False  # by its sender; it stays for as long as its pods do
+        self.awaits_checks = False  # it has quota, and may not start before they are ready
         self.told: Blocker | None = None
         self._queues = queues
         self._node_labels: dict[str, dict[str, str]] = {}
@@ -51,7 +52,17 @@ class Workload(Job):
 
     @property
     def needs_room(self) -> bool:
-        return not self.account.node.spec.quota_only
+        return not (self.awaits_checks or self.account.node.spec.quota_only)
+
+    @property
+    def start_time(self) -> float:
+        return max(self.account.admitted_time, self.spec.checked_time)
+
+    def is_checked_on(self, assigned: Iterable[pb.PodSetAssignment]) -> bool:
+        """Whether an admission check applies with these flavors."""
+        given = {flavor for each in assigned for flavor in each.flavors.values()}
+        rules = self.account.node.spec.checks
+        return any(not each.flavors or given.intersection(each.flavors) for each in rules)
 
     @property
     def hold_seconds(self) -> float:
@@ -64,7 +75,8 @@ class Workload(Job):
     @property
     def may_bind(self) -> bool:
         """Not before the admission is stored: the write may fail, or a deactivation overtake it."""
-        return self.unanswered is None and self.phase not in (Phase.PENDING, Phase.EVICTING)
+        is_final = self.unanswered is None and not self.awaits_checks
+        return is_final and self.phase not in (Phase.PENDING, Phase.EVICTING)
 
     def blocker(self) -> Blocker:
         state = "evicted" if self.phase is Phase.EVICTING else "not admitted"
@@ -86,6 +98,7 @@ class Workload(Job):
                 (each.name, each.count - each.reclaimable, each.min_count),
                 amounts_of({**each.requests, **each.excluded_requests}),
                 each.constraints.SerializeToString(),
+                frozenset(each.quota_scopes.items()),
             )
             for each in self.spec.pod_sets
         )
@@ -107,6 +120,7 @@ class Workload(Job):
     def admit(self, assignment: Assignment) -> None:
         queue, now = self.account.node.name, self._cluster.clock.now
         self.unanswered, self.told = self.spec.revision, None
+        self.awaits_checks = self.is_checked_on(assignment.pod_sets)
         self.book(pb.Admission(cluster_queue=queue, pod_sets=assignment.pod_sets, time=now))
         admitted = pb.WorkloadAdmitted(revision=self.unanswered, admission=self.admission)
         self.emit(pb.WorkloadDecision(admitted=admitted))
@@ -126,8 +140,8 @@ class Workload(Job):
         counts = self.counts()
         cluster.changes.sources.update(dict.fromkeys(account.book(admission, counts)))
         cluster.changes.accounts[account] = cluster.changes.sources[account] = None
-        if admission is not None and self.app.max_runtime:
-            end = account.admitted_time + self.app.max_runtime
+        if admission is not None and self.app.max_runtime and not self.awaits_checks:
+            end = self.start_time + self.app.max_runtime
             cluster.queues.expect_end(account, end, self.app.queue, account.usage.items())
         else:
             cluster.queues.ends.discard(account)
@@ -158,7 +172,7 @@ class Workload(Job):
                 ask.evicted = False
                 self._count_bound(ask)
         self.stop_holding()
-        self.restore(self.account.admitted_time)
+        self.restore(self.start_time)
         self.book(self.admission)
 
     def emit(self, decision: pb.WorkloadDecision) -> None:

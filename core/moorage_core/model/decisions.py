@@ -4,7 +4,7 @@ from enum import Enum, IntEnum
 
 from msgspec import Struct
 
-from moorage_api.v1 import workloads_pb2
+from moorage_api.v1 import scheduler_pb2, workloads_pb2
 from moorage_core.model import AppState, Binding, WaitReason
 
 
@@ -96,6 +96,10 @@ class ApplicationChanged(Decision, frozen=True):
 
 class ConfigApplied(Decision, frozen=True):
     checksum: str
+
+
+class StandIns(Decision, frozen=True):
+    message: scheduler_pb2.StandIns
 
 
 class WorkloadDecision(Decision, frozen=True):

@@ -1,6 +1,6 @@
 """Puts waiting pods and jobs into the order, and keeps it true to what has changed."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import Job
@@ -25,6 +25,8 @@ class Pending:
         self._topics = Topics(cluster)
         self.order = Order(cluster.partition, policies, self._topics)
         self.reporter = Reporter(cluster, jobs, self.order)
+        self.on_withdrawal: Callable[[Application], None] | None = None
+        self.on_change: Callable[[], None] | None = None  # of a job, a queue or any usage
 
     # Pods
 
@@ -89,12 +91,16 @@ class Pending:
         self._timeline.drop(app, requeue=False)
         if lane := self.order.job_lane(app):
             self.order.remove(lane)
+            if self.on_withdrawal:
+                self.on_withdrawal(app)
 
     # Changes
 
     def catch_up(self) -> None:
         """Requeue what the changes since the last step could help."""
         changes, order = self._changes, self.order
+        if self.on_change and (changes.accounts or changes.queues or self._jobs.changed):
+            self.on_change()
         if changes.queues:
             self._follow_queues()
         if self._jobs.changed or self._timeline.ended:

@@ -130,7 +130,7 @@ rules:
   {{- if not .Values.shadow }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch] # the leader labels its pod
+    verbs: [patch, create] # the leader labels its pod, and makes stand-ins for autoscalers
   {{- end }}
   {{- if include "moorage.makesToken" . }}
   - apiGroups: [""]

@@ -141,6 +141,7 @@ class Command(_message.Message):
     PUT_OBJECT_FIELD_NUMBER: _builtins.int
     PUT_BUDGET_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
+    PUT_NAMESPACE_QUOTA_FIELD_NUMBER: _builtins.int
     drop_shape: _builtins.int
     """Frees the id. Asks that use the shape keep it."""
     @_builtins.property
@@ -183,6 +184,8 @@ class Command(_message.Message):
     def put_budget(self) -> Global___DisruptionBudget: ...
     @_builtins.property
     def workload(self) -> _workloads_pb2.WorkloadCommand: ...
+    @_builtins.property
+    def put_namespace_quota(self) -> Global___NamespaceQuota: ...
     def __init__(
         self,
         *,
@@ -203,12 +206,13 @@ class Command(_message.Message):
         put_object: _constraints_pb2.ClusterObject | None = ...,
         put_budget: Global___DisruptionBudget | None = ...,
         workload: _workloads_pb2.WorkloadCommand | None = ...,
+        put_namespace_quota: Global___NamespaceQuota | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -236,17 +240,23 @@ class SetScheduling(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENABLED_FIELD_NUMBER: _builtins.int
+    MAX_STAND_INS_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
+    max_stand_ins: _builtins.int
+    """The most pods that `StandIns` may ask for in all. Absent: it is never sent."""
     def __init__(
         self,
         *,
         enabled: _builtins.bool = ...,
+        max_stand_ins: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_stand_ins", b"_max_stand_ins", "max_stand_ins", b"max_stand_ins"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled", b"enabled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_stand_ins", b"_max_stand_ins", "enabled", b"enabled", "max_stand_ins", b"max_stand_ins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_stand_ins: _TypeAlias = _typing.Literal["max_stand_ins"]  # noqa: Y015
+    _WhichOneofArgType__max_stand_ins: _TypeAlias = _typing.Literal["_max_stand_ins", b"_max_stand_ins"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_stand_ins) -> _WhichOneofReturnType__max_stand_ins | None: ...
 
 Global___SetScheduling: _TypeAlias = SetScheduling  # noqa: Y015
 
@@ -869,6 +879,63 @@ class DisruptionBudget(_message.Message):
 Global___DisruptionBudget: _TypeAlias = DisruptionBudget  # noqa: Y015
 
 @_typing.final
+class NamespaceQuota(_message.Message):
+    """What a ResourceQuota has left for pods that do not exist yet. Only stand-ins are held to it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LeftEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    SCOPES_FIELD_NUMBER: _builtins.int
+    LEFT_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    removed: _builtins.bool
+    @_builtins.property
+    def scopes(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.Requirement]:
+        """It applies to the pod sets whose `quota_scopes` meet all of these."""
+
+    @_builtins.property
+    def left(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        scopes: _abc.Iterable[_constraints_pb2.Requirement] | None = ...,
+        left: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        removed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "name", b"name", "namespace", b"namespace", "removed", b"removed", "scopes", b"scopes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamespaceQuota: _TypeAlias = NamespaceQuota  # noqa: Y015
+
+@_typing.final
 class DecisionBatch(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -905,6 +972,7 @@ class Decision(_message.Message):
     APPLICATION_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     CONFIG_APPLIED_FIELD_NUMBER: _builtins.int
+    STAND_INS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def binding(self) -> Global___Binding: ...
     @_builtins.property
@@ -923,6 +991,8 @@ class Decision(_message.Message):
     def workload(self) -> _workloads_pb2.WorkloadDecision: ...
     @_builtins.property
     def config_applied(self) -> Global___ConfigApplied: ...
+    @_builtins.property
+    def stand_ins(self) -> Global___StandIns: ...
     def __init__(
         self,
         *,
@@ -935,12 +1005,13 @@ class Decision(_message.Message):
         application: Global___ApplicationUpdate | None = ...,
         workload: _workloads_pb2.WorkloadDecision | None = ...,
         config_applied: Global___ConfigApplied | None = ...,
+        stand_ins: Global___StandIns | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied", "stand_ins"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1233,6 +1304,147 @@ class ConfigApplied(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ConfigApplied: _TypeAlias = ConfigApplied  # noqa: Y015
+
+@_typing.final
+class StandIns(_message.Message):
+    """Jobs that have quota and lack only room, so that an autoscaler can be shown the members that have
+    no pod yet. Together with what runs they fit every quota.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    complete: _builtins.bool
+    """There are no others. Set in the first message after each `set_scheduling`."""
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___StandInJob]:
+        """Those that have changed."""
+
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[Global___StandInJob] | None = ...,
+        complete: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "jobs", b"jobs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandIns: _TypeAlias = StandIns  # noqa: Y015
+
+@_typing.final
+class StandInJob(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLICATION_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    POD_SETS_FIELD_NUMBER: _builtins.int
+    application: _builtins.str
+    name: _builtins.str
+    """What people know it as."""
+    @_builtins.property
+    def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___StandInSet]:
+        """Empty: it needs no stand-ins any more."""
+
+    def __init__(
+        self,
+        *,
+        application: _builtins.str = ...,
+        name: _builtins.str = ...,
+        pod_sets: _abc.Iterable[Global___StandInSet] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "name", b"name", "pod_sets", b"pod_sets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandInJob: _TypeAlias = StandInJob  # noqa: Y015
+
+@_typing.final
+class StandInSet(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RequestsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    count: _builtins.int
+    namespace: _builtins.str
+    priority: _builtins.int
+    @_builtins.property
+    def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def constraints(self) -> _constraints_pb2.Constraints:
+        """With the flavor's labels and tolerations."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        count: _builtins.int = ...,
+        requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        constraints: _constraints_pb2.Constraints | None = ...,
+        namespace: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "labels", b"labels", "name", b"name", "namespace", b"namespace", "priority", b"priority", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandInSet: _TypeAlias = StandInSet  # noqa: Y015
 
 @_typing.final
 class ValidateConfigRequest(_message.Message):

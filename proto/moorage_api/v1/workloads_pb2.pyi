@@ -443,7 +443,7 @@ class ClusterQueue(_message.Message):
     held: _builtins.bool
     """Admits nothing: stopped, or unusable for another cause. It still lends its unused quota."""
     quota_only: _builtins.bool
-    """Admit on quota without looking for room, for clusters that autoscale."""
+    """Admit on quota without looking for room."""
     default_max_runtime: _builtins.float
     """Seconds, for Workloads that declare no limit. 0: none."""
     best_effort: _builtins.bool
@@ -584,6 +584,26 @@ class WorkloadPodSet(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class QuotaScopesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     MIN_COUNT_FIELD_NUMBER: _builtins.int
@@ -593,12 +613,16 @@ class WorkloadPodSet(_message.Message):
     RECLAIMABLE_FIELD_NUMBER: _builtins.int
     EXCLUDED_REQUESTS_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
+    QUOTA_SCOPES_FIELD_NUMBER: _builtins.int
+    POD_PRIORITY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
     min_count: _builtins.int
     """Above 0: the set may be admitted with as few pods as this."""
     reclaimable: _builtins.int
     """Pods that are no longer needed. Their quota is free."""
+    pod_priority: _builtins.int
+    """Of its pods, which need not be the Workload's."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Of one pod, as quota counts it. The core adds `pods`."""
@@ -617,6 +641,10 @@ class WorkloadPodSet(_message.Message):
     def topology(self) -> _topology_pb2.TopologyRequest:
         """Absent: it takes a flavor with a Topology only if all of its queue's flavors have one."""
 
+    @_builtins.property
+    def quota_scopes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What a NamespaceQuota selects its pods by."""
+
     def __init__(
         self,
         *,
@@ -629,10 +657,12 @@ class WorkloadPodSet(_message.Message):
         reclaimable: _builtins.int = ...,
         excluded_requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         topology: _topology_pb2.TopologyRequest | None = ...,
+        quota_scopes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        pod_priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "excluded_requests", b"excluded_requests", "labels", b"labels", "min_count", b"min_count", "name", b"name", "reclaimable", b"reclaimable", "requests", b"requests", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "count", b"count", "excluded_requests", b"excluded_requests", "labels", b"labels", "min_count", b"min_count", "name", b"name", "pod_priority", b"pod_priority", "quota_scopes", b"quota_scopes", "reclaimable", b"reclaimable", "requests", b"requests", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

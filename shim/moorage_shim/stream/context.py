@@ -7,6 +7,7 @@ from moorage_shim.binder.events import EventRecorder
 from moorage_shim.cluster import Cluster
 from moorage_shim.plugin import Plugin
 from moorage_shim.settings import Settings
+from moorage_shim.stand_ins.writer import StandIns
 from moorage_shim.stream.queue_file import QueueFile
 
 
@@ -18,3 +19,4 @@ class Context:
     actions: Actions
     events: EventRecorder
     queue_file: QueueFile
+    stand_ins: StandIns

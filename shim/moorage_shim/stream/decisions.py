@@ -27,6 +27,7 @@ class Decisions:
         self._pods = context.cluster.pods
         self._actions = context.actions
         self._plugin = context.plugin
+        self._stand_ins = context.stand_ins
         self._mirror = mirror
         self._asks = mirror.asks
         self.rejections = 0
@@ -55,6 +56,8 @@ class Decisions:
                     self._actions.nominate(pod, decision.nomination.node)
             case "workload":
                 self._actions.workload(decision.workload)
+            case "stand_ins":
+                self._stand_ins.follow(decision.stand_ins)
             case "config_applied":
                 self.retry_refused()
 

@@ -86,7 +86,7 @@ class CoreLink:
         settings = self._context.settings
         opened = connect(settings.core, settings.cluster, settings.partition, tls=settings.tls)
         async with opened as session, anyio.create_task_group() as group:
-            await session.send([_scheduling(enabled=False)])
+            await session.send([pb.Command(set_scheduling=pb.SetScheduling(enabled=False))])
             stream = _Stream(self._context, session)
             group.start_soon(stream.receive)
             await self._context.queue_file.offer(stream.submit_config)
@@ -116,7 +116,10 @@ class CoreLink:
         await stream.settle()
         self._context.actions.scheduling_started()
         await stream.mirror.changes.flush()  # the evictions that it has taken up
-        stream.mirror.send(_scheduling(enabled=True))
+        settings = self._context.settings
+        most = None if settings.shadow else settings.max_stand_ins
+        enabled = pb.SetScheduling(enabled=True, max_stand_ins=most)
+        stream.mirror.send(pb.Command(set_scheduling=enabled))
         self._context.queue_file.save()
         while True:
             await anyio.sleep(RETRY_REFUSED_SECONDS)
@@ -174,7 +177,3 @@ class _Stream:
         while self._session.applied < sequence:
             self._progress.clear()
             await self._progress.wait()
-
-
-def _scheduling(*, enabled: bool) -> pb.Command:
-    return pb.Command(set_scheduling=pb.SetScheduling(enabled=enabled))

@@ -14,6 +14,7 @@ PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
 
 
 class PriorityClass(Object):
+    value: int = 0
     global_default: bool = False
 
 

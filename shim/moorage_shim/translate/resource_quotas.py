@@ -6,6 +6,8 @@ from typing import NamedTuple
 from msgspec import field
 
 from moorage_api.quantity import QuantityError, parse_quantity
+from moorage_api.v1 import constraints_pb2
+from moorage_api.v1.scheduler_pb2 import NamespaceQuota
 from moorage_shim.kube.meta import Fields, Kind, Object
 from moorage_shim.kube.objects import PodSpec, Quantities
 from moorage_shim.translate.constraints_fields import Requirement
@@ -26,22 +28,18 @@ class Traits(NamedTuple):
         best_effort = not (cost.get("cpu") or cost.get("memory"))
         return cls(spec.priority_class_name, bool(spec.active_deadline_seconds), best_effort)
 
+    def scopes(self) -> dict[str, str]:
+        """As labels, so that a scope is a requirement on them."""
+        return {
+            "Terminating" if self.has_deadline else "NotTerminating": "",
+            "BestEffort" if self.best_effort else "NotBestEffort": "",
+        } | ({"PriorityClass": self.priority_class} if self.priority_class else {})
+
 
 class _Scope(Fields):
     scope_name: str = ""
     operator: str = "Exists"
     values: tuple[str, ...] = ()
-
-    def selects(self, pod: Traits) -> bool:
-        if self.scope_name == "PriorityClass":
-            labels = {"class": pod.priority_class} if pod.priority_class else {}
-            return Requirement("class", self.operator, self.values).is_met(labels)
-        return {
-            "Terminating": pod.has_deadline,
-            "NotTerminating": not pod.has_deadline,
-            "BestEffort": pod.best_effort,
-            "NotBestEffort": not pod.best_effort,
-        }.get(self.scope_name, False)
 
 
 class _Selector(Fields):
@@ -54,19 +52,41 @@ class _Spec(Fields):
     scope_selector: _Selector = field(default_factory=_Selector)
 
 
+class _Status(Fields):
+    used: Quantities = field(default_factory=dict)
+
+
 class ResourceQuota(Object):
     spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    def scopes(self) -> list[Requirement]:
+        scopes = *map(_Scope, self.spec.scopes), *self.spec.scope_selector.match_expressions
+        return [Requirement(each.scope_name, each.operator, each.values) for each in scopes]
 
     def selects(self, pod: Traits) -> bool:
-        scopes = *map(_Scope, self.spec.scopes), *self.spec.scope_selector.match_expressions
-        return all(scope.selects(pod) for scope in scopes)
+        return all(scope.is_met(pod.scopes()) for scope in self.scopes())
 
-    def limits(self) -> Amounts:
+    def limits(self, less: Quantities | None = None) -> Amounts:
         """The most that pods may request. No request exceeds its limit, so `limits.*` count too."""
         most: Amounts = {}
         for key, quantity in self.spec.hard.items():
             name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
             with suppress(QuantityError):  # Only a size beyond all counting can fail.
-                amount = parse_quantity(name, quantity)
+                used = parse_quantity(name, (less or {}).get(key, 0))
+                amount = max(parse_quantity(name, quantity) - used, 0)
                 most[name] = min(amount, most.get(name, amount))
         return most
+
+
+def quota_message(quota: ResourceQuota, *, removed: bool) -> NamespaceQuota:
+    return NamespaceQuota(
+        namespace=quota.metadata.namespace,
+        name=quota.metadata.name,
+        scopes=[
+            constraints_pb2.Requirement(key=each.key, operator=each.operator, values=each.values)
+            for each in quota.scopes()
+        ],
+        left=quota.limits(less=quota.status.used),
+        removed=removed,
+    )

@@ -13,6 +13,7 @@ from moorage_api.v1.workloads_pb2 import WorkloadPodSet
 from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Resources
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
+from moorage_shim.translate.resource_quotas import Traits
 from moorage_shim.translate.yunikorn import USER_INFO, user_and_groups
 from moorage_shim.workloads import checks
 from moorage_shim.workloads.api.names import GROUP
@@ -97,7 +98,10 @@ class Costing:
         spec.overhead = spec.overhead or runtime.overhead.pod_fixed
         # A quota that the queue does set holds, whatever the prefixes say.
         covered = self.view.covered_resources(workload)
-        for name, amount in pod_cost(spec).items():
+        cost, by_class = pod_cost(spec), self.view.priority_classes.get(spec.priority_class_name)
+        message.quota_scopes.update(Traits.of(spec, cost).scopes())
+        message.pod_priority = by_class.value if by_class else 0
+        for name, amount in cost.items():
             excluded = name.startswith(self.excluded_prefixes) and name not in covered
             (message.excluded_requests if excluded else message.requests)[name] = amount
         update = checks.update_of(workload.status, message.name)

@@ -28,6 +28,7 @@ _SUBJECTS = {
     "release_ask": (Subject.ASK, "key"),
     "bind_failed": (Subject.ASK, "key"),
     "put_budget": (Subject.OBJECT, "name"),
+    "put_namespace_quota": (Subject.OBJECT, "name"),
 }
 
 
@@ -178,13 +179,17 @@ class Decoder:
         return commands.EndSnapshot(partition=self._partition)
 
     def _set_scheduling(self, switch: pb.SetScheduling) -> Command:
-        return commands.SetScheduling(switch.enabled, partition=self._partition)
+        most = switch.max_stand_ins if switch.HasField("max_stand_ins") else None
+        return commands.SetScheduling(switch.enabled, most, partition=self._partition)
 
     def _put_object(self, message: Any) -> Command:
         return commands.PutObject(_detached(message), partition=self._partition)
 
     def _put_budget(self, message: Any) -> Command:
         return commands.PutBudget(_detached(message), partition=self._partition)
+
+    def _put_namespace_quota(self, message: Any) -> Command:
+        return commands.PutNamespaceQuota(_detached(message), partition=self._partition)
 
     def _workload(self, message: Any) -> Command:
         return commands.WorkloadCommand(_detached(message), partition=self._partition)

@@ -171,6 +171,10 @@ rules:
   - {"apiGroups":["trainer.kubeflow.org"],"resources":["trainingruntimes"],"verbs":["list","watch"]}
   - {"apiGroups":["trainer.kubeflow.org"],"resources":["clustertrainingruntimes"],"verbs":["list","watch"]}
   - {"apiGroups":["sparkoperator.k8s.io"],"resources":["sparkapplications"],"verbs":["list","watch"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+  - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["list","watch"]}
+  - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["list","watch"]}
+  - {"apiGroups":["leaderworkerset.x-k8s.io"],"resources":["leaderworkersets"],"verbs":["list","watch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
@@ -221,6 +225,8 @@ rules:
   - {"apiGroups":["kubeflow.org"],"resources":["mpijobs"],"verbs":["get","patch"]}
   - {"apiGroups":["trainer.kubeflow.org"],"resources":["trainjobs"],"verbs":["get","patch"]}
   - {"apiGroups":["sparkoperator.k8s.io"],"resources":["sparkapplications"],"verbs":["get","patch"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["get","patch","delete"]}
+  - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
@@ -749,6 +755,10 @@ webhooks:
       - {"apiGroups":["kubeflow.org"],"apiVersions":["v2beta1"],"operations":["CREATE","UPDATE"],"resources":["mpijobs"]}
       - {"apiGroups":["trainer.kubeflow.org"],"apiVersions":["v1alpha1"],"operations":["CREATE","UPDATE"],"resources":["trainjobs"]}
       - {"apiGroups":["sparkoperator.k8s.io"],"apiVersions":["v1beta2"],"operations":["CREATE","UPDATE"],"resources":["sparkapplications"]}
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pods"]}
+      - {"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["deployments"]}
+      - {"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["statefulsets"]}
+      - {"apiGroups":["leaderworkerset.x-k8s.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["leaderworkersets"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -804,6 +814,10 @@ webhooks:
       - {"apiGroups":["kubeflow.org"],"apiVersions":["v2beta1"],"operations":["CREATE","UPDATE"],"resources":["mpijobs"]}
       - {"apiGroups":["trainer.kubeflow.org"],"apiVersions":["v1alpha1"],"operations":["CREATE","UPDATE"],"resources":["trainjobs"]}
       - {"apiGroups":["sparkoperator.k8s.io"],"apiVersions":["v1beta2"],"operations":["CREATE","UPDATE"],"resources":["sparkapplications"]}
+      - {"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pods"]}
+      - {"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["deployments"]}
+      - {"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["statefulsets"]}
+      - {"apiGroups":["leaderworkerset.x-k8s.io"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["leaderworkersets"]}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

@@ -35,7 +35,11 @@ class Cluster:
         self.storage_listeners: list[Callable[[str], None]] = []
 
         self.finished = Finished()
-        ending = Ending[Pod](lambda pod: pod.finished, self.finished.remember, self.finished.forget)
+        #: Each is the `remember` and the `forget` of an `Ending`.
+        self.finished_listeners: list[tuple[Callable[[Pod], bool], Callable[[str], None]]] = [
+            (self.finished.remember, self.finished.forget)
+        ]
+        ending = Ending[Pod](lambda pod: pod.finished, self._on_finished, self._on_finished_gone)
         self.pod_watch = Watch(client, PODS, Pod, self._on_pod, ending=ending)
         self.nodes = Watch(client, NODES, Node, self._on_node)
         self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
@@ -118,6 +122,14 @@ class Cluster:
         self.groups.on_pod(old, new)
         for listener in self.pod_listeners:
             listener(old, new)
+
+    def _on_finished(self, pod: Pod) -> bool:
+        wanted = [remember(pod) for remember, _ in self.finished_listeners]
+        return any(wanted)
+
+    def _on_finished_gone(self, key: str) -> None:
+        for _, forget in self.finished_listeners:
+            forget(key)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if self.changes and not (old and new and translate.same_for_scheduling(old, new)):

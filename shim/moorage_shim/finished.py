@@ -43,7 +43,9 @@ class Finished:
         return True
 
     def forget(self, key: str) -> None:
-        members = self._members[application := self._applications.pop(key)]
+        if (application := self._applications.pop(key, None)) is None:
+            return
+        members = self._members[application]
         del members[key]
         if not members:
             del self._members[application]

@@ -1,5 +1,6 @@
 """Which object is at the top of a pod's controllers."""
 
+from collections.abc import Callable
 from functools import partial
 
 from moorage_shim.kube.client import KubeClient
@@ -17,17 +18,28 @@ OWNED_KINDS = {
 # Nothing checks an owner reference: it may be of any length, and objects may own each other.
 MAX_DEPTH = 8
 MAX_NAME = 253
+#: The labels that say in which queue their pods are.
+_KEPT_LABELS = ("kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/name")
 
 
 class _Owned(Object):
     def __post_init__(self) -> None:
-        self.metadata.labels = self.metadata.annotations = {}
+        meta = self.metadata
+        meta.annotations = {}
+        meta.labels = {k: value for k, value in meta.labels.items() if k.startswith(_KEPT_LABELS)}
 
 
 class Owners:
     def __init__(self, client: KubeClient) -> None:
-        watch = partial(Watch, client, shape=_Owned, on_change=lambda old, new: None)
-        self.watches = {name: watch(kind) for name, kind in OWNED_KINDS.items()}
+        self.listeners: list[Callable[[Kind, Object | None, Object | None], None]] = []
+        self.watches = {
+            name: Watch(client, kind, _Owned, partial(self._on_change, kind))
+            for name, kind in OWNED_KINDS.items()
+        }
+
+    def _on_change(self, kind: Kind, old: Object | None, new: Object | None) -> None:
+        for listener in self.listeners:
+            listener(kind, old, new)
 
     def top(self, pod: Meta) -> Owner:
         """A bare pod is its own."""

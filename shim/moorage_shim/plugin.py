@@ -9,6 +9,7 @@ from moorage_shim.binder.events import EventRecorder
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import Pod
+from moorage_shim.owners import Owners
 
 
 class Membership(NamedTuple):
@@ -25,6 +26,10 @@ class Host:
     client: KubeClient
     events: EventRecorder
     namespaces: Mapping[str, Object]
+    #: By UID. Finished ones are not among them.
+    pods: Mapping[str, Pod]
+    pods_in: Callable[[str], Iterable[Pod]]
+    owners: Owners
     per_term_default: bool
     scheduler_names: frozenset[str]
     #: Whether this shim is in charge of a namespace.
@@ -69,3 +74,9 @@ class Plugin(Protocol):
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Any pod changed. One that has finished counts as removed."""
+
+    def on_finished(self, pod: Pod) -> bool:
+        """Is shown each version of a finished pod. Returns whether to tell it when that goes."""
+
+    def on_finished_gone(self, key: str) -> None:
+        """That version of the pod was replaced or deleted."""

@@ -56,6 +56,9 @@ class Shim:
             client=client,
             events=events,
             namespaces=cluster.namespaces.objects,
+            pods=cluster.pods,
+            pods_in=cluster.pods_in,
+            owners=cluster.owners,
             per_term_default=settings.per_term_default,
             scheduler_names=settings.scheduler_names,
             serves=settings.serves,
@@ -65,6 +68,7 @@ class Shim:
         )
         self._plugin = plugin = WorkloadController(host, admission.load(settings.admission_config))
         cluster.pod_listeners.append(plugin.on_pod)
+        cluster.finished_listeners.append((plugin.on_finished, plugin.on_finished_gone))
         cluster.namespace_listeners += [plugin.on_namespace, self._check_namespace]
         self._writer = Writer(client, settings, cluster, plugin, events, traffic)
         self._shadow = Shadow(cluster) if settings.shadow else None

@@ -9,7 +9,7 @@ from moorage_api.duration import duration_or_seconds
 from moorage_api.errors import ConfigError
 from moorage_api.files import read_bytes
 from moorage_shim.workloads.api.selector import Requirement, Selector
-from moorage_shim.workloads.kinds import JOB_KINDS
+from moorage_shim.workloads.kinds import JOB_KINDS, POD_KINDS
 from moorage_shim.workloads.settings import Readiness, Settings, all_but_system
 
 V1BETA1, V1BETA2 = "config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"
@@ -135,7 +135,7 @@ def _unsupported(root: Node) -> tuple[str, ...]:
         names += [f"{section}.{key}" for key in keys if root[section][key].value]
     gates = root["featureGates"].mapping()
     names += [f"featureGates.{gate}" for gate in gates if gate != _DISABLE_READINESS]
-    built_in = {kind.KIND.lower() for kind in JOB_KINDS}
+    built_in = {kind.KIND.lower() for kind in (*JOB_KINDS, *POD_KINDS)}
     frameworks = _texts(root["integrations"]["frameworks"])
     if others := [name for name in frameworks if _framework_kind(name) not in built_in]:
         names.append(f"integrations.frameworks: {', '.join(others)}")

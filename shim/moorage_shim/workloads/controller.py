@@ -34,11 +34,14 @@ from moorage_shim.workloads.api.queues import (
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.job_index import JobIndex
-from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
+from moorage_shim.workloads.kinds import JOB_KINDS, POD_OWNERS, built_in_owner
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob
+from moorage_shim.workloads.kinds.pod_job import PodOwner
 from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.provisioning.controller import Provisioning
 from moorage_shim.workloads.queue_reconciler import STATUS_DELAY_SECONDS, QueueReconciler
+from moorage_shim.workloads.queued_pods.ancestors import Source
+from moorage_shim.workloads.queued_pods.index import HELD, PodIndex
 from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.workload_reconciler import WorkloadReconciler
@@ -47,7 +50,6 @@ from moorage_shim.workloads.writer import Writer
 T = TypeVar("T", bound=Object)
 
 PATIENCE_SECONDS = 3.0
-_HELD = "WaitingForAdmission"
 
 log = structlog.get_logger()
 
@@ -74,6 +76,16 @@ class WorkloadController:
         self._jobs = JobIndex(
             host.client, settings, view, self._members, lambda: self._workloads.served
         )
+        self._pods = PodIndex(
+            host,
+            settings,
+            view,
+            self._members,
+            self._workloads.objects,
+            self._watch_ancestors(),
+            lambda key: self._reconciler.queue.add(key),
+        )
+        host.owners.listeners.append(self._pods.on_ancestor)
         self._queues = QueueReconciler(host, view, self._writer)
         self._provisioning = Provisioning(host, view, self._workloads.objects)
         self._reconciler = WorkloadReconciler(
@@ -82,6 +94,7 @@ class WorkloadController:
             costing,
             self._workloads.objects,
             self._jobs,
+            self._pods,
             self._members,
             self._writer,
             self._queues.count,
@@ -89,6 +102,7 @@ class WorkloadController:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._pods.ancestors.lookups.run)
             for watch in (*self._watches, self._provisioning.watch):
                 tasks.start_soon(_follow, watch)
             for watch in self._job_watches.values():
@@ -104,6 +118,7 @@ class WorkloadController:
             await self._in_snapshot.wait()
             self.on_leading()
             queues = self._queues.statuses, self._queues.flavors, self._queues.checks
+            tasks.start_soon(self._pods.leftovers.queue.run)
             for queue in (self._takeovers, self._reconciler.queue, *queues):
                 tasks.start_soon(queue.run)
             tasks.start_soon(self._provisioning.checks.run)
@@ -130,6 +145,8 @@ class WorkloadController:
             caught_up.set()
 
     def snapshot(self) -> list[WorkloadCommand]:
+        if not self._in_snapshot.is_set():
+            self._pods.begin()
         if not self._listed.is_set():
             self._left_out = True
             return []
@@ -156,10 +173,12 @@ class WorkloadController:
     def on_leading(self) -> None:
         self._reconciler.take_up_backlog()
         self._provisioning.review()
+        self._pods.leftovers.wake()
         self._wake_all()
         self._queues.review()
 
     def on_namespace(self, name: str) -> None:
+        self._pods.on_namespace(name)
         self._requeue(self._members.claimants_in(name))
         self._wake_namespace(name)
 
@@ -167,13 +186,16 @@ class WorkloadController:
         owners = self._members.claims(pod.metadata.uid)
         if not self._in_snapshot.is_set():
             if any(map(self._may_have_workload, owners)):
-                raise HeldError(_HELD, "Workloads cannot be listed: see moorage doctor")
+                raise HeldError(HELD, "Workloads cannot be listed: see moorage doctor")
+            self._pods.check(pod, is_member=False, has_crd=True)
             return None
-        if (member := self._members.member_of(pod)) or pod.spec.node_name:
+        member = self._members.member_of(pod)
+        self._pods.check(pod, is_member=member is not None, has_crd=self._workloads.served)
+        if member or pod.spec.node_name:
             return member
         # Without the webhook, a queued job may be created running.
         if self._workloads.served and any(map(self._jobs.is_queued, owners)):
-            raise HeldError(_HELD, "Its job has not been admitted")
+            raise HeldError(HELD, "Its job has not been admitted")
         return None
 
     def _may_have_workload(self, owner: Owner) -> bool:
@@ -181,23 +203,39 @@ class WorkloadController:
         return not (watch and watch.synced.is_set()) or self._jobs.is_queued(owner)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if not (workload := self._members.on_pod(old, new)):
+        held = old is not None and self._pods.awaits_start(old.metadata.uid)
+        if held:
+            self._writer.forget(old)
+        workload = self._members.on_pod(old, new, held=held)
+        self._pods.on_pod(old, new)
+        if new and not old and self._pods.is_queued(new.metadata.uid):
+            if not new.spec.scheduling_gates:
+                self._warn_of_other_scheduler(new, "It names a queue", "does not wait for quota")
+        elif new and not old and workload:
+            self._warn_of_other_scheduler(
+                new, "Moorage admitted its job", "does not see the room held for it"
+            )
+        if not workload:
             return
         # A built-in kind reports its own readiness, so only the end of its pods matters.
         if not new or new.metadata.deletion_timestamp or not built_in_owner(workload.metadata):
             self._reconciler.queue.add(workload.metadata.key)
-        if new and not old:
-            self._warn_of_other_scheduler(new)
 
-    def _warn_of_other_scheduler(self, pod: Pod) -> None:
+    def on_finished(self, pod: Pod) -> bool:
+        return self._pods.on_finished(pod)
+
+    def on_finished_gone(self, key: str) -> None:
+        self._pods.on_finished_gone(key)
+
+    def _warn_of_other_scheduler(self, pod: Pod, fact: str, fault: str) -> None:
         """Kueue's manifests name no scheduler. Only the pod shows whether the webhook set one."""
         meta, name = pod.metadata, pod.spec.scheduler_name
         if pod.spec.node_name or name in self._host.scheduler_names:
             return
         if self._host.serves(meta.namespace):
             message = (
-                f"Moorage admitted its job, but it names the scheduler {name}, which does not see "
-                "the room held for it. Set schedulerName, or use Moorage's webhook"
+                f"{fact}, but it names the scheduler {name}, which {fault}. "
+                "Set schedulerName, or use Moorage's webhook"
             )
             self._host.events.record("v1", "Pod", meta, "OtherScheduler", message, warning=True)
 
@@ -208,6 +246,20 @@ class WorkloadController:
             for kind in JOB_KINDS
             if not self._settings.job_kinds or kind.KIND.lower() in self._settings.job_kinds
         }
+
+    def _watch_ancestors(self) -> list[Source]:
+        """No label selects the owners of pods: the LocalQueue `default` may take any of them."""
+        for kind in filter(self._settings.queues, POD_OWNERS):
+            self._watch(kind.API, kind, self._on_pod_owner)
+        watched = {watch.kind: watch.objects for watch in self._watches}
+        own = [(k.KIND, k.API) for k in JOB_KINDS] + [(k.KIND, k.API) for k in POD_OWNERS]
+        return [
+            *(Source(name, api, watched[api]) for name, api in own if api in watched),
+            *(Source(name, w.kind, w.objects) for name, w in self._host.owners.watches.items()),
+        ]
+
+    def _on_pod_owner(self, old: PodOwner | None, new: PodOwner | None) -> None:
+        self._pods.on_pod_owner(old, new)
 
     def _watch_the_rest(self) -> View:
         self._watch(names.LIMIT_RANGES, LimitRange, self._on_limit_range)
@@ -272,6 +324,7 @@ class WorkloadController:
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._members.on_workload(old, new)
+        self._pods.on_workload(old, new)
         if not (self._in_snapshot.is_set() and (workload := new or old)):
             return
         if new:
@@ -288,6 +341,7 @@ class WorkloadController:
     def _on_job(self, old: QueuedJob | None, new: QueuedJob | None) -> None:
         self._jobs.on_job(old, new)
         if job := new or old:
+            self._pods.on_job(job.API, old, new)
             self._reconciler.queue.add(self._jobs.key_of(job))
             if not (old and new and _ties(old) == _ties(new)):
                 self._requeue(self._members.claimants_of(job))
@@ -332,7 +386,10 @@ class WorkloadController:
                 self._reconciler.queue.add(key)
 
     def _on_local_queue(self, key: str) -> None:
-        self._wake_namespace(key.partition("/")[0])
+        namespace, _, name = key.partition("/")
+        if name == names.DEFAULT_QUEUE:
+            self._pods.on_namespace(namespace)
+        self._wake_namespace(namespace)
 
     def _wake_namespace(self, name: str) -> None:
         self._wake(f"{name}/")
@@ -342,12 +399,17 @@ class WorkloadController:
 
     def _wake(self, prefix: str) -> None:
         if self._in_snapshot.is_set():
-            for key in (*self._workloads.objects, *self._jobs.without_workload()):
+            for key in (
+                *self._workloads.objects,
+                *self._jobs.without_workload(),
+                *self._pods.without_workload(),
+            ):
                 if key.startswith(prefix):
                     self._reconciler.queue.add(key)
 
     def _requeue(self, pods: Iterable[str]) -> None:
-        for uid in pods:
+        for uid in list(pods):
+            self._pods.review(uid)
             self._host.requeue_pod(uid)
 
 

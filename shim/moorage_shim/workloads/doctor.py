@@ -17,7 +17,7 @@ from moorage_shim.workloads.api.checks import AdmissionCheck
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.queues import ClusterQueue, LocalQueue
 from moorage_shim.workloads.api.workload import Json, Workload
-from moorage_shim.workloads.kinds import built_in_owner
+from moorage_shim.workloads.kinds import built_in_owner, is_of_pods
 from moorage_shim.workloads.queue_health import uses_multikueue
 from moorage_shim.workloads.view import View
 
@@ -88,8 +88,9 @@ async def _lost_features(client: KubeClient) -> AsyncIterator[Finding]:
 def _kueues_kind(workload: Workload) -> str:
     """Of an unfinished job that only Kueue's own integration drives."""
     meta = workload.metadata
-    by_kueue = names.JOB_UID_LABEL in meta.labels or names.GROUP_WORKLOAD in meta.annotations
-    if not by_kueue or built_in_owner(meta) or workload.status.true(Type.FINISHED):
+    by_kueue = names.JOB_UID_LABEL in meta.labels
+    is_known = built_in_owner(meta) or is_of_pods(meta)
+    if not by_kueue or is_known or workload.status.true(Type.FINISHED):
         return ""
     return next((owner.kind for owner in meta.owner_references), "")
 

@@ -9,6 +9,7 @@ from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costed
 from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.pod_job import PodJob
 from moorage_shim.workloads.pods import Pods
 from moorage_shim.workloads.queue_health import STOPPED, cluster_queue_problem
 from moorage_shim.workloads.run_limits import unreadable_limit
@@ -71,6 +72,8 @@ def find_obstacle(
         return Cause(MISCONFIGURED, f"Its job cannot start: {fault}")
     if job and not workload.status.reservation and not _is_startable(job, workload):
         return Cause("PendingEvaluation", "Its job has changed, or has yet to stop")
+    if isinstance(job, PodJob) and not job.holds_quota and job.has_nothing_to_run():
+        return Cause(ON_HOLD, "It has no pods left to run")
     fault = next((cost.fault for cost in costs if cost.fault), "")
     return _queue_obstacle(workload, view) or (Cause(MISCONFIGURED, fault) if fault else None)
 

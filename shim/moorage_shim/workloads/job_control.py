@@ -3,8 +3,7 @@
 from moorage_shim.workloads import templates, writes
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.workload import Json, Workload
-from moorage_shim.workloads.job_workload import JobError
-from moorage_shim.workloads.kinds.base import QueuedJob, nested
+from moorage_shim.workloads.kinds.base import JobError, QueuedJob, nested
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writes import Note, Write
 

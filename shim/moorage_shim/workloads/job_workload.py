@@ -1,34 +1,21 @@
 """The Workload that stands for a job: its name, its creation, and keeping it in step."""
 
-import hashlib
-
-from moorage_api.errors import MoorageError
 from moorage_shim.kube.meta import Meta
 from moorage_shim.workloads import templates, writes
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.base import JobError, QueuedJob
+from moorage_shim.workloads.kinds.pod_job import PodJob
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writes import Note, Write
 
-_MAX_PREFIX = 247
 _MAX_INT32 = 2**31 - 1
 
 
-class JobError(MoorageError):
-    """The job cannot go on until its owner or an administrator changes something."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-
-
 def workload_name(job: QueuedJob) -> str:
-    """The name that Kueue would give it, so that neither makes a second one."""
-    meta, group = job.metadata, job.API.api_version.partition("/")[0]
-    identity = "\n".join((job.KIND, group, meta.name, meta.uid)).encode()
-    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()
-    return f"{job.KIND.lower()}-{meta.name}"[:_MAX_PREFIX] + f"-{digest[:5]}"
+    if isinstance(job, PodJob):
+        return job.name
+    return names.workload_name_for(job.KIND, job.API, job.metadata.name, job.metadata.uid)
 
 
 def create(job: QueuedJob, view: View, labels_to_copy: tuple[str, ...]) -> Write:

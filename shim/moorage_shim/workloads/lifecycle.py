@@ -23,6 +23,7 @@ from moorage_shim.workloads.api.workload import (
 )
 from moorage_shim.workloads.facts import ON_HOLD, Facts
 from moorage_shim.workloads.kinds import built_in_owner
+from moorage_shim.workloads.kinds.pod import GroupOfPods
 from moorage_shim.workloads.view import Cause
 
 _DEACTIVATIONS = f"{Reason.DEACTIVATED}DueTo"
@@ -48,6 +49,7 @@ def next_status(workload: Workload, facts: Facts, verdicts: Verdicts) -> Workloa
         draft.evict()
         draft.release()
         draft.report_reclaimable()
+        draft.report_absent_pods()
         draft.report_charge()
         draft.requeue()
         draft.explain_wait()
@@ -151,6 +153,18 @@ class _Draft:
             for name, remaining in needed.items()
             if (count := max(self.workload.count_of(name) - remaining, floor.get(name, 0)))
         )
+
+    def report_absent_pods(self) -> None:
+        job, kind = self.facts.job, Type.WAITING_FOR_REPLACEMENT
+        if not isinstance(job, GroupOfPods):
+            return
+        if not job.absent():
+            if self.status.get(kind):
+                self.set(kind, False, "PodsReady", "No pod needs a replacement")
+        elif eviction := self.status.true(Type.EVICTED):
+            self.set(kind, True, eviction.reason, eviction.message)
+        elif not self.status.true(kind):
+            self.set(kind, True, "PodsFailed", "Some of its pods need replacements")
 
     def report_readiness(self) -> None:
         job, status = self.facts.job, self.status

@@ -16,7 +16,7 @@ from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Membership
 from moorage_shim.workloads.api.names import POD_SET_LABEL, WORKLOAD_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
-from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, spark
+from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, is_of_pods, spark
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob, names_of
 from moorage_shim.workloads.pods import Member, Pods
 
@@ -39,6 +39,8 @@ def _claims_of(meta: Meta) -> dict[Owner, str]:
 
 def _owners_of(meta: Meta) -> set[Owner]:
     """The pods of a built-in kind are known by their job, so naming its Workload is not enough."""
+    if is_of_pods(meta):
+        return {Owner(meta.namespace, "Workload", meta.name)}
     owner = meta.controller
     if owner and built_in_owner(meta):
         return names_of(meta.namespace, owner.kind, owner)
@@ -102,13 +104,13 @@ class Members:
                     self.claims(uid)[parent] = member.pod_set
                     self._pods.setdefault(parent, {})[uid] = member
 
-    def on_pod(self, old: Pod | None, new: Pod | None) -> Workload | None:
-        """Returns the pod's Workload."""
+    def on_pod(self, old: Pod | None, new: Pod | None, *, held: bool = False) -> Workload | None:
+        """Returns the pod's Workload. `held`: Moorage keeps the pod back until it has marked it."""
         pod = new or old
         assert pod
         uid = pod.metadata.uid
         # An integration may still add its labels while it keeps the pod behind a gate.
-        if new and (old is None or old.spec.scheduling_gates):
+        if new and (old is None or held or old.spec.scheduling_gates):
             self._forget(uid)
             if claims := _claims_of(new.metadata):
                 for child in claims.keys() & self._parents.keys():
@@ -123,6 +125,16 @@ class Members:
             if workload and pod.status.phase == "Succeeded":
                 self._succeeded.setdefault(workload.metadata.uid, Counter())[pod_set] += 1
         return workload
+
+    def add_claim(self, pod: Pod, owner: Owner) -> None:
+        """For an owner that the pod's controllers lead to."""
+        uid, pod_set = pod.metadata.uid, pod.metadata.labels.get(POD_SET_LABEL, "")
+        claimant = self._claimants.setdefault(uid, _Claimant({}, bool(pod.spec.node_name)))
+        claimed = claimant.claims.setdefault(owner, pod_set)
+        self._pods.setdefault(owner, {})[uid] = Member(pod, claimed)
+
+    def has_workload(self, uid: str) -> bool:
+        return uid in self._claimants and self._find(uid)[0] is not None
 
     def claims(self, uid: str) -> dict[Owner, str]:
         return self._claimants[uid].claims if uid in self._claimants else {}

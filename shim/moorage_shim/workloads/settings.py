@@ -1,6 +1,7 @@
 """What `--admission-config` sets. The defaults are Kueue's; times are in seconds."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from moorage_shim.workloads.api.selector import Requirement, Selector
 
@@ -26,6 +27,11 @@ class Readiness:
         return min(self.backoff_base << min(timeouts - 1, 32), self.backoff_max)
 
 
+class Framework(Protocol):
+    @property
+    def KIND(self) -> str: ...
+
+
 def all_but_system(own_namespace: str = "kueue-system") -> Selector:
     skipped = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", own_namespace))
     return Selector(match_expressions=(skipped,))
@@ -45,3 +51,6 @@ class Settings:
     eviction_deadline: float = 0
     #: The file's settings that Moorage does not honour.
     unsupported: tuple[str, ...] = ()
+
+    def queues(self, kind: Framework) -> bool:
+        return not self.job_kinds or kind.KIND.lower() in self.job_kinds

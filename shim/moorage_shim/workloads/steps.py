@@ -6,6 +6,7 @@ from moorage_shim.workloads.api.names import WORKLOADS
 from moorage_shim.workloads.api.workload import Workload, WorkloadStatus
 from moorage_shim.workloads.facts import Facts
 from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.pod_job import PodJob
 from moorage_shim.workloads.lifecycle import Verdicts, next_status
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writes import Note, Write
@@ -24,13 +25,18 @@ def next_write(workload: Workload, facts: Facts, verdicts: Verdicts, view: View)
     write = _activation(workload, facts) or _status(workload, facts, verdicts)
     if write or not job:
         return write
-    return job_control.steer(job, workload, view) or job_workload.update(job, workload, view)
+    return _steer(job, workload, view) or job_workload.update(job, workload, view)
+
+
+def _steer(job: QueuedJob, workload: Workload, view: View) -> Write | None:
+    """Pods take a write each, which `PodControl` makes."""
+    return None if isinstance(job, PodJob) else job_control.steer(job, workload, view)
 
 
 def _wind_up(workload: Workload, job: QueuedJob | None, facts: Facts, view: View) -> Write | None:
     """Deleting a Workload or its job is one more eviction: its pods go before its quota does."""
     if job and not templates.is_at_rest(job):
-        return job_control.steer(job, workload, view)
+        return _steer(job, workload, view)
     if (job and job.is_active()) or (workload.is_charged and facts.pods_awaited_until):
         return None
     write = writes.drop_finalizer(WORKLOADS, workload.metadata)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage_shim.kube.meta import Kind, Object
+from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.workloads.api.checks import AdmissionCheck, ProvisioningConfig
+from moorage_shim.workloads.api.names import DEFAULT_QUEUE, QUEUE_LABEL
 from moorage_shim.workloads.api.policies import Limit, LimitRange, RuntimeClass
 from moorage_shim.workloads.api.queues import (
     ClusterQueue,
@@ -50,6 +51,15 @@ class View:
     def limits(self, namespace: str) -> list[Limit]:
         ranges = sorted(self.limit_ranges.get(namespace, {}).items())
         return [limit for _, one in ranges for limit in one.spec.limits or ()]
+
+    def queue_of(self, meta: Meta) -> str:
+        """The LocalQueue named `default` takes what is made after it and names no other."""
+        if named := meta.labels.get(QUEUE_LABEL):
+            return named
+        if not (default := self.local_queues.get(f"{meta.namespace}/{DEFAULT_QUEUE}")):
+            return ""
+        is_newer = (meta.creation_timestamp or "") >= (default.metadata.creation_timestamp or "")
+        return DEFAULT_QUEUE if is_newer else ""
 
     def local_queue(self, workload: Workload) -> LocalQueue | None:
         return self.local_queues.get(local_queue_key(workload))

@@ -1,6 +1,7 @@
 """One pass over a Workload and its job: tell the core what changed, then make the next write."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
@@ -31,11 +32,14 @@ from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.exchange import Exchange
 from moorage_shim.workloads.facts import MISCONFIGURED, ON_HOLD, Facts
 from moorage_shim.workloads.job_index import JobIndex
-from moorage_shim.workloads.job_workload import JobError
 from moorage_shim.workloads.kinds import built_in_owner
-from moorage_shim.workloads.kinds.base import QueuedJob
+from moorage_shim.workloads.kinds.base import JobError, QueuedJob
+from moorage_shim.workloads.kinds.pod_job import PodJob
 from moorage_shim.workloads.members import Members, application_id
 from moorage_shim.workloads.queue_status import Share, share_of
+from moorage_shim.workloads.queued_pods import control
+from moorage_shim.workloads.queued_pods.control import PodControl
+from moorage_shim.workloads.queued_pods.index import PodIndex
 from moorage_shim.workloads.settings import EVICTION_DEADLINE, Settings
 from moorage_shim.workloads.view import Cause
 from moorage_shim.workloads.workload_messages import bare_message, workload_message
@@ -58,6 +62,7 @@ class WorkloadReconciler:
         costing: Costing,
         workloads: Mapping[str, Workload],
         jobs: JobIndex,
+        pods: PodIndex,
         members: Members,
         writer: Writer,
         count: Callable[[str, Share | None], None],
@@ -66,6 +71,7 @@ class WorkloadReconciler:
         self._workloads, self._jobs, self._members = workloads, jobs, members
         self._writer, self._count = writer, count
         self._costing = costing
+        self._pods, self._pod_control = pods, PodControl(host, settings, costing.view, writer)
         self._exchanges: dict[str, Exchange] = {}
         self._keys: dict[str, str] = {}
         #: Jobs that came while nobody was leading, and have yet to get their Workloads.
@@ -77,10 +83,20 @@ class WorkloadReconciler:
 
     def take_up_backlog(self) -> None:
         """Their Workloads are made one by one, or a newer job could get to free quota first."""
-        for key in self._jobs.without_workload():
+        for key in self.without_workload():
             self._backlog.add(key)
             self.queue.discard(key)
             self.queue.add(key)
+
+    def without_workload(self) -> list[str]:
+        """The keys that such jobs will get, the oldest first."""
+        jobs = {key: self._awaiting(key) for key in self._pods.without_workload()}
+        jobs = {key: self._awaiting(key) for key in self._jobs.without_workload()} | jobs
+        ages = {key: job.metadata.creation_timestamp or "" for key, job in jobs.items() if job}
+        return sorted(ages, key=ages.__getitem__)
+
+    def _awaiting(self, key: str) -> QueuedJob | None:
+        return self._jobs.awaiting(key) or self._pods.awaiting(key)
 
     def void_offers(self) -> None:
         for exchange in self._exchanges.values():
@@ -131,7 +147,7 @@ class WorkloadReconciler:
         known = Facts(
             now,
             self._settings.readiness,
-            self._jobs.owner_of(workload),
+            self._jobs.owner_of(workload) or self._pods.job_of(workload),
             self._members.pods_of(workload),
             self._settings.eviction_deadline or EVICTION_DEADLINE,
         )
@@ -182,7 +198,7 @@ class WorkloadReconciler:
     async def _take_step(self, key: str) -> None:
         workload = self._workloads.get(key)
         known = self.publish(workload) if workload else None
-        job = known.job if known else self._jobs.awaiting(key)
+        job = known.job if known else self._awaiting(key)
         may_write = self._host.client.gate.is_open and not self.paused
         if not (may_write and self._host.serves(key.partition("/")[0])):
             return
@@ -203,6 +219,9 @@ class WorkloadReconciler:
         if not self._jobs.has_workload_crd():
             self.queue.add_after(key, RECHECK_SECONDS)
             return
+        if isinstance(job, PodJob):
+            await self._send(await self._pod_control.creation(job), None, job)
+            return
         if stop := job_control.stop(job, None, "It has not been admitted"):
             await self._send_to_job(key, stop, None, job)
             if key in self._backlog:  # It cannot queue until it is seen to be suspended.
@@ -219,7 +238,7 @@ class WorkloadReconciler:
         lacks_job = not (job or workload.status.true(Type.FINISHED))
         if lacks_job and (write := await self._jobs.mend(workload)):
             await self._send(write, workload, None)
-        elif write := steps.next_write(workload, known, exchange.verdicts, self._view):
+        elif write := self._next_write(workload, known):
             if job and write.based_on is job.metadata:
                 await self._send_to_job(meta.key, write, workload, job)
                 return
@@ -233,9 +252,32 @@ class WorkloadReconciler:
             except (InvalidError, ForbiddenError) as error:
                 exchange.write_refused(str(error), time.time())
                 raise
+        elif isinstance(job, PodJob):
+            self.queue.add_after(meta.key, control.seconds_kept(job, workload, known) or math.inf)
+            if not await self._pod_control.steer(job, workload, known):
+                self.queue.add_after(meta.key, RECHECK_SECONDS)
+        elif not job:
+            self._warn_of_name_clash(workload)
+
+    def _next_write(self, workload: Workload, known: Facts) -> Write | None:
+        job, verdicts = known.job, self._exchange(workload).verdicts
+        if not isinstance(job, PodJob) or verdicts.admission:
+            return steps.next_write(workload, known, verdicts, self._view)
+        if control.awaits_deletions(job, workload, known):
+            return None
+        write = steps.next_write(workload, known, verdicts, self._view)
+        return write or control.upkeep(job, workload, known)
+
+    def _warn_of_name_clash(self, workload: Workload) -> None:
+        message = f"A Workload named {workload.metadata.name} exists, and is not a pod group's"
+        for pod in self._pods.waiting_under(workload.metadata.key):
+            subject = "v1", "Pod", pod.metadata
+            self._host.events.record(*subject, "WorkloadNameConflict", message, warning=True)
 
     async def _is_current(self, job: QueuedJob) -> bool:
         """A write to the Workload has no precondition on the job, which may have been started."""
+        if isinstance(job, PodJob):  # The core binds no pod of an evicted Workload.
+            return True
         return await freshness.is_current(self._host.client, job.API, job.metadata.key, job)
 
     async def _send_to_job(

@@ -5,6 +5,7 @@ import msgspec
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.kube.meta import Object, format_time
 from moorage_shim.kube.objects import Pod
+from moorage_shim.owners import Owners
 from moorage_shim.plugin import Host
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds.job import Job
@@ -27,6 +28,9 @@ def host(client, send, reconnect=None):
         client=client,
         events=EventRecorder(client),
         namespaces={"default": Object(), "team": Object()},
+        pods={},
+        pods_in=lambda namespace: (),
+        owners=Owners(client),
         per_term_default=False,
         scheduler_names=frozenset({"moorage"}),
         serves=lambda namespace: True,

@@ -20,7 +20,7 @@ from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.settings import Readiness, Settings
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.workload_messages import workload_message
-from tests.shim.workloads.builders import NOW, admitted, decoded, job, pod, workload
+from tests.shim.workloads.builders import NOW, admitted, decoded, host, job, pod, workload
 
 # Found in the modules, so that a new key is tried without being listed here.
 KEYS = sorted(
@@ -145,7 +145,7 @@ def test_any_time_that_a_schema_lets_through_can_be_read(time):
 
 async def test_a_workload_that_cannot_be_read_after_all_is_still_charged(monkeypatch):
     monkeypatch.setattr(Costing, "of", Mock(side_effect=OverflowError))
-    controller = WorkloadController(Mock(), Settings())
+    controller = WorkloadController(host(Mock(), Mock()), Settings())
     controller._listed.set()
     controller._workloads.objects["team/w"] = workload(status=admitted())
     put = controller.snapshot()[-1].put_workload

@@ -1,4 +1,4 @@
-from unittest.mock import Mock
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -18,7 +18,7 @@ from tests.shim.workloads.builders import decoded, workload
     ],
 )
 def test_a_member_that_waits_for_another_scheduler_is_warned_once(owner, spec, warnings):
-    host = Mock(scheduler_names=frozenset({"moorage"}))
+    host = MagicMock(scheduler_names=frozenset({"moorage"}))
     controller = WorkloadController(host, Settings())
     controller._on_workload(None, workload())
     metadata = {"namespace": "team", "annotations": {"kueue.x-k8s.io/workload": owner}}

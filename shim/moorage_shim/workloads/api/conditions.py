@@ -18,6 +18,7 @@ class Type(StrEnum):
     REQUEUED = "Requeued"
     FINISHED = "Finished"
     DEACTIVATION_TARGET = "DeactivationTarget"
+    WAITING_FOR_REPLACEMENT = "WaitingForReplacementPods"
     ACTIVE = "Active"
     # The rest are Moorage's own.
     SUSPENDED = "Suspended"

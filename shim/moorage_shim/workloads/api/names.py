@@ -1,5 +1,7 @@
 """The collections, labels and annotations that job admission reads and writes."""
 
+import hashlib
+
 from moorage_shim.kube.meta import Kind
 
 GROUP = "kueue.x-k8s.io"
@@ -31,6 +33,10 @@ WORKLOAD_ANNOTATION = f"{GROUP}/workload"
 GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 PROVISIONING_PARAMETER_PREFIX = f"provreq.{GROUP}/"
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+#: A label of the pods that are queued themselves, and Kueue's finalizer on them.
+MANAGED = f"{GROUP}/managed"
+KUEUES_GATES = (f"{GROUP}/admission", f"{GROUP}/topology")
+DEFAULT_QUEUE = "default"
 
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.
 SUSPENDED_ANNOTATION = "moorage.io/suspended"
@@ -39,3 +45,12 @@ ADMIT_KEY = "moorage.io/admit"
 POLICY_KEY = "moorage.io/policy"
 # On a Workload: the value of its WorkloadPriorityClass when that was last passed on.
 CLASS_VALUE_ANNOTATION = "moorage.io/priority-class-value"
+
+_MAX_PREFIX = 247
+
+
+def workload_name_for(kind: str, api: Kind, name: str, uid: str) -> str:
+    """The name that Kueue would give it, so that neither makes a second one."""
+    identity = "\n".join((kind, api.api_version.rpartition("/")[0], name, uid)).encode()
+    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()
+    return f"{kind.lower()}-{name}"[:_MAX_PREFIX] + f"-{digest[:5]}"

@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
+from moorage_api.errors import MoorageError
 from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.access import Access
+
+
+class JobError(MoorageError):
+    """The job cannot go on until its owner or an administrator changes something."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class Part(NamedTuple):

@@ -1,0 +1,1 @@
+"""The guard, and the Workloads of pods that no suspended job stands for."""

@@ -20,6 +20,7 @@ from moorage_shim.kube.objects import NAMESPACES
 from moorage_shim.kube.watch import Watch
 from moorage_shim.translate import yunikorn
 from moorage_shim.webhook.certificate import ManagedCertificate
+from moorage_shim.webhook.gate import gate
 from moorage_shim.webhook.identity import BUILT_IN_CONTROLLERS, record_submitter
 from moorage_shim.webhook.queue_file import check_queue_file
 from moorage_shim.webhook.review import Json, RefusalError, Request, allow, read_request, refuse
@@ -61,7 +62,8 @@ class Reviewer:
             return allow(request)
         submitter = record_submitter(request, self._trusted)
         name = "" if self._enables_yunikorn(request) is False else self._settings.scheduler_names[0]
-        return allow(request, [*submitter, *route(request, name)])
+        taken = (*self._settings.scheduler_names, "default-scheduler" if name else "")
+        return allow(request, [*submitter, *route(request, name), *gate(request, taken)])
 
     async def manage_if_enabled(self, request: Request) -> Json:
         """Where YuniKorn's annotation may choose the namespace: no selector can match on it."""

@@ -67,7 +67,9 @@ async def _in_cluster(plane, programs, config, items):
     async with plane.api() as api:
         try:
             await install(api, JOB_SET, SPARK_CLUSTER, PROVISIONING_REQUEST)
-            plane.start_controllers("job", "garbagecollector")
+            plane.start_controllers(
+                "job", "garbagecollector", "deployment", "replicaset", "statefulset"
+            )
             await restart()
             return await _run_batch(plane, api, items, Batch(len(items), restart))
         finally:

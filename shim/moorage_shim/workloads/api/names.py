@@ -35,7 +35,8 @@ PROVISIONING_PARAMETER_PREFIX = f"provreq.{GROUP}/"
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 #: A label of the pods that are queued themselves, and Kueue's finalizer on them.
 MANAGED = f"{GROUP}/managed"
-KUEUES_GATES = (f"{GROUP}/admission", f"{GROUP}/topology")
+ADMISSION_GATE = f"{GROUP}/admission"
+KUEUES_GATES = (ADMISSION_GATE, f"{GROUP}/topology")
 DEFAULT_QUEUE = "default"
 
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.

@@ -68,7 +68,7 @@ class Assembly:
         #: By UID.
         self.owners: dict[str, PodOwner] = {}
         self._keys_of: dict[str, list[str]] = {}
-        self._with_pods: dict[str, set[str]] = {}
+        self._with_pods: dict[str, Counter[str]] = {}
         self._successes: dict[str, _Successes] = {}
         #: By the key of the Workload.
         self._entries: dict[str, dict[str, Entry]] = {}
@@ -77,7 +77,7 @@ class Assembly:
     def add(self, entry: Entry, workload: Workload | None) -> None:
         self._entries.setdefault(entry.key, {})[entry.pod.metadata.uid] = entry
         if uid := entry.slot.owner_uid:
-            self._with_pods.setdefault(uid, set()).add(entry.key)
+            self._with_pods.setdefault(uid, Counter())[entry.key] += 1
         if workload and entry.pod.did_its_work:
             known = self._successes.setdefault(workload.metadata.uid, _Successes())
             known.roles[entry.pod.metadata.uid] = entry.role
@@ -86,7 +86,13 @@ class Assembly:
         del self._entries[entry.key][entry.pod.metadata.uid]
         if not self._entries[entry.key]:
             del self._entries[entry.key]
-            self._with_pods.get(entry.slot.owner_uid, set()).discard(entry.key)
+        if uid := entry.slot.owner_uid:
+            keys = self._with_pods[uid]
+            keys[entry.key] -= 1
+            if not keys[entry.key]:
+                del keys[entry.key]
+            if not keys:
+                del self._with_pods[uid]
 
     def forget(self, workload: Workload) -> None:
         self._successes.pop(workload.metadata.uid, None)
@@ -100,7 +106,7 @@ class Assembly:
             self.owners[new.metadata.uid] = new
         elif old:
             del self.owners[old.metadata.uid]
-            return [*self._unlist(old.metadata.uid), *self._with_pods.pop(old.metadata.uid, ())]
+            return [*self._unlist(old.metadata.uid), *self._with_pods.get(old.metadata.uid, ())]
         return []
 
     def list_groups(self, owner: PodOwner) -> list[str]:

@@ -142,7 +142,7 @@ class PodIndex:
     def on_pod_owner(self, old: PodOwner | None, new: PodOwner | None) -> None:
         for key in self._jobs.put_owner(old, new):
             self._wake(key)
-        if self._begun and new:
+        if self._begun and new and not (old and _spec_of(old.metadata) == _spec_of(new.metadata)):
             self._list_groups([new])
         self.on_ancestor(cast(PodOwner, new or old).API, old, new)
 
@@ -223,6 +223,11 @@ class PodIndex:
             self._wake(entry.key)
         elif pod and isinstance(verdict, PartOf | Unknown) and not pod.spec.node_name:
             self._held[uid] = verdict
+
+
+def _spec_of(meta: Meta) -> tuple[object, ...]:
+    """It stays the same through a change of status."""
+    return meta.generation, meta.deletion_timestamp, meta.labels, meta.annotations, meta.controller
 
 
 def _queueing(meta: Meta) -> tuple[object, ...]:

@@ -59,7 +59,7 @@ def _check_plain_jobs(state, wanted, running):
     assert present == {name: job.size for name, job in wanted.items()}, "pods are yet to be made"
     free, usage = _free(state, layout.PLAIN_NODES), state.queue_usage()
     for name, job in wanted.items():
-        assert running[name] in (0, job.size), f"half of {name} runs: {running[name]}"
+        assert running[name] in (0, job.size), f"half of {name} runs: {running[name]}, {job}"
         fits = job.size <= min(free, layout.QUEUE_CPUS - usage[job.queue])
         assert running[name] or not fits, f"{name} fits and waits: {job}, {usage}"
 

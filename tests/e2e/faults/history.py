@@ -110,6 +110,6 @@ def _describe(change, item):
     facts += [
         "{type}={status}/{0}".format(c.get("reason"), **c) for c in status.get("conditions", ())
     ]
-    facts.append(meta.get("deletionTimestamp"))
+    facts += [meta.get("deletionTimestamp"), condition(item, "PodScheduled").get("message")]
     told = " ".join(str(fact) for fact in facts if fact is not None)
     return f"{_revision(item)} {change} {item['kind']} {told}"

@@ -22,7 +22,7 @@ from tests.e2e.faults.plain_jobs import PlainJobs
 from tests.e2e.faults.queued_jobs import QueuedJobs
 from tests.e2e.faults.replicas import Replica
 from tests.e2e.faults.state import State
-from tests.e2e.shim.helpers import rest
+from tests.e2e.shim.helpers import fetch, rest
 from tests.support import eventually
 
 FAULTS = int(os.environ.get("MOORAGE_FAULTS", len(WEIGHTS)))
@@ -176,7 +176,10 @@ async def test_faults_break_no_limit_and_leave_no_job_half_run_or_waiting_in_vai
     try:
         await run.play()
     finally:
-        for replica in replicas:
+        for index, replica in enumerate(replicas):
+            with contextlib.suppress(*API_DOWN):
+                _, events = await fetch(replica.core.http_address, "/ws/v1/events/batch")
+                (tmp_path / f"events-{index}.json").write_text(events)
             replica.wire.close()
         (tmp_path / "history.log").write_text(run.history.story())
         print(f"The last revisions and the replicas' logs are in {tmp_path}")

@@ -59,11 +59,10 @@ class PlainJobs:
     def _member(self, name, job):
         member = f"{name}-{next(self._serial)}"
         if job.size == 1:
-            made = pod(member, labels={"applicationId": name})
+            made = pod(member, labels={"applicationId": name}, nodeSelector=PLAIN_POOL)
         elif job.task_group:
-            made = task_group_pod(member, name, members=job.size)
+            made = task_group_pod(member, name, members=job.size, nodeSelector=PLAIN_POOL)
         else:
-            made = group_pod(member, name)
+            made = group_pod(member, name, nodeSelector=PLAIN_POOL)
         made["metadata"]["labels"]["queue"] = job.queue
-        made["spec"]["nodeSelector"] = PLAIN_POOL
         return made

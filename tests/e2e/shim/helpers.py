@@ -94,6 +94,7 @@ def task_group_pod(name, app, *, members=0, policy="", notes=None, **spec):
     if members:
         size = {"cpu": "1", "memory": "128Mi"}
         group = {"name": "workers", "minMember": members, "minResource": size}
+        group["nodeSelector"] = spec.get("nodeSelector", {})
         annotations[TASK_GROUPS] = json.dumps([group])
     return pod(name, labels={"applicationId": app}, annotations=annotations, **spec)
 

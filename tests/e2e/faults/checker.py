@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from moorage_cli.cluster.objects import condition
 from tests.e2e.faults import layout
 from tests.e2e.faults.state import (
     SUSPENDED,
@@ -45,7 +44,9 @@ def check_settled(state, plain_jobs, jobs, cluster_queues):
     jobs = {each["metadata"]["name"]: each for each in jobs}
     assert sorted(map(owner, state.workloads())) == sorted(jobs), "Jobs and Workloads do not pair"
     for each in state.workloads():
-        _check_queued_job(state, jobs[owner(each)], each, running[owner(each)])
+        _check_queued_job(jobs[owner(each)], each, running[owner(each)])
+    policy = cluster_queues[0]["metadata"]["annotations"][layout.POLICY]
+    _check_waiting(state, plain_jobs, jobs, running, policy)
     usage = state.cluster_queue_usage()
     for each in cluster_queues:
         (flavor,) = each.get("status", {}).get("flavorsUsage") or [{"resources": []}]
@@ -57,27 +58,38 @@ def check_settled(state, plain_jobs, jobs, cluster_queues):
 def _check_plain_jobs(state, wanted, running):
     present = Counter(owner(each) for each in state.pods() if plain_queue(each))
     assert present == {name: job.size for name, job in wanted.items()}, "pods are yet to be made"
-    free, usage = _free(state, layout.PLAIN_NODES), state.queue_usage()
     for name, job in wanted.items():
         assert running[name] in (0, job.size), f"half of {name} runs: {running[name]}, {job}"
-        fits = job.size <= min(free, layout.QUEUE_CPUS - usage[job.queue])
-        assert running[name] or not fits, f"{name} fits and waits: {job}, {usage}"
 
 
-def _check_queued_job(state, job, workload, running):
+def _check_queued_job(job, workload, running):
     name, needed = owner(workload), size(workload)
     assert needed and not is_true(workload, "Finished"), f"{name} is yet to be deleted"
-    wanted = is_active(workload) and SUSPENDED not in job["metadata"].get("annotations", {})
     assert job["spec"]["suspend"] != bool(admission(workload)), f"{name} defies its Workload"
     if admission(workload):
-        assert wanted and not is_true(workload, "Evicted"), f"{name} should have stopped"
+        stays = _is_wanted(job, workload) and not is_true(workload, "Evicted")
+        assert stays, f"{name} should have stopped"
         assert running == needed, f"{name} is admitted, and runs {running} of {needed} pods"
-    elif wanted:
-        why = condition(workload, "QuotaReserved")
-        assert not _could_start(state, workload), f"{name} could start, and waits: {why}"
 
 
-def _could_start(state, workload):
+def _is_wanted(job, workload):
+    return is_active(workload) and SUSPENDED not in job["metadata"].get("annotations", {})
+
+
+def _check_waiting(state, plain_jobs, jobs, running, policy):
+    """What has quota and room must run, unless another with quota may have reserved that room."""
+    has_room, usage = {}, state.queue_usage()
+    for name, job in plain_jobs.items():
+        if not running[name] and job.size <= layout.QUEUE_CPUS - usage[job.queue]:
+            has_room[name] = job.size <= _free(state, layout.PLAIN_NODES)
+    for each in state.workloads():
+        if not admission(each) and _is_wanted(jobs[owner(each)], each) and _has_quota(state, each):
+            has_room[owner(each)] = size(each) <= _free(state, layout.NODES)
+    if policy == layout.BEST_EFFORT or len(has_room) == 1:
+        assert not any(has_room.values()), f"some wait that have quota and room: {has_room}"
+
+
+def _has_quota(state, workload):
     """In unused quota; or within its own, which it may take from borrowers and lower priorities."""
     queue, needed, usage = (
         workload["spec"]["queueName"],
@@ -91,8 +103,7 @@ def _could_start(state, workload):
         if each["spec"]["queueName"] == queue
         and each["spec"]["priority"] >= workload["spec"]["priority"]
     )
-    has_quota = needed <= max(unused, layout.NOMINAL_CPUS - staying)
-    return has_quota and needed <= _free(state, layout.NODES)
+    return needed <= max(unused, layout.NOMINAL_CPUS - staying)
 
 
 def _free(state, nodes):

@@ -60,13 +60,16 @@ class History:
     async def _follow(self, lists, version):
         self.latest, self._checked = State(*lists), State(*lists)
         self._unchecked = {kind: deque() for kind in KINDS}
-        self._recent.append(f"{version} LISTED")
+        for kind, items in zip(KINDS, lists, strict=True):
+            for item in items:
+                self._record("LISTED", item | {"kind": kind})
         checker.check_limits(self._checked)
 
         async def watch(kind):
             with contextlib.suppress(*API_DOWN):
                 async for change, item in self._api.watch(kind, resourceVersion=version):
                     self._notice(self.latest.apply(change, item), item)
+                    self._record(change, item)
                     self._unchecked[kind].append((change, item))
                     self._check_while(all)
             watches.cancel_scope.cancel()
@@ -79,10 +82,12 @@ class History:
         while enough(lines := self._unchecked.values()):
             first = min(filter(None, lines), key=lambda line: _revision(line[0][1]))
             change, item = first.popleft()
-            self._recent.append(f"{time.strftime('%X')} {_describe(change, item)}")
             self.counts["revisions checked"] += 1
             checker.check_change(self._checked.apply(change, item), item)
             checker.check_limits(self._checked)
+
+    def _record(self, change, item):
+        self._recent.append(f"{time.strftime('%X')} {_describe(change, item)}")
 
     def _notice(self, earlier, item):
         if admission(item) and not admission(earlier):

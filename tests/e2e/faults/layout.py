@@ -17,12 +17,20 @@ CLUSTER_QUEUES, NOMINAL_CPUS, BORROWING_CPUS = ("x", "y", "z"), 6, 8
 COHORT_CPUS = len(CLUSTER_QUEUES) * NOMINAL_CPUS
 PRIORITIES = {"low": 0, "middle": 10, "high": 20}
 
-# Nothing reserves room, so "it fits" alone decides whether a job must run.
-BEST_EFFORT = {"moorage.io/policy": "best-effort"}
+POLICY = "moorage.io/policy"
+BACKFILL, BEST_EFFORT = "backfill", "best-effort"
 
 
-def queues():
-    properties = {"preemption.delay": "100ms", **BEST_EFFORT}
+async def set_policy(api, config, policy):
+    """Of every queue. `config` is the path of the queue file."""
+    (draft := config.with_suffix(".new")).write_text(_queues(policy))
+    draft.replace(config)
+    for name in CLUSTER_QUEUES:
+        await api.patch("ClusterQueue", name, {"metadata": {"annotations": {POLICY: policy}}})
+
+
+def _queues(policy):
+    properties = {"preemption.delay": "100ms", POLICY: policy}
     resources = {"guaranteed": {"cpu": PLAIN_CPUS // 2}, "max": {"cpu": QUEUE_CPUS}}
     leaves = ({"name": name, "resources": resources, "properties": properties} for name in "ab")
     # An hour's evictions happen in a minute here.
@@ -47,5 +55,4 @@ def _cluster_queue(name):
     made = objects.cluster_queue(name, quota, cohortName="all", preemption=preemption)
     (flavor,) = made["spec"]["resourceGroups"][0]["flavors"]
     flavor["resources"][0]["borrowingLimit"] = BORROWING_CPUS
-    made["metadata"]["annotations"] = BEST_EFFORT
     return made

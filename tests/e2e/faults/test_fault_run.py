@@ -5,6 +5,7 @@ The seed fixes the faults and their order. Their timing is the real processes' o
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -148,13 +149,14 @@ class Run:
         await self.plain.submit(layout.QUEUES[1], layout.PLAIN_CPUS - layout.QUEUE_CPUS)
         await self.calm()
 
-    async def play(self):
-        plan = self.plan()
+    async def play(self, config):
+        plan, policies = self.plan(), itertools.cycle((layout.BACKFILL, layout.BEST_EFFORT))
         async with anyio.create_task_group() as group:
             group.start_soon(self.history.run)
             group.start_soon(self.plain.run)
             await self.opening(plan[: len(MOMENTS)])
             for start in range(len(MOMENTS), FAULTS, FAULTS_BETWEEN_CALMS):
+                await layout.set_policy(self.api, config, next(policies))
                 await self.storm(plan[start : start + FAULTS_BETWEEN_CALMS])
                 await self.calm()
             await self.fill()
@@ -168,13 +170,13 @@ async def test_faults_break_no_limit_and_leave_no_job_half_run_or_waiting_in_vai
 ):
     await layout.build(api)
     kubelet.termination_seconds = 0.1
-    (config := tmp_path / "queues.yaml").write_text(layout.queues())
+    await layout.set_policy(api, config := tmp_path / "queues.yaml", layout.BEST_EFFORT)
     replicas = [await Replica(moorage, config, proxy.kubeconfig).start() for _ in range(2)]
     injector = Injector(control_plane, proxy, replicas, random.Random(SEED))
     injector.start_controllers()
     run = Run(api, kubelet, proxy, injector)
     try:
-        await run.play()
+        await run.play(config)
     finally:
         for index, replica in enumerate(replicas):
             with contextlib.suppress(*API_DOWN):

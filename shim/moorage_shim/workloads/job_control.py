@@ -28,7 +28,8 @@ def stop(job: QueuedJob, workload: Workload | None, why: str) -> Write | None:
     if not job.is_suspended():
         return writes.merge(job.API, job.metadata, nested(job.SUSPEND, True), Note("Stopped", why))
     if reset := reset_status(job):
-        return reset
+        # With no start time, the API server would not let its last pods complete it.
+        return None if job.is_active() or not any(job.remaining().values()) else reset
     if not (workload and templates.is_injected(job)):
         return None
     if job.is_active() and not job.EDITED_WHILE_ACTIVE:

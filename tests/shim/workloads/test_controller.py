@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import anyio
@@ -10,6 +11,7 @@ import pytest
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.cluster import objects
+from moorage_cli.cluster.kubelet import Kubelet
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import InvalidError, UnreachableError
 from moorage_shim.stream.applications import HeldError
@@ -228,6 +230,27 @@ async def test_a_job_that_was_created_running_in_a_downtime_queues_before_a_newe
         await never(queued)
         core.client.stalled = None
         assert (await eventually(queued))[0] == "a"
+
+
+async def test_a_job_whose_last_pods_succeed_as_it_is_stopped_completes(api, control_plane):
+    """The API server lets no Job complete whose start time has been cleared."""
+
+    async def job_is(test):
+        return test(await api.get("Job", "a"))
+
+    await submit(api, "Job")
+    async with started(control_plane) as core:
+        control_plane.start_controllers("job")
+        await core.admit()
+        await eventually(partial(job_is, lambda job: job["status"].get("active") == 2))
+        control_plane.stop("kube-controller-manager")
+        for each in await api.list_all("Pod"):
+            await Kubelet(api).finish(each)
+        name = (await the_workload(api))["metadata"]["name"]
+        await api.patch("Workload", name, {"spec": {"active": False}})
+        await eventually(partial(job_is, lambda job: job["spec"]["suspend"]))
+        control_plane.start_controllers("job")
+        await eventually(partial(job_is, lambda job: objects.condition(job, "Complete")), 30)
 
 
 async def test_crds_are_picked_up_when_they_appear(api, control_plane):

@@ -70,7 +70,7 @@ class Job(QueuedJob):
         return self.spec.suspend
 
     def is_active(self) -> bool:
-        return self.status.active > 0
+        return self.status.active > 0 or bool(self.status.uncounted_terminated_pods.succeeded)
 
     def is_ready(self) -> bool:
         done = self._done() + len(self.status.uncounted_terminated_pods.succeeded)

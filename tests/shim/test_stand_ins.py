@@ -1,6 +1,7 @@
 """The stand-in pods, against a real API server."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -36,10 +37,12 @@ async def lead(api, control_plane):
     tasks = []
     async with KubeClient.from_kubeconfig(control_plane.kubeconfig) as client:
 
-        async def start():
+        async def start(slow=False):
             for task in tasks:
                 task.cancel()
             cluster = Cluster(client)
+            if slow:
+                client.delete = partial(delete_late, client.delete)
             writer = StandIns(client, Settings(own_namespace="own"), cluster, Traffic())
             cluster.pod_listeners.append(writer.on_pod)
             watches = cluster.pod_watch, cluster.priority_classes
@@ -48,6 +51,12 @@ async def lead(api, control_plane):
                 await watch.synced.wait()
             return writer
 
+        async def delete_late(delete, *args):
+            await asyncio.sleep(0.3)
+            start.most = max(start.most, len(await api.list_all("Pod", "own")))
+            await delete(*args)
+
+        start.most = 0
         yield start
         for task in tasks:
             task.cancel()
@@ -105,8 +114,11 @@ async def test_a_new_leader_keeps_what_is_still_wanted_and_removes_the_rest(api,
     await api.create(pod("bystander"))
     (await lead()).follow(pb.StandIns(jobs=[job("a", 2), job("b")], complete=True))
     before = await shown(api, "a", "a", "b")
-    (writer := await lead()).follow(pb.StandIns(jobs=[job("a", 2), job("c")], complete=True))
+    (writer := await lead(slow=True)).follow(
+        pb.StandIns(jobs=[job("a", 2), job("c")], complete=True)
+    )
     after = await shown(api, "a", "a", "c")
+    assert lead.most == 3, "c's stand-in came before b's had gone"
     assert len([one for one in after if one in before]) == 2
     await api.delete("Pod", after[0]["metadata"]["name"], "own")
     await shown(api, "a", "a", "c")

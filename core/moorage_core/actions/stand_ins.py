@@ -15,7 +15,7 @@ from moorage_core.actions.namespace_quotas import Allowance, Quotas, put_quota
 from moorage_core.cluster import gate
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
-from moorage_core.jobs.job import HOLD_SECONDS
+from moorage_core.jobs.job import HOLD_SECONDS, Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Queue, WaitReason, decisions
@@ -46,6 +46,7 @@ class StandIns:
 
     def configure(self, most: int | None) -> None:
         self._most, self._told_all = most, False
+        self._pending.reporter.within_quota = {} if most else None
         self._outdated()
 
     def put_quota(self, quota: pb.NamespaceQuota) -> None:
@@ -91,6 +92,7 @@ class StandIns:
             choice = _Choice(tx, self._admit, allowance, self._most or 0)
             choice.among(self._buckets, self._passed)
         self._tell(choice.jobs)
+        self._retell_pods(choice.charged)
         self._pause = PAUSE_SECONDS * (1 + choice.tried // 100 + choice.seen // 10_000)
         self._pending.on_change = self._outdated if self._buckets else None
         if self._shown and choice.left_out:
@@ -110,6 +112,13 @@ class StandIns:
             self._emit(pb.StandIns(jobs=news, complete=not self._told_all))
         self._told_all = True
 
+    def _retell_pods(self, charged: dict[Job, None]) -> None:
+        reporter = self._pending.reporter
+        if (before := reporter.within_quota) is not None:
+            reporter.within_quota = charged
+            for job in before | charged:
+                reporter.fresh.extend(() if job in before and job in charged else job.kept)
+
     def _emit(self, message: pb.StandIns) -> None:
         self._cluster.emit(decisions.StandIns(self._cluster.name, message))
 
@@ -122,6 +131,7 @@ class _Choice:
         self._allowance, self._pods_left = allowance, most
         # A bucket's jobs are alike, so a refusal holds for all of them, or all in one namespace.
         self._closed: set[tuple[Branch | None, str | None]] = set()
+        self.charged: dict[Job, None] = {}
         self.jobs: dict[Application, pb.StandInJob] = {}
         self.tried, self.seen, self.left_out = 0, 0, False
 
@@ -181,6 +191,7 @@ class _Choice:
             self._close(bucket, namespace)
         else:
             self._tx.charge(app.account, request.quota.items())
+            self.charged[job] = None
             self._pods_left -= count
             if absent:
                 pod_sets = [_pod_set(lane, each) for each in absent]

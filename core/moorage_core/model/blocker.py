@@ -25,6 +25,7 @@ class WaitReason(IntEnum):
     QUEUE_HELD = 104
     PREEMPTION = 105
     PODS_READY = 106
+    CHECKS = 120
 
     @property
     def for_pods(self) -> "WaitReason":
@@ -39,6 +40,7 @@ _FOR_PODS = {
     WaitReason.QUEUE_HELD: WaitReason.INACTIVE,
     WaitReason.PREEMPTION: WaitReason.RESERVED,
     WaitReason.PODS_READY: WaitReason.RESERVED,
+    WaitReason.CHECKS: WaitReason.GANG,
 }
 
 
@@ -60,5 +62,11 @@ class Blocker(Struct, frozen=True):
 
 
 BEHIND = Blocker(WaitReason.RESERVED, None, detail="a Workload ahead of it must go first")
+CHECKS = Blocker(WaitReason.CHECKS, None, detail="it has quota, and waits for admission checks")
+NOT_SHOWN = Blocker(
+    WaitReason.GANG,
+    None,
+    detail="its gang lacks room, and asks for nodes once it fits the quota beside those ahead",
+)
 BACKOFF = Blocker(WaitReason.BACKOFF, None, detail="its last bind failed, and it backs off")
 REPLACING = Blocker(WaitReason.GANG, None, detail="it waits to replace a placeholder")

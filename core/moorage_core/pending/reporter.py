@@ -7,11 +7,12 @@ from math import inf
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster import gate
 from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.gang import Gang
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, AskState, Blocker, WaitReason
-from moorage_core.model.blocker import BEHIND
+from moorage_core.model.blocker import BEHIND, NOT_SHOWN
 from moorage_core.model.decisions import Waiting
 from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, lane_of
 from moorage_core.pending.order import Order
@@ -39,6 +40,8 @@ class Reporter:
         self._cluster, self._clock, self._jobs, self._order = cluster, cluster.clock, jobs, order
         self.fresh: deque[Ask | Job] = deque()  # those whose client may not know why they wait
         self.overdue = inf
+        self.within_quota: dict[Job, None] | None = None
+        """The waiting jobs that fit their quotas together, if the client wants to know."""
         self._changed: dict[Branch, None] = {}
         self._retold = -inf
 
@@ -103,6 +106,8 @@ class Reporter:
         if ask.state is not AskState.WAITING or ask.app is None:
             return None
         blocker = self.blocker_of(ask)
+        if blocker and blocker.reason is WaitReason.NO_NODE and self._must_buy_nothing(ask):
+            blocker = NOT_SHOWN
         if blocker is None:
             ask.told = None
             _retell_when_marked(lane_of(ask) or self._order.job_lane(ask.app))
@@ -110,6 +115,13 @@ class Reporter:
             ask.told = _kind(blocker)
             return blocker
         return None
+
+    def _must_buy_nothing(self, ask: Ask) -> bool:
+        """An autoscaler adds nodes for the pods of a gang as it does for its stand-ins."""
+        if self.within_quota is None or ask.app is None or ask.lane is not None:
+            return False
+        job = self._jobs.of.get(ask.app)
+        return isinstance(job, Gang) and job not in self.within_quota and ask.app.account.limited
 
     def _tell_workload(self, job: Job) -> None:
         lane = self._order.job_lane(job.app)

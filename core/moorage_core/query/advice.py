@@ -44,6 +44,7 @@ _WORKLOAD_REMEDIES = {
     WaitReason.NO_NODE: "Free or add room for all of its pods at once.",
     WaitReason.PREEMPTION: "Nothing: it starts when its victims have gone.",
     WaitReason.RESERVED: "Wait for the head of the queue, or raise this one's priority.",
+    WaitReason.CHECKS: "See the Workload's status.admissionChecks.",
     WaitReason.PODS_READY: "Wait until the admitted Workloads' pods are ready.",
 }
 

@@ -6,6 +6,7 @@ from moorage_core.cluster import gate
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, AskState, Blocker, Queue, WaitReason
+from moorage_core.model.blocker import CHECKS
 from moorage_core.pending.lanes import AccountBranch, Lane, PodLane, age, lane_of
 from moorage_core.pending.reporter import blocker_of_lane
 from moorage_core.pending.sentences import sentence
@@ -97,7 +98,7 @@ def _first_lane(s: Scheduler, app: Application) -> Lane | None:
 
 def _unadmitted(s: Scheduler, app: Application) -> Workload | None:
     workload = s.jobs.workload_of(app)
-    if workload is None or workload.admission is not None:
+    if workload is None or (workload.admission is not None and not workload.awaits_checks):
         return None
     return None if workload.removed or workload.spec.finished else workload
 
@@ -105,7 +106,9 @@ def _unadmitted(s: Scheduler, app: Application) -> Workload | None:
 def _of_workload(s: Scheduler, workload: Workload) -> Wait:
     lane, app = s.pending.order.job_lane(workload.app), workload.app
     blocker = (blocker_of_lane(lane) if lane else None) or workload.told
-    if not app.active:
+    if workload.awaits_checks:
+        blocker = CHECKS
+    elif not app.active:
         cause = workload.spec.blocked or "it is deactivated"
         blocker = Blocker(WaitReason.INACTIVE, None, detail=cause)
     return _wait(s, None, lane, blocker)._replace(workload=workload)

@@ -107,7 +107,7 @@ class StandIns:
         manifests: dict[str, Json] = {}
         for pods in job.pod_sets:
             labels = labels_of(job, pods) | {LABEL: self._installation}
-            spec = spec_of(job, pods) | {"priorityClassName": self._low_class(pods.priority)}
+            spec = spec_of(job, pods) | {"priorityClassName": self._priority_class(pods.priority)}
             identity = msgspec.json.encode(
                 (job.application, pods.name, labels, spec), order="sorted"
             )
@@ -121,9 +121,11 @@ class StandIns:
             manifests |= {f"stand-in-{prefix}-{index}": manifest for index in range(pods.count)}
         return manifests
 
-    def _low_class(self, priority: int) -> str:
-        """So that a job which is too unimportant to buy nodes stays so."""
-        classes = self._cluster.priority_classes.objects.items() if priority < 0 else ()
+    def _priority_class(self, priority: int) -> str:
+        """Only where it decides whether the pod is too unimportant to buy a node."""
+        classes = self._cluster.priority_classes.objects.items()
+        if priority >= 0 and not any(each.global_default and each.value < 0 for _, each in classes):
+            return ""
         return min((name for name, each in classes if each.value == priority), default="")
 
     def _owners(self) -> list[Json]:

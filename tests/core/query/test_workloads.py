@@ -84,3 +84,10 @@ def test_estimates_follow_the_declared_limits_of_those_ahead(quota, node):
 def test_the_estimate_is_unknown_behind_a_workload_with_no_limit(rig):
     rig.start("waiting", 4, queue="team", max_runtime=10)
     assert not rig.explain("waiting").estimated_start.known
+
+
+def test_one_that_holds_quota_for_its_checks_says_so(rig):
+    rig.edit("running", awaits_checks=True)
+    answer = rig.explain("workload/ns/running")
+    assert answer.summary == "it has quota, and waits for admission checks"
+    assert answer.remedies == ["See the Workload's status.admissionChecks."]

@@ -46,3 +46,8 @@ def test_a_flavor_with_no_room_gives_way_to_one_that_has_a_check(bare):
     checked(bare, "b", count=2)
     assert (bare.flavor_of("a"), bare.held("a")) == (["default"], ["own", "own"])
     assert (bare.flavor_of("b"), bare.held("b")) == (["rented"], [])
+    bare.machine("new", 2)
+    bare.wait(3600)
+    bare.edit("b", awaits_checks=False, checked_time=bare.now)
+    bare.settle()
+    assert len(bare.held("b")) == 2

@@ -6,7 +6,7 @@ from moorage_api.v1 import constraints_pb2, scheduler_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.actions.stand_ins import TURN_SECONDS
 from moorage_core.engine import commands as cmd
-from moorage_core.model import GangSpec, Labels, PodSet
+from moorage_core.model import GangSpec, Labels, PodSet, WaitReason
 from moorage_core.model.decisions import StandIns
 from tests.core.actions.admission.owner import Owner, pod_set
 from tests.core.engine.rig import shape
@@ -91,6 +91,10 @@ def test_task_groups_show_their_absent_members_within_the_queues_limits():
     for name in "abc":
         gang(rig, name, 5)
     assert shown(rig) == {"a": 4, "b": 4}
+    reasons = [rig.told(f"{name}-driver").reason for name in "abc"]
+    assert reasons == [WaitReason.NO_NODE, WaitReason.NO_NODE, WaitReason.GANG]
+    rig.send(cmd.RemoveApplication("a"))
+    assert (shown(rig), rig.told("c-driver").reason) == ({"b": 4, "c": 4}, WaitReason.NO_NODE)
 
 
 def test_a_cohort_is_shared_and_each_job_has_its_flavors_labels():

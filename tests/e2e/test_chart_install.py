@@ -11,12 +11,14 @@ import itertools
 import json
 
 import aiohttp
+import msgspec
 import pytest
 
-from moorage_cli.cluster import objects
+from moorage_cli.cluster import crds, objects
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
 from tests.e2e.shim.helpers import daemon_pod, daemon_set, group_pod, pod_group
+from tests.shim.workloads import kind_manifests
 from tests.support import (
     ApiError,
     audit,
@@ -232,6 +234,25 @@ async def admit_evict_and_delete_jobs(api):
     await api.delete("JobSet", "j")
 
 
+async def start_a_job_of_each_other_kind(api):
+    """Their CRDs may come only now, after Moorage has started."""
+    await crds.install(api, *kind_manifests.DEFINITIONS)
+    queue = objects.cluster_queue("kinds", {"cpu": 64, "memory": "1Ti"})
+    await api.create_all([queue, objects.local_queue("kinds", "kinds"), node("vast", cpu=64)])
+    await api.create(kind_manifests.runtime())
+    for name, kind in kind_manifests.KINDS.items():
+        created = await api.create(kind_manifests.manifest_of(name, queue="kinds"))
+        assert msgspec.convert(created, kind).is_suspended()
+    for kind in kind_manifests.KINDS.values():
+        name = f"{kind.API.api_version}/{kind.KIND}"
+
+        async def has_started(name=name, kind=kind):
+            return not msgspec.convert(await api.get(name, "a"), kind).is_suspended()
+
+        await eventually(has_started)
+        await api.delete(name, "a")
+
+
 async def delete_what_kueue_left(api):
     for leftover in (objects.resource_flavor("old"), objects.cluster_queue("old", {"cpu": 1})):
         leftover["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
@@ -271,6 +292,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
     await repeat_a_warning(api)
     await claim_volumes(api)
     await admit_evict_and_delete_jobs(api)
+    await start_a_job_of_each_other_kind(api)
     await delete_what_kueue_left(api)
 
     service = await api.get("Service", "moorage", HOME)

@@ -11,6 +11,7 @@ import subprocess
 import pytest
 
 from moorage_api.certificates import new_authority
+from moorage_cli.cluster import objects
 from moorage_cli.cluster.binaries import binary
 from moorage_cli.cluster.process import free_ports
 from moorage_shim.kube.client import KubeClient
@@ -129,6 +130,29 @@ async def test_only_a_chosen_namespace_has_its_pods_and_queued_jobs_handed_over(
     assert not await created(child, "suspend")
     admitted = await api.patch("Job", "queued", {"spec": {"suspend": False}}, "team")
     assert not admitted["spec"]["suspend"]
+
+
+async def test_the_default_queue_takes_new_jobs_of_the_kinds_that_are_on(api, webhook, tmp_path):
+    async def queue_of(manifest):
+        created = await chart.dry_run(api, manifest)
+        labels = created["metadata"].get("labels", {})
+        return labels.get("kueue.x-k8s.io/queue-name"), bool(created["spec"].get("suspend"))
+
+    async def is_taken():
+        return await queue_of(job("a", namespace="team")) == ("default", True)
+
+    await install_crds(api)
+    config = tmp_path / "kueue.yaml"
+    config.write_text("integrations: {frameworks: [batch/job]}")
+    await webhook(f"--admission-config={config}")
+    await api.create(objects.local_queue("default", "cq", "team"))
+    await eventually(is_taken)
+    assert await queue_of(job("a", namespace="team", queue="q")) == ("q", True)
+    assert await queue_of(workload("JobSet", template())) == (None, False)
+    part = job("a", namespace="team")
+    owner = {"apiVersion": "example.com/v1", "kind": "Wrapper", "name": "w", "uid": "1"}
+    part["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    assert await queue_of(part) == (None, False)
 
 
 async def test_a_list_of_namespaces_replaces_the_label(api, webhook):

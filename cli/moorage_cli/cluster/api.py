@@ -149,7 +149,7 @@ class Api:
     async def kind(self, name: str) -> Kind:
         if name not in self._kinds:
             api_version = name.rpartition("/")[0] or "v1"
-            self._remember(await self._kinds_of(api_version))
+            self._remember(await self.kinds_of(api_version))
         if name not in self._kinds and "/" not in name:
             self._remember(await self.kinds())
         if name not in self._kinds:
@@ -160,9 +160,9 @@ class Api:
         """Every kind that the server has, in its preferred version."""
         groups = (await self.request("GET", "/apis"))["groups"]
         versions = ["v1", *(group["preferredVersion"]["groupVersion"] for group in groups)]
-        return [kind for version in versions for kind in await self._kinds_of(version)]
+        return [kind for version in versions for kind in await self.kinds_of(version)]
 
-    async def _kinds_of(self, api_version: str) -> list[Kind]:
+    async def kinds_of(self, api_version: str) -> list[Kind]:
         try:
             resources = (await self.request("GET", _prefix(api_version)))["resources"]
         except ApiError as error:

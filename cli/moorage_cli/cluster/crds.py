@@ -15,9 +15,9 @@ async def install(api: Api, *others: Object) -> None:
         except ApiError as error:
             if error.status != 409:
                 raise
-    plurals = {definition["spec"]["names"]["plural"] for definition in wanted}
+    groups = {definition["spec"]["group"] for definition in wanted}
     with anyio.fail_after(60):
-        while not plurals <= {kind.plural for kind in await api.kinds()}:
+        while not groups <= {kind.api_version.partition("/")[0] for kind in await api.kinds()}:
             await anyio.sleep(0.05)
         for definition in wanted:
             while not await _can_be_watched(api, definition["spec"]):
@@ -26,9 +26,11 @@ async def install(api: Api, *others: Object) -> None:
 
 async def _can_be_watched(api: Api, spec: Object) -> bool:
     """The first request for a kind starts its cache, and a watch is refused until that is full."""
-    path = f"/apis/{spec['group']}/{spec['versions'][-1]['name']}/{spec['names']['plural']}"
+    version, plural = f"{spec['group']}/{spec['versions'][-1]['name']}", spec["names"]["plural"]
+    if plural not in {kind.plural for kind in await api.kinds_of(version)}:
+        return False
     try:
-        await api.request("GET", path, params={"resourceVersion": "0"})
+        await api.request("GET", f"/apis/{version}/{plural}", params={"resourceVersion": "0"})
     except ApiError as error:
         if error.status != 429:
             raise

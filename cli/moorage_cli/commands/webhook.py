@@ -39,11 +39,15 @@ def webhook(
         list[str] | None,
         typer.Option(help="A name or address for its certificate, beside the Service's."),
     ] = None,
+    admission_config: Annotated[
+        Path | None, typer.Option(help="Kueue's Configuration file, as the shim has it.")
+    ] = None,
 ) -> None:
     """Run the admission webhook that the Helm chart registers."""
     from moorage_cli.signals import run_until_stopped
     from moorage_shim.kube.client import KubeClient
     from moorage_shim.webhook.server import Settings, serve
+    from moorage_shim.workloads import config
 
     client = KubeClient.from_kubeconfig(kubeconfig)
     settings = Settings(
@@ -54,6 +58,7 @@ def webhook(
         scheduler_names=scheduler_name or ["moorage"],
         trusted_users=trusted_user or (),
         extra_hosts=host or (),
+        admission=config.load(admission_config),
     )
 
     async def connect_and_serve() -> None:

@@ -35,6 +35,10 @@ def find_subject(
     if not found and not kind and rest and _kind(prefix):
         as_in_kubectl = pb.ExplainRequest(name=rest, kind=prefix, partition=request.partition)
         return (yield from find_subject(engine, history, as_in_kubectl))
+    for s in chosen if not found and not kind and 0 < len(rest) <= _LONGEST_NAME else ():
+        # The core has no list of the kinds that own Workloads.
+        named = yield from _applications(s, rest)
+        found += [(s, each) for each in named if _is_a(prefix, s, each)]
     if not found:
         raise NotFound(f"the core knows no {kind or 'pod, application or queue'} {name[:300]!r}")
     if len(found) > 1:

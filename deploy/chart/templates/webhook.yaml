@@ -12,6 +12,10 @@ spec:
   template:
     metadata:
       labels: {{- include "moorage.labels" $component | nindent 8 }}
+      {{- with .Values.admissionConfig }}
+      annotations:
+        moorage.io/admission-config-checksum: {{ sha256sum . }}
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "moorage.podSettings" $component | nindent 6 }}
@@ -30,6 +34,9 @@ spec:
             {{- range .Values.webhook.trustedUsers }}
             - {{ print "--trusted-user=" . | quote }}
             {{- end }}
+            {{- if .Values.admissionConfig }}
+            - --admission-config=/etc/moorage/admission/config.yaml
+            {{- end }}
           ports:
             - {name: https, containerPort: 9443}
           readinessProbe:
@@ -43,7 +50,14 @@ spec:
             preStop: {sleep: {seconds: 5}}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.admissionConfig }}
+            - {name: admission, mountPath: /etc/moorage/admission, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.admissionConfig }}
+        - name: admission
+          configMap: {name: {{ .Release.Name }}-admission}
+        {{- end }}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
 ---
@@ -85,9 +99,10 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
-  {{- if has "yunikorn" .Values.schedulerNames }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  {{- end }}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [list, watch]
 {{- end }}

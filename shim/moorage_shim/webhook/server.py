@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 import anyio
@@ -22,9 +22,12 @@ from moorage_shim.translate import yunikorn
 from moorage_shim.webhook.certificate import ManagedCertificate
 from moorage_shim.webhook.gate import gate
 from moorage_shim.webhook.identity import BUILT_IN_CONTROLLERS, record_submitter
+from moorage_shim.webhook.jobs import suspend
 from moorage_shim.webhook.queue_file import check_queue_file
 from moorage_shim.webhook.review import Json, RefusalError, Request, allow, read_request, refuse
 from moorage_shim.webhook.routing import route
+from moorage_shim.workloads.api.names import DEFAULT_QUEUE, LOCAL_QUEUES
+from moorage_shim.workloads.settings import Settings as AdmissionSettings
 
 MAX_REVIEW_BYTES = 8 << 20  # An update holds the object twice, and each may be 3 MiB.
 REFRESH_SECONDS = 5.0
@@ -43,15 +46,20 @@ class Settings:
     scheduler_names: Sequence[str]
     trusted_users: Sequence[str] = ()
     extra_hosts: Sequence[str] = ()
+    admission: AdmissionSettings = field(default_factory=AdmissionSettings)
 
 
 class Reviewer:
     """One method for each path that the chart's webhook configurations name."""
 
     def __init__(
-        self, settings: Settings, session: aiohttp.ClientSession, namespaces: Mapping[str, Object]
+        self,
+        settings: Settings,
+        session: aiohttp.ClientSession,
+        namespaces: Mapping[str, Object],
+        local_queues: Mapping[str, Object],
     ) -> None:
-        self._namespaces = namespaces
+        self._namespaces, self._local_queues = namespaces, local_queues
         self._settings = settings
         self._session = session
         self._trusted = (*BUILT_IN_CONTROLLERS, *settings.trusted_users)
@@ -63,7 +71,9 @@ class Reviewer:
         submitter = record_submitter(request, self._trusted)
         name = "" if self._enables_yunikorn(request) is False else self._settings.scheduler_names[0]
         taken = (*self._settings.scheduler_names, "default-scheduler" if name else "")
-        return allow(request, [*submitter, *route(request, name), *gate(request, taken)])
+        namespace = self._namespaces.get(request.namespace)
+        job = suspend(request, self._settings.admission, namespace, self._local_queues)
+        return allow(request, [*submitter, *route(request, name), *gate(request, taken), *job])
 
     async def manage_if_enabled(self, request: Request) -> Json:
         """Where YuniKorn's annotation may choose the namespace: no selector can match on it."""
@@ -80,6 +90,9 @@ class Reviewer:
         return allow(request, warnings=warnings)
 
     def _enables_yunikorn(self, request: Request) -> bool | None:
+        # Until Moorage answers to that name, the annotation is for a YuniKorn that may still run.
+        if yunikorn.SCHEDULER_NAME not in self._settings.scheduler_names:
+            return None
         return yunikorn.is_enabled(self._namespaces.get(request.namespace))
 
     def _is_exempt(self, request: Request) -> bool:
@@ -96,12 +109,16 @@ async def serve(client: KubeClient, settings: Settings) -> None:
     except KubeError as error:
         raise MoorageError(f"cannot set up the webhook's certificate: {error}") from None
     namespaces = Watch(client, NAMESPACES, Object, lambda old, new: None)
+    named = f"metadata.name={DEFAULT_QUEUE}"
+    queues = Watch(
+        client, LOCAL_QUEUES, Object, lambda old, new: None, field_selector=named, optional=True
+    )
     async with aiohttp.ClientSession() as session, anyio.create_task_group() as group:
-        # Until Moorage answers to that name, the annotation is for a YuniKorn that may still run.
-        if yunikorn.SCHEDULER_NAME in settings.scheduler_names:
-            group.start_soon(namespaces.run)
-            await namespaces.synced.wait()
-        app = _application(Reviewer(settings, session, namespaces.objects))
+        group.start_soon(namespaces.run)
+        # Pods must not wait for this list: Kueue may have left it unreadable.
+        group.start_soon(queues.run)
+        await namespaces.synced.wait()
+        app = _application(Reviewer(settings, session, namespaces.objects, queues.objects))
         async with serve_http(app, settings.listen, certificate.context, SHUTDOWN_SECONDS) as bound:
             log.info("listening", protocol="webhook", address=str(bound))
             log.info("ready")

@@ -33,8 +33,9 @@ from moorage_shim.workloads.api.queues import (
 )
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
+from moorage_shim.workloads.default_queue import DefaultQueue
 from moorage_shim.workloads.job_index import JobIndex
-from moorage_shim.workloads.kinds import JOB_KINDS, POD_OWNERS, built_in_owner
+from moorage_shim.workloads.kinds import JOB_KINDS, POD_OWNERS, is_of_job
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob
 from moorage_shim.workloads.kinds.pod_job import PodOwner
 from moorage_shim.workloads.members import Members
@@ -76,6 +77,7 @@ class WorkloadController:
         self._jobs = JobIndex(
             host.client, settings, view, self._members, lambda: self._workloads.served
         )
+        self._default = DefaultQueue(host, settings, view, self._jobs.stands_alone)
         self._pods = PodIndex(
             host,
             settings,
@@ -123,6 +125,10 @@ class WorkloadController:
                 tasks.start_soon(queue.run)
             tasks.start_soon(self._provisioning.checks.run)
             tasks.start_soon(self._provisioning.queue.run)
+            await self._default.exists.wait()
+            tasks.start_soon(self._default.queue.run)
+            for watch in self._default.watches.values():
+                tasks.start_soon(_follow, watch)
 
     async def synced(self) -> None:
         if not await _briefly(self._listed):
@@ -218,7 +224,7 @@ class WorkloadController:
         if not workload:
             return
         # A built-in kind reports its own readiness, so only the end of its pods matters.
-        if not new or new.metadata.deletion_timestamp or not built_in_owner(workload.metadata):
+        if not new or new.metadata.deletion_timestamp or not is_of_job(workload.metadata):
             self._reconciler.queue.add(workload.metadata.key)
 
     def on_finished(self, pod: Pod) -> bool:
@@ -243,8 +249,7 @@ class WorkloadController:
         selector = "" if self._settings.manage_unlabelled_jobs else names.QUEUE_LABEL
         return {
             kind.KIND: self._watch(kind.API, kind, self._on_job, selector)
-            for kind in JOB_KINDS
-            if not self._settings.job_kinds or kind.KIND.lower() in self._settings.job_kinds
+            for kind in filter(self._settings.queues, JOB_KINDS)
         }
 
     def _watch_ancestors(self) -> list[Source]:
@@ -399,6 +404,7 @@ class WorkloadController:
 
     def _wake(self, prefix: str) -> None:
         if self._in_snapshot.is_set():
+            self._default.wake(prefix)
             for key in (
                 *self._workloads.objects,
                 *self._jobs.without_workload(),

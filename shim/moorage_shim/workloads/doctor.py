@@ -71,12 +71,7 @@ async def _lost_features(client: KubeClient) -> AsyncIterator[Finding]:
                 "nothing under Moorage",
                 "# Remove that admission check, or stay with Kueue",
             )
-    for queue in await _list(client, names.LOCAL_QUEUES, LocalQueue):
-        if queue.metadata.name == "default":
-            yield Finding(
-                f"LocalQueue {queue.metadata.key} takes unlabelled jobs only under Kueue",
-                f"# Give the jobs the label {names.QUEUE_LABEL}, and the queue another name",
-            )
+    await _list(client, names.LOCAL_QUEUES, LocalQueue)
     workloads = await _list(client, names.WORKLOADS, Workload)
     for kind_name, count in sorted(Counter(filter(None, map(_kueues_kind, workloads))).items()):
         yield Finding(

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import NotFoundError
 from moorage_shim.kube.meta import Meta, Object
+from moorage_shim.owners import MAX_DEPTH
 from moorage_shim.workloads import writes
 from moorage_shim.workloads.api.names import JOB_UID_LABEL, QUEUE_LABEL, WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
@@ -73,6 +74,25 @@ class JobIndex:
         meta, owner = workload.metadata, workload.metadata.controller
         return self._by_owner.get(Owner(meta.namespace, owner.kind, owner.uid)) if owner else None
 
+    def stands_alone(self, job: QueuedJob) -> bool:
+        """Whether it is part of no other job, and would get a Workload if it named a queue."""
+        return self._may_queue(job) and not built_in_owner(job.metadata)
+
+    async def has_queued_ancestor(self, job: Meta) -> bool:
+        """The watch of its parent's kind may be behind. One that has gone counts as queued."""
+        for _ in range(MAX_DEPTH):
+            if not (found := built_in_owner(job)):
+                return False
+            kind, owner = found
+            try:
+                path = kind.API.path(job.namespace, quote(owner.name, ""))
+                job = (await self._client.get(path, Object)).metadata
+            except NotFoundError:
+                return True
+            if job.uid != owner.uid or (self._opts_in(job) and self._settings.queues(kind)):
+                return True
+        return False
+
     async def mend(self, workload: Workload) -> Write | None:
         """For a Workload whose job is not in the watch, which may only be behind."""
         meta = workload.metadata
@@ -94,16 +114,20 @@ class JobIndex:
     def _opts_in(self, job: Meta) -> bool:
         return bool(job.labels.get(QUEUE_LABEL)) or self._settings.manage_unlabelled_jobs
 
-    def _is_managed(self, queued: QueuedJob) -> bool:
-        """A job that is part of a larger one runs on its parent's quota."""
-        if not queued.needs_quota():
+    def _is_managed(self, job: QueuedJob) -> bool:
+        meta, parent = job.metadata, job.metadata.controller
+        if parent and Owner(meta.namespace, parent.kind, parent.uid) in self._by_owner:
             return False
-        job = queued.metadata
-        parent, labels = job.controller, self._view.namespace_labels(job.namespace)
-        if parent and self._members.owned_by(job.namespace, parent.kind, parent.uid):
+        return self._opts_in(meta) and self._may_queue(job)
+
+    def _may_queue(self, job: QueuedJob) -> bool:
+        """A job that is part of a larger one runs on its parent's quota."""
+        meta = job.metadata
+        parent, labels = meta.controller, self._view.namespace_labels(meta.namespace)
+        if parent and self._members.owned_by(meta.namespace, parent.kind, parent.uid):
             return False
         selected = labels is not None and self._settings.job_namespaces.matches(labels)
-        return selected and self._opts_in(job) and not built_in_owner(job)
+        return selected and job.needs_quota()
 
 
 def _names(job: QueuedJob) -> set[Owner]:

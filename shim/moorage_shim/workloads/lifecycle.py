@@ -22,7 +22,7 @@ from moorage_shim.workloads.api.workload import (
     WorkloadStatus,
 )
 from moorage_shim.workloads.facts import ON_HOLD, Facts
-from moorage_shim.workloads.kinds import built_in_owner
+from moorage_shim.workloads.kinds import is_of_job
 from moorage_shim.workloads.kinds.pod import GroupOfPods
 from moorage_shim.workloads.view import Cause
 
@@ -172,7 +172,7 @@ class _Draft:
             return
         if job:
             self._follow_job(job.is_ready() and not job.is_suspended())
-        elif not built_in_owner(self.workload.metadata):
+        elif not is_of_job(self.workload.metadata):
             self._observe_pods()
 
     def _observe_pods(self) -> None:

@@ -16,7 +16,7 @@ from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Membership
 from moorage_shim.workloads.api.names import POD_SET_LABEL, WORKLOAD_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
-from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, is_of_pods, spark
+from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, is_of_job, is_of_pods, spark
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob, names_of
 from moorage_shim.workloads.pods import Member, Pods
 
@@ -42,9 +42,11 @@ def _owners_of(meta: Meta) -> set[Owner]:
     if is_of_pods(meta):
         return {Owner(meta.namespace, "Workload", meta.name)}
     owner = meta.controller
-    if owner and built_in_owner(meta):
-        return names_of(meta.namespace, owner.kind, owner)
-    owners = set()
+    owners = (
+        names_of(meta.namespace, owner.kind, owner) if owner and built_in_owner(meta) else set()
+    )
+    if is_of_job(meta):
+        return owners
     if owner:  # A built-in kind may have the same name, in another group.
         in_group = f"{owner.kind}.{owner.api_version.partition('/')[0]}"
         owners.add(Owner(meta.namespace, owner.kind, owner.uid))

@@ -222,6 +222,8 @@ class WorkloadReconciler:
         if isinstance(job, PodJob):
             await self._send(await self._pod_control.creation(job), None, job)
             return
+        if await self._jobs.has_queued_ancestor(job.metadata):
+            return
         if stop := job_control.stop(job, None, "It has not been admitted"):
             await self._send_to_job(key, stop, None, job)
             if key in self._backlog:  # It cannot queue until it is seen to be suspended.

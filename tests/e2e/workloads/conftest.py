@@ -15,7 +15,7 @@ from tests.e2e.workloads.world import World
 from tests.support import namespace
 from tests.support.cleanup import empty_cluster
 from tests.support.commands import Programs
-from tests.support.crds import JOB_SET
+from tests.support.crds import JOB_SET, schemaless
 
 # Scenarios reach these deadlines by dating conditions back.
 CONFIGURATION = """
@@ -26,15 +26,7 @@ waitForPodsReady:
   recoveryTimeout: 10m
   requeuingStrategy: {backoffBaseSeconds: 2, backoffLimitCount: 1}
 """
-SPARK_CLUSTER = JOB_SET | {
-    "metadata": {"name": "sparkclusters.spark.apache.org"},
-    "spec": JOB_SET["spec"]
-    | {
-        "group": "spark.apache.org",
-        "names": {"kind": "SparkCluster", "plural": "sparkclusters"},
-        "versions": [JOB_SET["spec"]["versions"][0] | {"name": "v1"}],
-    },
-}
+SPARK_CLUSTER = schemaless("spark.apache.org/v1", "SparkCluster")
 PROVISIONING_REQUEST = SPARK_CLUSTER | {
     "metadata": {"name": "provisioningrequests.autoscaling.x-k8s.io"},
     "spec": SPARK_CLUSTER["spec"]

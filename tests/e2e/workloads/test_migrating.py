@@ -106,9 +106,9 @@ async def test_the_doctor_names_what_would_not_carry_over(api, control_plane):
         return run_moorage("doctor", "--kubeconfig", control_plane.kubeconfig)
 
     await install_crds(api)
-    ray_job = {"apiVersion": "ray.io/v1", "kind": "RayJob"}
-    ray_job["metadata"] = {"name": "a", "namespace": "default", "uid": "1"}
-    metadata = metadata_under(ray_job, "rayjob-a", {"kueue.x-k8s.io/job-uid": "1"})
+    service = {"apiVersion": "ray.io/v1", "kind": "RayService"}
+    service["metadata"] = {"name": "a", "namespace": "default", "uid": "1"}
+    metadata = metadata_under(service, "rayservice-a", {"kueue.x-k8s.io/job-uid": "1"})
     workload = {"kind": "Workload", "metadata": metadata, "spec": {"podSets": [{"template": {}}]}}
     await api.create(workload | {"apiVersion": "kueue.x-k8s.io/v1beta2"})
     check = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "AdmissionCheck"}
@@ -119,5 +119,5 @@ async def test_the_doctor_names_what_would_not_carry_over(api, control_plane):
     done = doctor()
     problems = done.stdout.splitlines()[::2]
     assert done.returncode == 1
-    for problem, name in zip(problems, ("cq", "default/default", "RayJob"), strict=True):
+    for problem, name in zip(problems, ("cq", "RayService"), strict=True):
         assert name in problem

@@ -37,7 +37,7 @@ async def post():
     core.router.add_post("/ws/v1/validate-conf", allow)
     async with aiohttp.ClientSession() as http, serve_http(core, anywhere) as core_address:
         settings = server.Settings(anywhere, core_address, "webhook", "moorage", ["moorage"])
-        app = server._application(server.Reviewer(settings, http, {}))
+        app = server._application(server.Reviewer(settings, http, {}, {}))
         async with serve_http(app, anywhere) as address:
 
             async def post(path, body):

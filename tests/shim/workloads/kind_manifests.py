@@ -1,6 +1,8 @@
 """A job of each kind that an operator runs. Every one has a first pod and two workers."""
 
+from moorage_shim.workloads.kinds import JOB_KINDS
 from tests.support import pod_spec
+from tests.support.crds import schemaless
 
 TEMPLATE = {"spec": pod_spec()}
 RAY_CLUSTER = {
@@ -33,6 +35,12 @@ SPECS = {
     }
     for kind, (prefix, first) in TRAINING.items()
 }
+KINDS = {kind.KIND: kind for kind in JOB_KINDS if kind.KIND in SPECS}
+DEFINITIONS = [
+    *(schemaless(kind.API.api_version, name) for name, kind in KINDS.items()),
+    schemaless("trainer.kubeflow.org/v1alpha1", "TrainingRuntime"),
+    schemaless("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "Cluster"),
+]
 
 
 def stage(name, step=None, **pod):
@@ -56,11 +64,11 @@ def runtime(*stages, **policy):
 
 
 def manifest_of(kind, name="a", namespace="default", queue="q", **spec):
-    """`kind` is its class. Other keywords replace fields of the spec."""
+    """Other keywords replace fields of the spec."""
     labels = {"kueue.x-k8s.io/queue-name": queue} if queue else {}
     return {
-        "apiVersion": kind.API.api_version,
-        "kind": kind.KIND,
+        "apiVersion": KINDS[kind].API.api_version,
+        "kind": kind,
         "metadata": {"name": name, "namespace": namespace, "labels": labels},
-        "spec": SPECS[kind.KIND] | spec,
+        "spec": SPECS[kind] | spec,
     }

@@ -14,6 +14,7 @@ IN_JOB_SET = {
     "jobset.sigs.k8s.io/replicatedjob-name": "crew",
 }
 VERSIONS = {
+    "RayJob": "ray.io/v1",
     "Job": "batch/v1",
     "SparkApplication": "spark.apache.org/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
@@ -57,7 +58,7 @@ def follow(members, *versions):
             "executor",
         ),
         (owned_by("SparkCluster"), {"labels": {SPARK_APP: "a"}}, None),
-        (owned_by("Job"), NAMED, None),
+        (owned_by("Job") | {"labels": {"kueue.x-k8s.io/job-uid": "uid"}}, NAMED, None),
         (owned_by("Job"), owned_by("Job", uid="namesake"), None),
         (owned_by("Job"), owned_by("Job") | {"namespace": "other"}, None),
         (owned_by("JobSet"), {"labels": IN_JOB_SET}, None),

@@ -11,7 +11,6 @@ from moorage_shim.workloads.api.queues import Flavor
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.facts import Facts, find_obstacle
-from moorage_shim.workloads.kinds import JOB_KINDS
 from moorage_shim.workloads.kinds.base import nested
 from moorage_shim.workloads.kinds.trainjob import CLUSTER_RUNTIMES, Runtime
 from moorage_shim.workloads.lifecycle import Verdicts, next_status
@@ -19,6 +18,7 @@ from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.view import View
 from tests.shim.workloads.builders import NOW, admitted, conditions, decoded, pod, state
 from tests.shim.workloads.kind_manifests import (
+    KINDS,
     RAY_CLUSTER,
     SPECS,
     TEMPLATE,
@@ -27,14 +27,13 @@ from tests.shim.workloads.kind_manifests import (
     stage,
 )
 
-KINDS = {kind.KIND: kind for kind in JOB_KINDS}
 SPOT = {"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]}
 VIEW = View(flavors={"spot": decoded(Flavor, {"spec": SPOT})})
 MIB = 1 << 20
 
 
 def stored(kind, status=None, **spec):
-    manifest = manifest_of(KINDS[kind], namespace="team", **spec) | {"status": status or {}}
+    manifest = manifest_of(kind, namespace="team", **spec) | {"status": status or {}}
     manifest["metadata"]["uid"] = "uid"
     return manifest
 

@@ -47,6 +47,11 @@ def is_of_pods(workload: Meta) -> bool:
     return owner is not None and owner.kind == SinglePod.KIND and JOB_UID_LABEL in workload.labels
 
 
+def is_of_job(workload: Meta) -> bool:
+    """Whether Moorage or Kueue made it for one of `JOB_KINDS`. An outside integration may too."""
+    return JOB_UID_LABEL in workload.labels and built_in_owner(workload) is not None
+
+
 def built_in_owner(meta: Meta) -> tuple[type[QueuedJob], OwnerReference] | None:
     """The object's controller, if Moorage manages that kind. Volcano, for one, also has a Job."""
     if owner := meta.controller:

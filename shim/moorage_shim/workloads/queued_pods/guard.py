@@ -10,7 +10,7 @@ from moorage_shim.plugin import Host
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.names import QUEUE_LABEL
 from moorage_shim.workloads.api.workload import Workload
-from moorage_shim.workloads.kinds import JOB_KINDS, POD_KINDS, POD_OWNERS, built_in_owner
+from moorage_shim.workloads.kinds import JOB_KINDS, POD_KINDS, POD_OWNERS
 from moorage_shim.workloads.kinds.base import Owner, QueuedJob
 from moorage_shim.workloads.kinds.pod import GroupOfPods, SinglePod, group_name
 from moorage_shim.workloads.kinds.pod_job import PodJob, PodOwner
@@ -132,6 +132,4 @@ class Guard:
 
 def _queues_whole(job: Ancestor) -> bool:
     """If it gets no Workload, its pods are queued one by one."""
-    if isinstance(job.watched, QueuedJob) and not job.watched.needs_quota():
-        return False
-    return not built_in_owner(job.meta)
+    return not isinstance(job.watched, QueuedJob) or job.watched.needs_quota()

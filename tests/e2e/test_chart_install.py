@@ -31,7 +31,7 @@ from tests.support import (
     pod,
     run_moorage,
 )
-from tests.support.crds import install_crds
+from tests.support.crds import install_crds, schemaless
 
 HOME, OWN = audit.NAMESPACE, "yunikorn"
 MANAGED = {"moorage.io/managed": "true"}
@@ -236,7 +236,8 @@ async def admit_evict_and_delete_jobs(api):
 
 async def start_a_job_of_each_other_kind(api):
     """Their CRDs may come only now, after Moorage has started."""
-    await crds.install(api, *kind_manifests.DEFINITIONS)
+    serving = schemaless("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet")
+    await crds.install(api, serving, *kind_manifests.DEFINITIONS)
     queue = objects.cluster_queue("kinds", {"cpu": 64, "memory": "1Ti"})
     await api.create_all([queue, objects.local_queue("kinds", "kinds"), node("vast", cpu=64)])
     await api.create(kind_manifests.runtime())

@@ -231,7 +231,7 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads/status, localqueues/status, clusterqueues/status]
+    resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, resourceflavors, admissionchecks]

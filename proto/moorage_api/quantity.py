@@ -1,6 +1,6 @@
 """Kubernetes quantities as exact integers: `cpu` in thousandths, the rest in whole units.
 
-No float is ever involved, and a fraction rounds up, as it does in kube-scheduler: whoever asks
+No amount is ever a float, and a fraction rounds up, as it does in kube-scheduler: whoever asks
 for a little of something gets some of it.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 from moorage_api.errors import MoorageError
@@ -44,6 +45,33 @@ def parse_resources(quantities: Mapping[str, str | int | float] | None) -> dict[
 @lru_cache(maxsize=4096)
 def parse_scaled(text: str, thousandths: bool = False) -> int:
     """A quantity in whole units or in thousandths, rounded up."""
+    digits, power = _parts(text)
+    power += 3 * thousandths
+    amount: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    if amount > MAX_AMOUNT:
+        raise QuantityError(f"quantity {text!r} overflows a 64-bit integer")
+    return amount
+
+
+def parse_number(text: str) -> float:
+    """A quantity that is no amount of a resource, such as a weight. The least above 0 is 1n."""
+    parse_scaled(text)  # for its bounds
+    digits, power = _parts(text)
+    return max(float(f"{digits}e{power}"), 1e-9) if digits else 0.0
+
+
+def format_number(value: float) -> str:
+    """As a quantity, to six digits: 1500m, 42u."""
+    nanos = min(round(Decimal(f"{value:.6g}").scaleb(9)), MAX_AMOUNT * 10**9)
+    for suffix in ("n", "u", "m"):
+        if nanos % 1000:
+            return f"{nanos}{suffix}"
+        nanos //= 1000
+    return _decimal(nanos)
+
+
+def _parts(text: str) -> tuple[int, int]:
+    """Its digits, and the power of ten that multiplies them."""
     if len(text) > MAX_LENGTH:
         raise QuantityError(f"quantity is longer than {MAX_LENGTH} characters")
     match = _QUANTITY.fullmatch(text.strip())
@@ -53,13 +81,9 @@ def parse_scaled(text: str, thousandths: bool = False) -> int:
     digits = int(match["whole"] + fraction) << _BINARY.get(suffix, 0)
     if digits and match["sign"] == "-":
         raise QuantityError(f"quantity {text!r} is negative")
-    power = int(match["exponent"] or _DECIMAL.get(suffix, 0)) - len(fraction) + 3 * thousandths
+    power = int(match["exponent"] or _DECIMAL.get(suffix, 0)) - len(fraction)
     # Past these bounds the result is the same, and 1e999999999 would take minutes to expand.
-    power = max(-2 * MAX_LENGTH, min(power, 20))
-    amount: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
-    if amount > MAX_AMOUNT:
-        raise QuantityError(f"quantity {text!r} overflows a 64-bit integer")
-    return amount
+    return digits, max(-2 * MAX_LENGTH, min(power, 20))
 
 
 def format_quantity(name: str, amount: int) -> str:

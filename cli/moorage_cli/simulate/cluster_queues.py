@@ -10,7 +10,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.simulate.jobs import job_name, model_constraints
 from moorage_cli.simulate.trace import TracePod
 from moorage_cli.simulate.workloads import Member, Submission
-from moorage_shim.workloads import queue_messages
+from moorage_shim.workloads import fair_sharing, queue_messages
 from moorage_shim.workloads.api.queues import Flavor
 from moorage_shim.workloads.queue_health import cluster_queue_problem, local_queue_problem
 from moorage_shim.workloads.view import View
@@ -31,6 +31,8 @@ def commands(view: View, known_flavors: Iterable[str] = ()) -> Iterator[pb.Workl
         held = cluster_queue_problem(queue, whole) is not None
         message = queue_messages.cluster_queue_message(queue, held=held)
         yield pb.WorkloadCommand(put_cluster_queue=message)
+    for local in view.local_queues.values():
+        yield pb.WorkloadCommand(put_local_queue=fair_sharing.local_queue_message(local))
 
 
 def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Submission]:
@@ -39,6 +41,7 @@ def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Su
     for pod in sorted(trace, key=lambda each: each.created):
         jobs[job_name(pod)].append(pod)
     destination = cache(lambda queue: _destination(queue, view))
+    keys = {queue.metadata.name: key for key, queue in view.local_queues.items()}
     for name, pods in jobs.items():
         queue, blocked = destination(pods[0].queue)
         limits = [pod.max_runtime for pod in pods]
@@ -47,6 +50,7 @@ def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Su
             name=name,
             user="simulator",
             cluster_queue=queue,
+            local_queue=keys.get(pods[0].queue, pods[0].queue),
             blocked=blocked,
             active=True,
             queue_time=origin + pods[-1].created,

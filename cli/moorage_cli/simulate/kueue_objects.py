@@ -1,6 +1,7 @@
 """Reads Kueue's queue objects from a file, and checks them as the API server would."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,11 +9,12 @@ import msgspec
 from moorage_api.document import Node, nearest, objects, shown
 from moorage_api.quantity import QuantityError, parse_scaled
 from moorage_shim.kube.meta import Object
-from moorage_shim.workloads import crds
+from moorage_shim.workloads import config, crds
 from moorage_shim.workloads.api.names import GROUP
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.crds.schema import QUANTITY, STRING, map_of, record
+from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
 
 Kind = TypeVar("Kind", bound=Object)
@@ -23,7 +25,13 @@ _METADATA = record(
 )
 
 
-def read_view(text: str) -> View | None:
+@dataclass(frozen=True, slots=True)
+class KueueFile(View):
+    #: Of a Configuration among the objects. A replay reads only its fair sharing.
+    settings: Settings | None = None
+
+
+def read_view(text: str) -> KueueFile | None:
     """None if there is no such object. Other kinds are passed over."""
     found = [
         node
@@ -32,7 +40,9 @@ def read_view(text: str) -> View | None:
     ]
     if not found:
         return None
-    return View(
+    configuration = config.find(text)
+    return KueueFile(
+        settings=config.settings_of(configuration) if configuration else None,
         flavors=_by_key(found, "ResourceFlavor", Flavor),
         cohorts=_by_key(found, "Cohort", Cohort),
         cluster_queues=_by_key(found, "ClusterQueue", ClusterQueue),

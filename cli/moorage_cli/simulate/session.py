@@ -8,6 +8,7 @@ from rich.progress import Progress
 from moorage_api.errors import MoorageError
 from moorage_cli.simulate import cluster_queues, configs, jobs
 from moorage_cli.simulate.cluster import Cluster
+from moorage_cli.simulate.kueue_objects import KueueFile
 from moorage_cli.simulate.replay import TRACE_EPOCH, Outcome, Replay
 from moorage_cli.simulate.snapshot_file import Snapshot
 from moorage_cli.simulate.trace import TraceNode, TracePod
@@ -40,6 +41,8 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     if view is not None:
         for command in cluster_queues.commands(view, list(workloads.flavors)):
             workloads.send(command)
+    if isinstance(view, KueueFile) and view.settings:
+        workloads.share_fairly(view.settings)
     if snapshot is not None:
         cluster.start()
     max_pods = jobs.KUBELET_MAX_PODS if snapshot else jobs.ANY_NUMBER_OF_PODS if view else 0

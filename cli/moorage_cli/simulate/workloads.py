@@ -11,6 +11,7 @@ from moorage_cli.simulate.replay import Job, Pod, Replay
 from moorage_core.engine import commands as cmd
 from moorage_core.model import Labels, ShapeSpec, amounts_of
 from moorage_core.quota.kueue.flavors import constrained_by
+from moorage_shim.workloads.settings import Settings
 
 MAX_MEMBERS = 100_000
 
@@ -47,6 +48,7 @@ class Workloads:
         self.flavors: dict[str, pb.Flavor] = {}
         self._replay = replay
         self._policy = policy
+        self._settings = pb.AdmissionSettings()
         self._queues: dict[str, pb.ClusterQueue] = {}
         self._stored: dict[str, _Stored] = {}
         replay.on_workload = self._decided
@@ -63,11 +65,25 @@ class Workloads:
                 if self._policy:
                     queue.strict_fifo = self._policy == "strict"
                     queue.best_effort = self._policy == "best-effort"
+            case "settings":
+                message.settings.usage_report_interval = 0
+                self._settings = message.settings
             case "put_workload":
                 self._store(message.application, deepcopy(message.put_workload))
             case "remove_workload":
                 self._stored.pop(message.remove_workload, None)
         self._replay.send(cmd.WorkloadCommand(message))
+
+    def share_fairly(self, settings: Settings) -> None:
+        """In the place of a snapshot's fair sharing. Its other settings stay."""
+        changed = pb.AdmissionSettings(
+            fair_strategies=settings.fair_strategies,
+            admission_fair_sharing=settings.admission_fair_sharing,
+        )
+        self._settings.ClearField("fair_strategies")
+        self._settings.ClearField("admission_fair_sharing")
+        changed.MergeFrom(self._settings)
+        self.send(pb.WorkloadCommand(settings=changed))
 
     def job(self, name: str) -> Job | None:
         return self._stored[name].job if name in self._stored else None

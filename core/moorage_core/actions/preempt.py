@@ -154,7 +154,8 @@ class Preempt:
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
                 start = tx.checkpoint()
                 kept = [each for each in binding if not rule.displaces(each.app.queue)]
-                holding = (each for each in timeline.holding_quota(request) if each in kept)
+                holding = [each for each in timeline.holding_quota(request) if each in kept]
+                rule.reserved([(each.app.queue, each.quota) for each in holding])
                 suppose_quota_at(tx, request.app.queue, -inf, holding)
                 room = timeline.room_for_preemptor(request, kept)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)

@@ -22,7 +22,7 @@ from moorage_core.placement.fit import place
 from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, slots_for
-from moorage_core.placement.timeline import Timeline, is_guest
+from moorage_core.placement.timeline import Timeline, goes_before, is_guest
 
 RESERVATION_DELAY = 2.0
 """With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
@@ -94,9 +94,9 @@ class Reserve:
 
     def _place_in(self, line: Hashable, request: Request, wait: Wait) -> int | None:
         """None if it may not reserve yet. What would change that goes into `wait`."""
-        timeline, queue, now = self._timeline, request.app.queue, self._clock.now
+        timeline, now = self._timeline, self._clock.now
         ahead = timeline.lines.get(line, [])
-        outranked = (r.place for r in ahead if queue.outranks(request.priority, queue, r.priority))
+        outranked = (r.place for r in ahead if goes_before(request, r))
         position = next(outranked, len(ahead))
         if position >= PLACES or (position and not ahead[0].is_dated):
             wait.sources.append(line)

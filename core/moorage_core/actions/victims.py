@@ -153,7 +153,7 @@ class Victims:
     def _permitted(self, candidates: list[Candidate], lacking: Lacking) -> Iterator[Victim]:
         """Lazily, because each victim changes what its queue and its job can spare."""
         need = lacking()
-        for candidate in candidates:
+        for candidate in self._rule.in_turn(candidates, _app_of):
             victim = self.victim_of(candidate)
             if victim in self.taken or (isinstance(candidate, Ask) and self._out[candidate]):
                 continue
@@ -199,6 +199,12 @@ class Victims:
                     self._spent[budget] += step
                 if job is not None:
                     self._out_of_set[job.set_of(ask)] += step
+
+
+def _app_of(candidate: Candidate) -> Application:
+    app = candidate.app if isinstance(candidate, Ask) else candidate
+    assert app is not None
+    return app
 
 
 def _requests(candidate: Candidate) -> Amounts:

@@ -70,9 +70,8 @@ class Schedule:
         searches = lane.searches = lane.searches or Searches()
         with Transaction(self._cluster) as tx:
             outcome = self._attempt.decide(tx, work, searches)
-            borrowing = 0 if isinstance(outcome, Wait) else outcome.request.borrowing
-            if self._order.defers(lane, borrowing):
-                return  # in a cohort, what borrows less goes first
+            if not isinstance(outcome, Wait) and self._order.defers(lane, outcome.request):
+                return  # in a cohort, what borrows less, or has the lower share, goes first
             if isinstance(outcome, Fit):
                 self._allocate.commit(tx, outcome)
                 return

@@ -62,7 +62,10 @@ class Scheduler:
         self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states)
         self._applications = Applications(cluster, policies, jobs, pending, allocate, states, pods)
         nodes = Nodes(cluster, timeline, allocate, pods, pending.order, instance_type_label)
-        workloads = Workloads(cluster, cluster_queues, jobs, pending, states, self._applications)
+        usage = policies.kueue.usage
+        workloads = Workloads(
+            cluster, cluster_queues, usage, jobs, pending, states, self._applications
+        )
         self._instance_type_label = instance_type_label
         self._complete = self._enabled = True
         self._handlers: dict[type[cmd.Command], Callable[[Any], None]] = {

@@ -1,7 +1,7 @@
 """Refuses a malformed command before it has changed anything."""
 
 from collections.abc import Iterable
-from math import isfinite
+from math import inf, isfinite
 
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import workloads_pb2 as pb
@@ -10,6 +10,7 @@ from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import fault_in
 
 MAX_POD_SETS = 64
+MIN_SAMPLING_SECONDS = 0.1
 
 
 def validate(command: pb.WorkloadCommand) -> None:
@@ -31,10 +32,41 @@ def validate(command: pb.WorkloadCommand) -> None:
         case "settings":
             _seconds("the hold timeout", command.settings.hold_timeout)
             _seconds("the eviction deadline", command.settings.eviction_deadline)
+            _sharing(command.settings)
+        case "put_local_queue":
+            local = command.put_local_queue
+            _named("LocalQueue", local.name)
+            _weight(f"LocalQueue {local.name}", local.weight)
+            _factors(f"LocalQueue {local.name}", [local.past.time, *local.past.consumed.values()])
+
+
+def _sharing(settings: pb.AdmissionSettings) -> None:
+    _seconds("the usage report interval", settings.usage_report_interval)
+    strategies = list(settings.fair_strategies)
+    if strategies != sorted(set(strategies) & set(pb.PreemptionStrategy.values())):
+        raise Refusal("the preemption strategies must be known ones, each once and in order")
+    if settings.HasField("admission_fair_sharing"):
+        past = settings.admission_fair_sharing
+        _seconds("the half-life", past.half_life)
+        _factors("the resource weights", past.resource_weights.values())
+        if not MIN_SAMPLING_SECONDS <= past.sampling_interval < inf:
+            raise Refusal(f"the sampling interval must be at least {MIN_SAMPLING_SECONDS} seconds")
+
+
+def _weight(subject: str, weight: float) -> None:
+    if weight and not 1e-9 <= weight <= 2**64:
+        raise Refusal(f"{subject}: the weight is {weight}, and must be 0 or from 1e-9 to 2^64")
+
+
+def _factors(subject: str, numbers: Iterable[float]) -> None:
+    for number in numbers:
+        if not 0 <= number <= 2**64:
+            raise Refusal(f"{subject}: {number} is not a number from 0 to 2^64")
 
 
 def _quotas(kind: str, spec: pb.Cohort | pb.ClusterQueue) -> None:
     _named(kind, spec.name)
+    _weight(f"{kind} {spec.name}", spec.weight)
     groups = spec.resource_groups
     _distinct(f"{kind} {spec.name}", (name for g in groups for name in g.covered_resources))
     for flavor in (each for group in groups for each in group.flavors):

@@ -14,12 +14,14 @@ from moorage_core.model.errors import Refusal
 from moorage_core.pending.pending import Pending
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.queues import ClusterQueues
+from moorage_core.quota.kueue.usage import Usage
 
 
 @dataclass(slots=True, eq=False)
 class Workloads:
     _cluster: Cluster
     _queues: ClusterQueues
+    _usage: Usage
     _jobs: Jobs
     _pending: Pending
     _states: States
@@ -40,8 +42,14 @@ class Workloads:
                 queues.put_flavor(command.remove_flavor, None)
             case "put_cohort":
                 queues.put_cohort(command.put_cohort.name, command.put_cohort)
+                self._usage.report_all()
             case "remove_cohort":
                 queues.put_cohort(command.remove_cohort, None)
+                self._usage.report_all()
+            case "put_local_queue":
+                self._usage.put_local_queue(command.put_local_queue.name, command.put_local_queue)
+            case "remove_local_queue":
+                self._usage.put_local_queue(command.remove_local_queue, None)
             case "put_cluster_queue":
                 self._put_queue(command.put_cluster_queue.name, command.put_cluster_queue)
             case "remove_cluster_queue":
@@ -49,9 +57,11 @@ class Workloads:
             case "settings" if command.settings != queues.settings:
                 queues.settings.CopyFrom(command.settings)
                 self._cluster.changes.queues = True
+                self._usage.configured()
 
     def _put_queue(self, name: str, spec: pb.ClusterQueue | None) -> None:
         known = self._queues.cluster_queues.get(name)
+        self._usage.report_all()
         if known is not None and known.defined and known.spec == spec:
             return
         held_no_room = known is not None and known.spec.quota_only
@@ -111,6 +121,9 @@ class Workloads:
             sources[account.node.root.queue] = None  # it may have become someone's victim
         if admission is not None and before is None:
             self._pending.withdraw(app)
+        if self._usage.join(account, spec.local_queue) and admission is None:
+            self._pending.withdraw(app)
+        account.provisional = spec.awaits_checks or not spec.HasField("admission")
         workload.spec, workload.priority = spec, spec.priority
         awaited_checks = workload.awaits_checks
         if workload.unanswered is None:

@@ -119,7 +119,7 @@ class Workload(Job):
 
     def admit(self, assignment: Assignment) -> None:
         queue, now = self.account.node.name, self._cluster.clock.now
-        self.unanswered, self.told = self.spec.revision, None
+        self.unanswered, self.told, self.account.entered = self.spec.revision, None, True
         self.awaits_checks = self.is_checked_on(assignment.pod_sets)
         self.book(pb.Admission(cluster_queue=queue, pod_sets=assignment.pod_sets, time=now))
         admitted = pb.WorkloadAdmitted(revision=self.unanswered, admission=self.admission)

@@ -2,6 +2,7 @@
 
     queue -> ... -> leaf queue -> (account, in a fair queue) -> bucket -> lane -> pods
 
+In a ClusterQueue that goes by past usage, a LocalQueue lies between each bucket and its lanes.
 A bucket gathers the lanes that the same things block, so one refusal serves for them all.
 """
 
@@ -11,11 +12,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from math import inf
+from typing import NamedTuple
 
 from moorage_core.cluster.reservation import Owner
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, Ask, Blocker, Queue
+from moorage_core.model import Application, Ask, Blocker, Queue, Resource
+from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policy import Head, QuotaPolicy, SortKey
 from moorage_core.quota.queue_file.account import QueueAccount
 
@@ -93,6 +96,14 @@ class Lane(Entry):
         """Of any reservation that its next turn makes."""
         raise NotImplementedError
 
+    @property
+    def bucket(self) -> Branch | None:
+        return self.parent.parent if isinstance(self.parent, LocalQueueBranch) else self.parent
+
+    def rank_in_bucket(self) -> SortKey:
+        rank, parent = self.rank() or (), self.parent
+        return ByPastUsage(parent.usage, rank) if isinstance(parent, LocalQueueBranch) else rank
+
     def blocked_by(self) -> Branch | None:
         """The unschedulable branch that keeps it from being tried."""
         branch = self.parent
@@ -151,11 +162,12 @@ class PodLane(Lane):
 class JobLane(Lane):
     """A job that asks as a whole: for room, or a Workload for admission."""
 
-    __slots__ = ("job",)
+    __slots__ = ("job", "preempts")
 
-    def __init__(self, job: Job, home: Hashable, urgent: bool) -> None:
+    def __init__(self, job: Job, home: Hashable, urgent: bool, preempts: bool) -> None:
         super().__init__(JobLane, job.app, job.priority, home, urgent)
         self.job = job
+        self.preempts = preempts  # it goes before any past usage, or its victims would return
 
     @property
     def owner(self) -> Owner:
@@ -173,7 +185,17 @@ class JobLane(Lane):
 class Branch(Entry):
     """A heap of entries, whose top is always live. As it stands, this is a bucket."""
 
-    __slots__ = ("blocker", "borrowing", "heap", "members", "note", "ready", "sources", "told")
+    __slots__ = (
+        "blocker",
+        "borrowing",
+        "heap",
+        "members",
+        "note",
+        "quota",
+        "ready",
+        "sources",
+        "told",
+    )
 
     def __init__(self, key: Hashable) -> None:
         self.key, self.priority = key, 0
@@ -185,6 +207,7 @@ class Branch(Entry):
         self.note = ""  # what preemption does for it, or cannot do
         self.told: Hashable = None  # the reason that its clients last heard
         self.borrowing = 0  # of its head, as far as is known
+        self.quota: Resource = {}  # likewise, with fair sharing
 
     def rank(self) -> SortKey | None:
         if not self.heap:
@@ -198,15 +221,35 @@ class Branch(Entry):
             yield from member.lanes()
 
 
+class ByPastUsage(NamedTuple):
+    usage: float
+    rank: SortKey
+
+
+class LocalQueueBranch(Branch):
+    """A change of past usage moves one of these in each bucket, however many lanes it has."""
+
+    __slots__ = ()
+
+    @property
+    def usage(self) -> float:
+        return self.key.past_usage if isinstance(self.key, LocalQueue) else -inf
+
+    def rank(self) -> SortKey | None:
+        rank = super().rank()
+        return None if rank is None else ByPastUsage(self.usage, rank)
+
+
 class QueueBranch(Branch):
     """Siblings go in the order that their `QuotaPolicy` says."""
 
-    __slots__ = ("capacity", "entitled", "head", "policy", "priorities", "queue")
+    __slots__ = ("by_past_usage", "capacity", "entitled", "head", "policy", "priorities", "queue")
 
     def __init__(self, queue: Queue, policy: QuotaPolicy, capacity: Mapping[str, int]) -> None:
         super().__init__(queue)
         self.queue, self.policy, self.capacity = queue, policy, capacity
         self.head: Head | None = None
+        self.by_past_usage = False
         self.priorities: dict[int, int] = {}  # of a leaf's lanes
         # What a share is measured against: the guarantee, else the nearest max, else the cluster.
         self.entitled: dict[str, int] = {}
@@ -241,7 +284,11 @@ class QueueBranch(Branch):
         self.priority = priority = priority + settings.priority_offset
         if queue.external:
             assert isinstance(best, Branch)
-            self.head = best.head if isinstance(best, QueueBranch) else Head(best.borrowing, rank)
+            if isinstance(best, QueueBranch):
+                self.head = best.head
+            else:  # past usage counts only inside one ClusterQueue
+                rank = rank.rank if isinstance(rank, ByPastUsage) else rank
+                self.head = Head(best.borrowing, rank, queue, best.quota)
             head = self.head if queue.lineage[1].external else None
         return self.policy.sort_key(queue, priority, self.share(queue.ledger.used), head)
 

@@ -8,7 +8,10 @@ from typing import Protocol
 from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
 from moorage_core.pending import lanes as kinds
 from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
+from moorage_core.quota.kueue.account import WorkloadAccount, account_of
+from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policies import Policies
+from moorage_core.quota.policy import Demand
 from moorage_core.quota.queue_file.account import QueueAccount
 
 
@@ -33,6 +36,7 @@ class Order:
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
         self._unschedulable: dict[Hashable, dict[Branch, None]] = {}
         self._unstarted: dict[Account, dict[Lane, None]] = {}
+        self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
 
     def first(self) -> Lane | None:
@@ -103,12 +107,15 @@ class Order:
             lane.group = group
             self._attach(lane)
 
-    def defers(self, lane: Lane, borrowing: int) -> bool:
-        """Rank a lane that turns out to borrow. True if another now goes first."""
-        bucket = lane.parent
-        if bucket is None or borrowing <= bucket.borrowing:
+    def defers(self, lane: Lane, demand: Demand) -> bool:
+        """Rank a lane by what it turns out to take. True if another now goes first."""
+        bucket = lane.bucket
+        fairly = lane.queue.external and self._policies.kueue.queues.settings.fair_strategies
+        quota = demand.quota if fairly else {}
+        if bucket is None or (demand.borrowing <= bucket.borrowing and quota == bucket.quota):
             return False
-        bucket.borrowing, self._stale[bucket] = borrowing, None
+        bucket.borrowing, bucket.quota = max(demand.borrowing, bucket.borrowing), quota
+        self._stale[bucket] = None
         return self.first() is not lane
 
     # Unschedulable work
@@ -151,6 +158,13 @@ class Order:
         for lane in self._unstarted.pop(account, ()) if self._unstarted else ():
             self.retry(lane)
 
+    def past_usage_changed(self, local: LocalQueue) -> None:
+        for branch in self._by_local_queue.get(local, ()):
+            self._stale[branch] = None
+            if branch.parent and branch.parent.key is kinds.STRICT_FIFO:  # it may have a new head
+                branch.parent.quota = {}
+                self._reopen(branch.parent)
+
     def capacity_changed(self) -> None:
         self._stale.update(dict.fromkeys(self._branches.values()))
 
@@ -183,7 +197,7 @@ class Order:
     def _reopen(self, branch: Branch) -> None:
         if branch.blocker is not None:
             sources, branch.blocker, branch.sources = branch.sources, None, ()
-            branch.borrowing, self._stale[branch] = 0, None
+            branch.borrowing, branch.quota, self._stale[branch] = 0, {}, None
             self._leave(branch, sources)
             self.requeue(branch)  # a strict queue waits for its head
 
@@ -208,8 +222,12 @@ class Order:
         app = lane.app
         lane.queue = queue = app.queue
         above: Entry = self._urgent
+        by_past_usage = False
         if not lane.urgent:
             above = leaf = self._branches.get(queue) or self._queue_branch(queue)
+            if not leaf.members and isinstance(app.account, WorkloadAccount):
+                leaf.by_past_usage = app.account.node.by_past_usage  # until the next `rebuild`
+            by_past_usage = leaf.by_past_usage
             leaf.priorities[lane.priority] = leaf.priorities.get(lane.priority, 0) + 1
             if leaf.blocker is not None:
                 self._retry_head(leaf)
@@ -223,15 +241,24 @@ class Order:
         bucket = above.members.get(key) or _adopt(above, Branch(key))
         assert isinstance(bucket, Branch)
         lane.key = lane
-        _adopt(bucket, lane)
+        parent = self._local_queue_branch(bucket, lane) if by_past_usage else bucket
+        _adopt(parent, lane)
+        if key is kinds.STRICT_FIFO:  # it may be the new head
+            bucket.quota = {}
         self._stale[lane] = None
         # The newcomer may be allowed what the others were not, but StrictFIFO tries only its head.
         if bucket.blocker is not None:
-            behind = (
-                key is kinds.STRICT_FIFO and bucket.heap and bucket.heap[0][0] < (lane.rank() or ())
-            )
-            if not behind:
+            first = bucket.heap[0][0] if bucket.heap and key is kinds.STRICT_FIFO else None
+            if first is None or not first < lane.rank_in_bucket():
                 self._reopen(bucket)
+
+    def _local_queue_branch(self, bucket: Branch, lane: Lane) -> Branch:
+        first = isinstance(lane, JobLane) and lane.preempts
+        local = None if first else account_of(lane.app).local_queue
+        branch = bucket.members.get(local) or _adopt(bucket, kinds.LocalQueueBranch(local))
+        self._by_local_queue.setdefault(local, {})[branch] = None
+        assert isinstance(branch, Branch)
+        return branch
 
     def _retry_head(self, leaf: QueueBranch) -> None:
         for source in leaf.sources:
@@ -256,6 +283,10 @@ class Order:
         while (parent := entry.parent) is not None:
             self._stale.pop(entry, None)
             del parent.members[entry.key]
+            if isinstance(entry, kinds.LocalQueueBranch):
+                del self._by_local_queue[entry.key][entry]
+                if not self._by_local_queue[entry.key]:
+                    del self._by_local_queue[entry.key]
             entry.parent = entry.key = None  # a lane is its own key: free it without the collector
             if isinstance(entry, QueueBranch):
                 del self._branches[entry.queue]
@@ -264,7 +295,10 @@ class Order:
                 parent.ready -= 1
                 _prune(parent)
             if parent.members:
-                parent.borrowing, self._stale[parent] = 0, None
+                self._stale[parent] = None
+                bucket = parent.parent if isinstance(parent, kinds.LocalQueueBranch) else parent
+                assert bucket is not None
+                bucket.borrowing, bucket.quota = 0, {}
                 return
             if parent.blocker is not None:
                 self._reopen(parent)

@@ -12,6 +12,7 @@ from moorage_core.pending.order import Order
 from moorage_core.pending.reporter import Reporter
 from moorage_core.pending.topics import Topics
 from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.policies import Policies
 
 
@@ -22,6 +23,7 @@ class Pending:
         self._cluster, self._changes = cluster, cluster.changes
         self._waiters = cluster.filters.waiters
         self._policies, self._timeline, self._jobs = policies, timeline, jobs
+        self._usage = policies.kueue.usage
         self._topics = Topics(cluster)
         self.order = Order(cluster.partition, policies, self._topics)
         self.reporter = Reporter(cluster, jobs, self.order)
@@ -105,10 +107,8 @@ class Pending:
             self._follow_queues()
         if self._jobs.changed or self._timeline.ended:
             self._follow_owners()
-        if changes.accounts:
-            for account in changes.accounts:
-                order.usage_changed(account)
-            changes.accounts.clear()
+        if changes.accounts or self._usage.shifted:
+            self._follow_usage()
         if changes.grown:
             grown = [node for node in changes.grown if not node.removed]
             raised = [node for node in changes.raised if not node.removed]
@@ -123,6 +123,19 @@ class Pending:
                 order.requeue(topic)
         while changes.sources:
             order.requeue(changes.sources.popitem()[0])
+
+    def _follow_usage(self) -> None:
+        usage = self._usage
+        for account in self._changes.accounts:
+            self.order.usage_changed(account)
+            if isinstance(account, WorkloadAccount):
+                usage.follow(account)
+        self._changes.accounts.clear()
+        while usage.moved:
+            self.order.past_usage_changed(usage.moved.popitem()[0])
+        if usage.shifted:
+            usage.shifted = False
+            self._timeline.shares_shifted()
 
     def _follow_queues(self) -> None:
         changes, timeline = self._changes, self._timeline
@@ -152,9 +165,11 @@ class Pending:
         app, order = job.app, self.order
         lane, own = order.job_lane(app), self._timeline.of.get(app)
         home: Hashable = job
+        preempts = False
         if isinstance(job, Workload) and job.wants_admission:
             strict = job.account.node.spec.strict_fifo
             home, urgent = STRICT_FIFO if strict else (job.priority, job.likeness()), False
+            preempts = bool(own and own.is_preemptors) and job.account.node.by_past_usage
             self.reporter.fresh.append(job)
         elif job.can_ask():
             urgent = job.is_urgent or bool(own and own.nominated and not app.queue.external)
@@ -165,12 +180,12 @@ class Pending:
             return
         if lane and (lane.priority, lane.home, lane.queue) != (job.priority, home, app.queue):
             self.withdraw(app)
-        elif lane and lane.urgent == urgent:
+        elif lane and (lane.urgent, lane.preempts) == (urgent, preempts):
             order.retry(lane)
             return
         elif lane:
             order.remove(lane)
-        order.add(JobLane(job, home, urgent))
+        order.add(JobLane(job, home, urgent, preempts))
 
     def _place_members(self, job: Job) -> None:
         """Its pods go one by one only while it lacks no room. Those with a hold go first."""

@@ -52,7 +52,7 @@ class Unschedulable:
         self._order.regroup(lane, self._group(lane, wait, reserved, labelled))
         if blocker.reason in _OWN_LIMITS and not blocker.resource:
             self._order.until_started(lane)
-        bucket = lane.parent
+        bucket = lane.bucket
         assert bucket is not None
         if lane.home is STRICT_FIFO:  # when the head goes, the next has its turn
             sources.append(lane)
@@ -136,7 +136,7 @@ class Unschedulable:
             return
         leaf = self._order.branch_of(queue)
         assert leaf is not None
-        detail = f"queue {queue.path} is strict, and application {lane.app.id} is first in it"
+        detail = f"queue {queue.path} is strict, and another application is first in it"
         behind = Blocker(WaitReason.RESERVED, bucket, queue.path, detail=detail)
         self._order.mark_unschedulable(leaf, behind, [bucket])
         self._reporter.marked(leaf)
@@ -149,5 +149,5 @@ class Unschedulable:
             owner = each.owner
             lane = lane_of(owner) if isinstance(owner, Ask) else self._order.job_lane(owner)
             in_leaf = lane and not lane.urgent and self._order.branch_of(lane.queue) is branch
-            if lane and lane is not head and (in_leaf or lane.parent is branch):
+            if lane and lane is not head and (in_leaf or lane.bucket is branch):
                 timeline.drop(owner)

@@ -22,6 +22,7 @@ from moorage_core.model.resource import add, covers
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
 from moorage_core.quota.kueue.account import account_of
+from moorage_core.quota.kueue.shares import branches, passes, standing
 
 LATE = 1.0  # seconds after its date from which a reservation counts as late
 
@@ -157,6 +158,14 @@ class Timeline:
             if each.owner not in sources and any(self._could_help(n, each) for n in grown):
                 sources[each.owner] = None
 
+    def shares_shifted(self) -> None:
+        """Whom the Workloads' reservations bind follows from shares and past usage."""
+        changes = self._cluster.changes
+        for each in (*self.backfilled(), *self.heads.values()):
+            if each.app.queue.external:
+                changes.sources[self] = changes.sources[each.line] = None
+                changes.grown.update((node, None) for node in each.amounts if not node.removed)
+
     def _could_help(self, node: Node, reservation: Reservation) -> bool:
         room = dict(node.free)
         for ask in node.asks.values():
@@ -286,9 +295,9 @@ class Timeline:
                 if amounts:
                     tx.charge(account, amounts.items())
             return
-        for each in self.heads.values():
-            ahead = request.assignment is None or _rank(each) < _rank(request)
-            if ahead and each not in waived and shares_quota(queue, each.app.queue):
+        rivals = (each for each in self.heads.values() if shares_quota(queue, each.app.queue))
+        for each in [r for r in rivals if request.assignment is None or _is_ahead(r, request)]:
+            if each not in waived:
                 tx.charge(each.app.account, each.quota.items())
                 for victim in (account_of(app) for app in each.victims if not app.removed):
                     if victim.evicted and not victim.released:
@@ -324,6 +333,14 @@ def overrides(request: Request, reservation: Reservation) -> bool:
     """A reservation binds only what is not ahead of its owner anyway."""
     if request.urgent or request.required_node:
         return True
+    return goes_before(request, reservation)
+
+
+def goes_before(request: Request, reservation: Reservation) -> bool:
+    if request.app.queue.external and reservation.app.queue.external:
+        fairly = passes(account_of(request.app), request.quota, account_of(reservation.app))
+        if fairly is not None:
+            return fairly
     return request.app.queue.outranks(request.priority, reservation.app.queue, reservation.priority)
 
 
@@ -349,9 +366,17 @@ def label_keys(request: Request) -> frozenset[str]:
     return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
 
 
-def _rank(claimant: Request | Reservation) -> tuple[int, tuple[int, float, str, int]]:
-    """Among the heads of a cohort's queues."""
-    return claimant.borrowing, _seniority(claimant.app)
+def _is_ahead(head: Reservation, request: Request) -> bool:
+    """Among the heads of a cohort's queues. A victim must not take its quota straight back."""
+    ours, theirs = account_of(head.app).node, account_of(request.app).node
+    is_senior = _seniority(head.app) < _seniority(request.app)
+    if not ours.shares_fairly:
+        return head.borrowing < request.borrowing + is_senior
+    if ours is theirs:
+        return is_senior
+    one, other = branches(ours, theirs)
+    own, rival = standing(one, ours.queue, head.quota), standing(other, theirs.queue, request.quota)
+    return own < rival or (own == rival and (is_senior or head.is_preemptors))
 
 
 def _seniority(app: Application) -> tuple[int, float, str, int]:

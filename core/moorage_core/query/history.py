@@ -195,6 +195,8 @@ class History:
 
     def _workload(self, news: decisions.WorkloadDecision, now: float) -> None:
         which = news.message.WhichOneof("decision") or ""
+        if which == "usage":
+            return
         text = getattr(getattr(news.message, which), "message", "")[:MAX_TEXT]
         detail, app = which.replace("_", " ").capitalize(), news.message.application
         self._add(Event(now, news.partition, Kind.WORKLOAD, app, detail=detail, text=text))

@@ -3,13 +3,15 @@
 What fits is said by the `Account` that a policy gives each application.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Application, Ask, Queue, Resource
+
+T = TypeVar("T")
 
 SortKey = tuple[object, ...]  # lower goes first
 
@@ -35,6 +37,9 @@ class Head(NamedTuple):
 
     borrowing: int
     rank: SortKey
+    leaf: Queue
+    quota: Resource
+    """What it would be charged, as far as is known."""
 
 
 class Victim(NamedTuple):
@@ -78,6 +83,13 @@ class VictimRule:
     def permits(self, victim: Victim, lacking: Collection[str]) -> bool:
         """Whether these may go too, for want of those resources or ledger keys."""
         return victim.app is not self.spares
+
+    def in_turn(self, candidates: list[T], app_of: Callable[[T], Application]) -> Iterable[T]:
+        """It is read lazily, for a rule whose order depends on what has been taken."""
+        return candidates
+
+    def reserved(self, charges: list[tuple[Queue, Resource]]) -> None:
+        """The ledgers hold these too, for the reservations that it does not displace."""
 
     def quota_holders(self) -> Iterable[Application] | None:
         """Whom to try for quota. None means the pods on nodes that it reaches."""

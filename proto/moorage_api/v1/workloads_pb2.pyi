@@ -63,6 +63,26 @@ FLAVOR_PREFERENCE_BORROWING_OVER_PREEMPTION: FlavorPreference.ValueType  # 0
 FLAVOR_PREFERENCE_PREEMPTION_OVER_BORROWING: FlavorPreference.ValueType  # 1
 Global___FlavorPreference: _TypeAlias = FlavorPreference  # noqa: Y015
 
+class _PreemptionStrategy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PreemptionStrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PreemptionStrategy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PREEMPTION_STRATEGY_LESS_THAN_OR_EQUAL_TO_FINAL_SHARE: _PreemptionStrategy.ValueType  # 0
+    """Its share is at most the other's without the victim."""
+    PREEMPTION_STRATEGY_LESS_THAN_INITIAL_SHARE: _PreemptionStrategy.ValueType  # 1
+    """Its share is below the other's with the victim."""
+
+class PreemptionStrategy(_PreemptionStrategy, metaclass=_PreemptionStrategyEnumTypeWrapper):
+    """When a Workload that borrows may preempt another borrower. Its share counts it as admitted."""
+
+PREEMPTION_STRATEGY_LESS_THAN_OR_EQUAL_TO_FINAL_SHARE: PreemptionStrategy.ValueType  # 0
+"""Its share is at most the other's without the victim."""
+PREEMPTION_STRATEGY_LESS_THAN_INITIAL_SHARE: PreemptionStrategy.ValueType  # 1
+"""Its share is below the other's with the victim."""
+Global___PreemptionStrategy: _TypeAlias = PreemptionStrategy  # noqa: Y015
+
 class _WorkloadWaitReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -126,6 +146,7 @@ class _PreemptionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Preem
     """It borrows, and a queue of the queue file takes back its guarantee."""
     PREEMPTION_CAUSE_NODE_FAILURES: _PreemptionCause.ValueType  # 50
     """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
+    PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: _PreemptionCause.ValueType  # 30
 
 class PreemptionCause(_PreemptionCause, metaclass=_PreemptionCauseEnumTypeWrapper): ...
 
@@ -141,6 +162,7 @@ PREEMPTION_CAUSE_GUARANTEE: PreemptionCause.ValueType  # 6
 """It borrows, and a queue of the queue file takes back its guarantee."""
 PREEMPTION_CAUSE_NODE_FAILURES: PreemptionCause.ValueType  # 50
 """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
+PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: PreemptionCause.ValueType  # 30
 Global___PreemptionCause: _TypeAlias = PreemptionCause  # noqa: Y015
 
 @_typing.final
@@ -159,6 +181,8 @@ class WorkloadCommand(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     PUT_TOPOLOGY_FIELD_NUMBER: _builtins.int
     REMOVE_TOPOLOGY_FIELD_NUMBER: _builtins.int
+    PUT_LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
+    REMOVE_LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
     application: _builtins.str
     """The application ID of the Workload that is put or removed. Empty for other commands."""
     remove_flavor: _builtins.str
@@ -168,6 +192,7 @@ class WorkloadCommand(_message.Message):
     remove_workload: _builtins.str
     """The application ID again. Pods that are still bound keep their room until released."""
     remove_topology: _builtins.str
+    remove_local_queue: _builtins.str
     @_builtins.property
     def put_flavor(self) -> Global___Flavor: ...
     @_builtins.property
@@ -182,6 +207,8 @@ class WorkloadCommand(_message.Message):
     def put_topology(self) -> _topology_pb2.Topology:
         """A gang that is no Workload uses the first Topology, by name, that has the levels it names."""
 
+    @_builtins.property
+    def put_local_queue(self) -> Global___LocalQueue: ...
     def __init__(
         self,
         *,
@@ -197,12 +224,14 @@ class WorkloadCommand(_message.Message):
         settings: Global___AdmissionSettings | None = ...,
         put_topology: _topology_pb2.Topology | None = ...,
         remove_topology: _builtins.str = ...,
+        put_local_queue: Global___LocalQueue | None = ...,
+        remove_local_queue: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_local_queue", b"put_local_queue", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_local_queue", b"remove_local_queue", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "command", b"command", "put_cluster_queue", b"put_cluster_queue", "put_cohort", b"put_cohort", "put_flavor", b"put_flavor", "put_local_queue", b"put_local_queue", "put_topology", b"put_topology", "put_workload", b"put_workload", "remove_cluster_queue", b"remove_cluster_queue", "remove_cohort", b"remove_cohort", "remove_flavor", b"remove_flavor", "remove_local_queue", b"remove_local_queue", "remove_topology", b"remove_topology", "remove_workload", b"remove_workload", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["put_flavor", "remove_flavor", "put_cohort", "remove_cohort", "put_cluster_queue", "remove_cluster_queue", "put_workload", "remove_workload", "settings", "put_topology", "remove_topology"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["put_flavor", "remove_flavor", "put_cohort", "remove_cohort", "put_cluster_queue", "remove_cluster_queue", "put_workload", "remove_workload", "settings", "put_topology", "remove_topology", "put_local_queue", "remove_local_queue"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -362,8 +391,11 @@ class Cohort(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
     RESOURCE_GROUPS_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     parent: _builtins.str
+    weight: _builtins.float
+    """Its share is divided by this. Absent: 1."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
     def __init__(
@@ -372,12 +404,15 @@ class Cohort(_message.Message):
         name: _builtins.str = ...,
         parent: _builtins.str = ...,
         resource_groups: _abc.Iterable[Global___ResourceGroup] | None = ...,
+        weight: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "parent", b"parent", "resource_groups", b"resource_groups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "name", b"name", "parent", b"parent", "resource_groups", b"resource_groups", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
 Global___Cohort: _TypeAlias = Cohort  # noqa: Y015
 
@@ -427,6 +462,8 @@ class ClusterQueue(_message.Message):
     DEFAULT_MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    BY_PAST_USAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cohort: _builtins.str
     strict_fifo: _builtins.bool
@@ -448,6 +485,10 @@ class ClusterQueue(_message.Message):
     """Seconds, for Workloads that declare no limit. 0: none."""
     best_effort: _builtins.bool
     """Workloads that lack room reserve none, so small ones can starve a large one."""
+    weight: _builtins.float
+    """Its share is divided by this. Absent: 1."""
+    by_past_usage: _builtins.bool
+    """With `admission_fair_sharing`: the LocalQueue that has used least goes first."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
     @_builtins.property
@@ -471,16 +512,152 @@ class ClusterQueue(_message.Message):
         default_max_runtime: _builtins.float = ...,
         best_effort: _builtins.bool = ...,
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
+        weight: _builtins.float | None = ...,
+        by_past_usage: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "borrow_max_priority_threshold", b"borrow_max_priority_threshold"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__borrow_max_priority_threshold) -> _WhichOneofReturnType__borrow_max_priority_threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
 Global___ClusterQueue: _TypeAlias = ClusterQueue  # noqa: Y015
+
+@_typing.final
+class LocalQueue(_message.Message):
+    """The core needs a LocalQueue only for its usage. A Workload names its ClusterQueue itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """`namespace/name`."""
+    weight: _builtins.float
+    """Its past usage is divided by this. Absent: 1."""
+    @_builtins.property
+    def past(self) -> Global___PastUsage:
+        """As stored. The core takes it unless it has reported or taken one as new."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        weight: _builtins.float | None = ...,
+        past: Global___PastUsage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "past", b"past", "weight", b"weight"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "name", b"name", "past", b"past", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+
+Global___LocalQueue: _TypeAlias = LocalQueue  # noqa: Y015
+
+@_typing.final
+class PastUsage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ConsumedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CONSUMED_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    @_builtins.property
+    def consumed(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By resource, in whole units: here `cpu` is in cores."""
+
+    def __init__(
+        self,
+        *,
+        consumed: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        time: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PastUsage: _TypeAlias = PastUsage  # noqa: Y015
+
+@_typing.final
+class AdmissionFairSharing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResourceWeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HALF_LIFE_FIELD_NUMBER: _builtins.int
+    SAMPLING_INTERVAL_FIELD_NUMBER: _builtins.int
+    RESOURCE_WEIGHTS_FIELD_NUMBER: _builtins.int
+    half_life: _builtins.float
+    """Seconds. 0: nothing is remembered."""
+    sampling_interval: _builtins.float
+    """Seconds, above 0."""
+    @_builtins.property
+    def resource_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """For each core or byte. Absent: 1."""
+
+    def __init__(
+        self,
+        *,
+        half_life: _builtins.float = ...,
+        sampling_interval: _builtins.float = ...,
+        resource_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["half_life", b"half_life", "resource_weights", b"resource_weights", "sampling_interval", b"sampling_interval"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmissionFairSharing: _TypeAlias = AdmissionFairSharing  # noqa: Y015
 
 @_typing.final
 class AdmissionSettings(_message.Message):
@@ -490,6 +667,9 @@ class AdmissionSettings(_message.Message):
     HOLD_TIMEOUT_FIELD_NUMBER: _builtins.int
     EVICTION_DEADLINE_FIELD_NUMBER: _builtins.int
     EXCLUDED_RESOURCE_PREFIXES_FIELD_NUMBER: _builtins.int
+    FAIR_STRATEGIES_FIELD_NUMBER: _builtins.int
+    ADMISSION_FAIR_SHARING_FIELD_NUMBER: _builtins.int
+    USAGE_REPORT_INTERVAL_FIELD_NUMBER: _builtins.int
     block_admission: _builtins.bool
     """Admit nothing while an admitted Workload's pods are not ready."""
     hold_timeout: _builtins.float
@@ -498,11 +678,21 @@ class AdmissionSettings(_message.Message):
     """Seconds for which a preemptor waits for a victim before it looks for others. 0: the queue
     file's `victimdeadline`.
     """
+    usage_report_interval: _builtins.float
+    """Above 0: `QueueUsage` is sent within this many seconds of a change."""
     @_builtins.property
     def excluded_resource_prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A pod may ask for a resource with one of these prefixes although its Workload's ClusterQueue
         does not cover it. One that the queue does cover is charged like any other.
         """
+
+    @_builtins.property
+    def fair_strategies(self) -> _containers.RepeatedScalarFieldContainer[Global___PreemptionStrategy.ValueType]:
+        """Not empty: cohorts are shared fairly, and these are tried in order."""
+
+    @_builtins.property
+    def admission_fair_sharing(self) -> Global___AdmissionFairSharing:
+        """Present: each LocalQueue's past usage is kept."""
 
     def __init__(
         self,
@@ -511,10 +701,13 @@ class AdmissionSettings(_message.Message):
         hold_timeout: _builtins.float = ...,
         eviction_deadline: _builtins.float = ...,
         excluded_resource_prefixes: _abc.Iterable[_builtins.str] | None = ...,
+        fair_strategies: _abc.Iterable[Global___PreemptionStrategy.ValueType] | None = ...,
+        admission_fair_sharing: Global___AdmissionFairSharing | None = ...,
+        usage_report_interval: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission_fair_sharing", b"admission_fair_sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_admission", b"block_admission", "eviction_deadline", b"eviction_deadline", "excluded_resource_prefixes", b"excluded_resource_prefixes", "hold_timeout", b"hold_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_fair_sharing", b"admission_fair_sharing", "block_admission", b"block_admission", "eviction_deadline", b"eviction_deadline", "excluded_resource_prefixes", b"excluded_resource_prefixes", "fair_strategies", b"fair_strategies", "hold_timeout", b"hold_timeout", "usage_report_interval", b"usage_report_interval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -806,6 +999,7 @@ class Workload(_message.Message):
     OWNER_NAME_FIELD_NUMBER: _builtins.int
     AWAITS_CHECKS_FIELD_NUMBER: _builtins.int
     CHECKED_TIME_FIELD_NUMBER: _builtins.int
+    LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster_queue: _builtins.str
@@ -842,6 +1036,8 @@ class Workload(_message.Message):
     """Its admission is charged, but it gets no room until its admission checks are ready."""
     checked_time: _builtins.float
     """When they became ready, which is when it started. 0 if it had none."""
+    local_queue: _builtins.str
+    """`namespace/name`. Empty if it has none."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPodSet]: ...
     @_builtins.property
@@ -872,10 +1068,11 @@ class Workload(_message.Message):
         owner_name: _builtins.str = ...,
         awaits_checks: _builtins.bool = ...,
         checked_time: _builtins.float = ...,
+        local_queue: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -891,6 +1088,7 @@ class WorkloadDecision(_message.Message):
     PREEMPTED_FIELD_NUMBER: _builtins.int
     EVICTION_OVERDUE_FIELD_NUMBER: _builtins.int
     REASSIGNED_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     application: _builtins.str
     @_builtins.property
     def admitted(self) -> Global___WorkloadAdmitted: ...
@@ -906,6 +1104,10 @@ class WorkloadDecision(_message.Message):
         Workload has lost this admission. It is sent again after a put that has others.
         """
 
+    @_builtins.property
+    def usage(self) -> Global___QueueUsage:
+        """It has no `application`."""
+
     def __init__(
         self,
         *,
@@ -915,16 +1117,97 @@ class WorkloadDecision(_message.Message):
         preempted: Global___WorkloadPreempted | None = ...,
         eviction_overdue: Global___WorkloadEvictionOverdue | None = ...,
         reassigned: Global___Admission | None = ...,
+        usage: Global___QueueUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue", "reassigned"]  # noqa: Y015
+    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue", "reassigned", "usage"]  # noqa: Y015
     _WhichOneofArgType_decision: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_decision) -> _WhichOneofReturnType_decision | None: ...
 
 Global___WorkloadDecision: _TypeAlias = WorkloadDecision  # noqa: Y015
+
+@_typing.final
+class QueueUsage(_message.Message):
+    """All that a queue uses now. One follows each put of the queue, too."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_QUEUE_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
+    LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    WEIGHTED_SHARE_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    cluster_queue: _builtins.str
+    cohort: _builtins.str
+    local_queue: _builtins.str
+    weighted_share: _builtins.int
+    """With fair sharing, of a ClusterQueue or a cohort: in thousandths, rounded up."""
+    @_builtins.property
+    def resources(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceUsage]:
+        """What is not listed is 0. A cohort lists nothing."""
+
+    @_builtins.property
+    def past(self) -> Global___PastUsage:
+        """With admission fair sharing, of a LocalQueue."""
+
+    def __init__(
+        self,
+        *,
+        cluster_queue: _builtins.str = ...,
+        cohort: _builtins.str = ...,
+        local_queue: _builtins.str = ...,
+        resources: _abc.Iterable[Global___ResourceUsage] | None = ...,
+        weighted_share: _builtins.int | None = ...,
+        past: Global___PastUsage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weighted_share", b"_weighted_share", "cluster_queue", b"cluster_queue", "cohort", b"cohort", "local_queue", b"local_queue", "past", b"past", "queue", b"queue", "weighted_share", b"weighted_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weighted_share", b"_weighted_share", "cluster_queue", b"cluster_queue", "cohort", b"cohort", "local_queue", b"local_queue", "past", b"past", "queue", b"queue", "resources", b"resources", "weighted_share", b"weighted_share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__weighted_share: _TypeAlias = _typing.Literal["weighted_share"]  # noqa: Y015
+    _WhichOneofArgType__weighted_share: _TypeAlias = _typing.Literal["_weighted_share", b"_weighted_share"]  # noqa: Y015
+    _WhichOneofReturnType_queue: _TypeAlias = _typing.Literal["cluster_queue", "cohort", "local_queue"]  # noqa: Y015
+    _WhichOneofArgType_queue: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weighted_share) -> _WhichOneofReturnType__weighted_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_queue) -> _WhichOneofReturnType_queue | None: ...
+
+Global___QueueUsage: _TypeAlias = QueueUsage  # noqa: Y015
+
+@_typing.final
+class ResourceUsage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
+    ADMITTED_FIELD_NUMBER: _builtins.int
+    flavor: _builtins.str
+    resource: _builtins.str
+    reserved: _builtins.int
+    """All that is charged, with pods that ask for more than was admitted."""
+    admitted: _builtins.int
+    """The part whose admission is stored and awaits no check."""
+    def __init__(
+        self,
+        *,
+        flavor: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        reserved: _builtins.int = ...,
+        admitted: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "flavor", b"flavor", "reserved", b"reserved", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResourceUsage: _TypeAlias = ResourceUsage  # noqa: Y015
 
 @_typing.final
 class WorkloadAdmitted(_message.Message):

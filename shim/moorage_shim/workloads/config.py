@@ -8,6 +8,7 @@ from moorage_api.document import Node, decode, documents, nearest, shown
 from moorage_api.duration import duration_or_seconds
 from moorage_api.errors import ConfigError
 from moorage_api.files import read_bytes
+from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.workloads.api.selector import Requirement, Selector
 from moorage_shim.workloads.kinds import JOB_KINDS, POD_KINDS
 from moorage_shim.workloads.settings import Readiness, Settings, all_but_system
@@ -18,6 +19,7 @@ CONFIG_MAP_KEY = "controller_manager_config.yaml"
 _HONOURED = (
     *("apiVersion", "kind", "namespace", "waitForPodsReady", "integrations", "resources"),
     *("manageJobsWithoutQueueName", "managedJobsNamespaceSelector", "featureGates", "moorage"),
+    *("fairSharing", "admissionFairSharing"),
 )
 # These set up Kueue's own process and say nothing about jobs.
 _OF_THE_PROCESS = (
@@ -25,11 +27,16 @@ _OF_THE_PROCESS = (
     *("clientConnection", "internalCertManagement", "pprofBindAddress"),
 )
 _UNSUPPORTED = (
-    *("multiKueue", "fairSharing", "admissionFairSharing", "objectRetentionPolicies"),
+    *("multiKueue", "objectRetentionPolicies"),
     *("visibilityServer", "queueVisibility"),
 )
 _DISABLE_READINESS = "DisableWaitForPodsReady"
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+_STRATEGIES = {
+    "LessThanOrEqualToFinalShare": pb.PREEMPTION_STRATEGY_LESS_THAN_OR_EQUAL_TO_FINAL_SHARE,
+    "LessThanInitialShare": pb.PREEMPTION_STRATEGY_LESS_THAN_INITIAL_SHARE,
+}
+_SAMPLING_SECONDS, _LEAST_SAMPLING_SECONDS = 300, 0.1
 
 log = structlog.get_logger()
 
@@ -48,7 +55,13 @@ def load(path: Path | None) -> Settings:
 
 
 def parse(content: bytes) -> Settings:
-    root = _configuration(decode(content)).with_keys(*_HONOURED, *_OF_THE_PROCESS, *_UNSUPPORTED)
+    if root := find(decode(content)):
+        return settings_of(root)
+    raise ConfigError(f"found neither a Kueue Configuration nor a ConfigMap with {CONFIG_MAP_KEY}")
+
+
+def settings_of(root: Node) -> Settings:
+    root.with_keys(*_HONOURED, *_OF_THE_PROCESS, *_UNSUPPORTED)
     version = _choice(root["apiVersion"], V1BETA2, V1BETA1)
     own = root["moorage"].with_keys("holdTimeout", "evictionDeadline")
     integrations = root["integrations"].with_keys(
@@ -68,11 +81,13 @@ def parse(content: bytes) -> Settings:
         excluded_resource_prefixes=_texts(resources["excludeResourcePrefixes"]),
         hold_timeout=_seconds(own["holdTimeout"], Settings().hold_timeout),
         eviction_deadline=_seconds(own["evictionDeadline"], 0),
+        fair_strategies=_strategies(root["fairSharing"], old=version == V1BETA1),
+        admission_fair_sharing=_past_usage(root["admissionFairSharing"]),
         unsupported=_unsupported(root),
     )
 
 
-def _configuration(text: str) -> Node:
+def find(text: str) -> Node | None:
     found = list(documents(text))
     for document in (one for each in found for one in each["items"].entries() or [each]):
         kind = document["kind"].text()
@@ -85,7 +100,7 @@ def _configuration(text: str) -> Node:
             return next(inside, Node(inner.line))
         if kind == "Configuration" or (not kind and len(found) == 1):
             return document
-    raise ConfigError(f"found neither a Kueue Configuration nor a ConfigMap with {CONFIG_MAP_KEY}")
+    return None
 
 
 def _readiness(node: Node, *, old: bool) -> Readiness | None:
@@ -107,6 +122,29 @@ def _readiness(node: Node, *, old: bool) -> Readiness | None:
         keeps_place=_choice(strategy["timestamp"], "Eviction", "Creation") == "Creation",
     )
     return readiness if node["enable"].flag(not old) else None
+
+
+def _strategies(node: Node, *, old: bool) -> tuple[pb.PreemptionStrategy.ValueType, ...]:
+    """v1beta1 has it off unless enabled."""
+    listed = node.with_keys("enable", "preemptionStrategies")["preemptionStrategies"]
+    names = [_choice(entry, *_STRATEGIES) for entry in listed.entries()] or list(_STRATEGIES)
+    if names[1:] and names != list(_STRATEGIES):
+        raise listed.error(
+            f"{listed.key} must be one of, or in this order, {', '.join(_STRATEGIES)}"
+        )
+    enabled = node.value is not None and node["enable"].flag(not old)
+    return tuple(_STRATEGIES[name] for name in names if enabled)
+
+
+def _past_usage(node: Node) -> pb.AdmissionFairSharing | None:
+    node.with_keys("usageHalfLifeTime", "usageSamplingInterval", "resourceWeights")
+    interval = _seconds(node["usageSamplingInterval"], 0) or _SAMPLING_SECONDS
+    settings = pb.AdmissionFairSharing(
+        half_life=_seconds(node["usageHalfLifeTime"], 0),
+        sampling_interval=max(interval, _LEAST_SAMPLING_SECONDS),
+        resource_weights={k: v.number(1) for k, v in node["resourceWeights"].mapping().items()},
+    )
+    return None if node.value is None else settings
 
 
 def _selector(node: Node) -> Selector | None:

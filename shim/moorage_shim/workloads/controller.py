@@ -121,6 +121,7 @@ class WorkloadController:
             self.on_leading()
             queues = self._queues.statuses, self._queues.flavors, self._queues.checks
             tasks.start_soon(self._pods.leftovers.queue.run)
+            tasks.start_soon(self._queues.cohorts.run)
             for queue in (self._takeovers, self._reconciler.queue, *queues):
                 tasks.start_soon(queue.run)
             tasks.start_soon(self._provisioning.checks.run)
@@ -163,6 +164,9 @@ class WorkloadController:
             hold_timeout=self._settings.hold_timeout,
             eviction_deadline=self._settings.eviction_deadline,
             excluded_resource_prefixes=self._settings.excluded_resource_prefixes,
+            fair_strategies=self._settings.fair_strategies,
+            admission_fair_sharing=self._settings.admission_fair_sharing,
+            usage_report_interval=STATUS_DELAY_SECONDS / 2,
         )
         return [
             WorkloadCommand(settings=settings),
@@ -171,7 +175,10 @@ class WorkloadController:
         ]
 
     def on_decision(self, decision: WorkloadDecision) -> None:
-        self._reconciler.on_decision(decision)
+        if decision.HasField("usage"):
+            self._queues.hear(decision.usage)
+        else:
+            self._reconciler.on_decision(decision)
 
     def on_rejection(self, application: str, cause: str) -> bool:
         return self._reconciler.on_rejection(application, cause)
@@ -319,8 +326,13 @@ class WorkloadController:
             item = new or old
             if not (item and self._in_snapshot.is_set()):
                 return
-            if isinstance(item, ClusterQueue | LocalQueue):
-                self._queues.statuses.add_after(item.metadata.key, STATUS_DELAY_SECONDS)
+            if isinstance(item, LocalQueue):
+                self._queues.publish_local_queue(item.metadata.key)
+            if isinstance(item, ClusterQueue | LocalQueue | Cohort):
+                statuses = (
+                    self._queues.cohorts if isinstance(item, Cohort) else self._queues.statuses
+                )
+                statuses.add_after(item.metadata.key, STATUS_DELAY_SECONDS)
                 if old and new and _all_but_status(old) == _all_but_status(new):
                     return
             changed(item.metadata.key)
@@ -444,4 +456,4 @@ def _ties(job: QueuedJob) -> tuple[object, ...]:
 
 def _all_but_status(queue: Object) -> tuple[object, ...]:
     meta = queue.metadata
-    return meta.generation, meta.deletion_timestamp, meta.labels, meta.annotations
+    return meta.uid, meta.generation, meta.deletion_timestamp, meta.labels, meta.annotations

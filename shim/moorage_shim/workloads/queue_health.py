@@ -7,9 +7,9 @@ from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
     ClusterQueue,
     Cohort,
-    FairSharing,
     LocalQueue,
 )
+from moorage_shim.workloads.fair_sharing import unreadable_weight
 from moorage_shim.workloads.queue_messages import OPTIONS, option, resource_groups
 from moorage_shim.workloads.view import Cause, View
 
@@ -57,22 +57,16 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
     spec = queue.spec
     used = {
         "MultiKueue": uses_multikueue(queue, view),
-        "spec.fairSharing": _is_weighted(spec.fair_sharing),
-        "spec.admissionScope": str(spec.admission_scope.get("admissionMode")).startswith("Usage"),
         "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
     }
     for quota in spec.quotas:
         flavor = view.flavors.get(quota.name)
         used[f"topologyName in flavor {quota.name}"] = bool(flavor and flavor.spec.topology_name)
     for cohort in _cohorts_above(queue, view):
-        used[f"fairSharing in cohort {cohort.metadata.name}"] = _is_weighted(
-            cohort.spec.fair_sharing
-        )
-    return [name for name, is_used in used.items() if is_used]
-
-
-def unsupported_in_local_queue(queue: LocalQueue) -> list[str]:
-    return ["spec.fairSharing"] if _is_weighted(queue.spec.fair_sharing) else []
+        for fault in unreadable_weight(cohort.spec.fair_sharing):
+            used[f"{fault} of cohort {cohort.metadata.name}"] = True
+    found = [name for name, is_used in used.items() if is_used]
+    return found + unreadable_weight(spec.fair_sharing)
 
 
 def uses_multikueue(queue: ClusterQueue, view: View) -> bool:
@@ -90,10 +84,6 @@ def _check_problem(queue: ClusterQueue, view: View) -> Cause | None:
     if idle := ", ".join(name for name in names if not view.checks[name].status.true(Type.ACTIVE)):
         return Cause("AdmissionCheckInactive", f"{subject} names an inactive check: {idle}")
     return None
-
-
-def _is_weighted(sharing: FairSharing | None) -> bool:
-    return sharing is not None and str(sharing.weight) != "1"
 
 
 def _cohorts_above(queue: ClusterQueue, view: View) -> list[Cohort]:

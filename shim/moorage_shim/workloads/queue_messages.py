@@ -8,6 +8,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.workloads.api.names import ADMIT_KEY, POLICY_KEY
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, QuotaSpec, ResourceQuota
 from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.fair_sharing import weight
 from moorage_shim.workloads.run_limits import declared_limit
 
 _VICTIMS = {
@@ -51,6 +52,7 @@ def cohort_message(cohort: Cohort) -> pb.Cohort:
     return pb.Cohort(
         name=cohort.metadata.name,
         parent=cohort.spec.parent_name,
+        weight=weight(cohort.spec.fair_sharing),
         resource_groups=_readable_groups(cohort.spec),
     )
 
@@ -79,6 +81,8 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
         quota_only=option(queue, ADMIT_KEY) == "quota",
         best_effort=option(queue, POLICY_KEY) == "best-effort",
         default_max_runtime=declared_limit(queue.metadata),
+        weight=weight(spec.fair_sharing),
+        by_past_usage=spec.admission_scope.get("admissionMode") == "UsageBasedAdmissionFairSharing",
     )
 
 

@@ -1,16 +1,22 @@
-"""Tells the core of flavors, cohorts and ClusterQueues, and keeps the queues' statuses."""
+"""Tells the core of flavors, cohorts and queues, and keeps the queues' statuses."""
 
 import time
 from collections.abc import Iterator
 
-from moorage_api.v1.workloads_pb2 import WorkloadCommand
+from moorage_api.v1.workloads_pb2 import QueueUsage, WorkloadCommand
 from moorage_shim.plugin import Host
 from moorage_shim.work_queue import WorkQueue
-from moorage_shim.workloads import queue_messages, queue_status, writes
-from moorage_shim.workloads.api.names import ADMISSION_CHECKS, CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
-from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from moorage_shim.workloads import fair_sharing, queue_messages, queue_status, writes
+from moorage_shim.workloads.api.names import (
+    ADMISSION_CHECKS,
+    CLUSTER_QUEUES,
+    COHORTS,
+    FLAVORS,
+    LOCAL_QUEUES,
+)
+from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, CohortStatus, Flavor, LocalQueue
 from moorage_shim.workloads.queue_health import cluster_queue_problem
-from moorage_shim.workloads.queue_status import RESERVING, Item, Share, Tallies
+from moorage_shim.workloads.queue_status import RESERVING, Share, Tallies
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Write
@@ -25,6 +31,9 @@ class QueueReconciler:
         self._host, self._view, self._writer = host, view, writer
         self._tallies = Tallies()
         self._sent: dict[str, WorkloadCommand] = {}
+        #: The core's last figures, by the field that names the queue, and that name.
+        self._usage: dict[tuple[str, str], QueueUsage] = {}
+        self.cohorts = WorkQueue(self._reconcile_cohort, 1)
         self.statuses = WorkQueue(self._reconcile_queue, WORKERS)
         self.flavors = WorkQueue(self._reconcile_flavor, 1)
         self.checks = WorkQueue(self._reconcile_check, 1)
@@ -34,7 +43,21 @@ class QueueReconciler:
         yield from map(self._put_flavor, view.flavors.values())
         yield from map(self._put_cohort, view.cohorts.values())
         self._sent = {name: self._put_queue(queue) for name, queue in view.cluster_queues.items()}
+        self._sent |= {key: _put_local_queue(queue) for key, queue in view.local_queues.items()}
+        self._usage = {}
         yield from self._sent.values()
+
+    def hear(self, usage: QueueUsage) -> None:
+        kind = usage.WhichOneof("queue") or ""
+        known = {
+            "cohort": self._view.cohorts,
+            "cluster_queue": self._view.cluster_queues,
+            "local_queue": self._view.local_queues,
+        }
+        if kind and (name := getattr(usage, kind)) in known[kind]:
+            self._usage[kind, name] = usage
+            statuses = self.cohorts if kind == "cohort" else self.statuses
+            statuses.add_after(name, STATUS_DELAY_SECONDS)
 
     def publish_flavor(self, name: str) -> None:
         flavor = self._view.flavors.get(name)
@@ -44,6 +67,8 @@ class QueueReconciler:
     def publish_cohort(self, name: str) -> None:
         cohort = self._view.cohorts.get(name)
         command = self._put_cohort(cohort) if cohort else WorkloadCommand(remove_cohort=name)
+        if not cohort:
+            self._usage.pop(("cohort", name), None)
         self._host.send(f"cohort/{name}", command)
 
     def publish_cluster_queue(self, name: str) -> None:
@@ -51,8 +76,21 @@ class QueueReconciler:
         command = WorkloadCommand(remove_cluster_queue=name)
         if queue := self._view.cluster_queues.get(name):
             command = self._sent[name] = self._put_queue(queue)
+        else:
+            self._usage.pop(("cluster_queue", name), None)
         if command != old:
             self._host.send(f"clusterqueue/{name}", command)
+
+    def publish_local_queue(self, key: str) -> None:
+        """Its status counts too: that is how a standby's core learns the past usage."""
+        old = self._sent.pop(key, None)
+        command = WorkloadCommand(remove_local_queue=key)
+        if queue := self._view.local_queues.get(key):
+            command = self._sent[key] = _put_local_queue(queue)
+        else:
+            self._usage.pop(("local_queue", key), None)
+        if command != old:
+            self._host.send(f"localqueue/{key}", command)
 
     def count(self, workload: str, share: Share | None) -> None:
         for key in self._tallies.put(workload, share):
@@ -62,6 +100,8 @@ class QueueReconciler:
         """Look at every status again, soon."""
         for key in (*self._view.cluster_queues, *self._view.local_queues):
             self.statuses.add_after(key, STATUS_DELAY_SECONDS)
+        for name in self._view.cohorts:
+            self.cohorts.add_after(name, STATUS_DELAY_SECONDS)
         for name, flavor in self._view.flavors.items():
             if flavor.metadata.deletion_timestamp:
                 self.flavors.add(name)
@@ -91,12 +131,14 @@ class QueueReconciler:
         if isinstance(queue, LocalQueue):
             if not self._host.serves(meta.namespace):
                 return None
-            status = queue_status.local_queue_status(queue, tally, self._view, now)
+            usage = self._usage.get(("local_queue", meta.key))
+            status = queue_status.local_queue_status(queue, tally, usage, self._view, now)
             return writes.status(LOCAL_QUEUES, meta, queue.status, status)
         # Kueue leaves its finalizer on queues and flavors, and nobody else would remove it.
-        if meta.deletion_timestamp and not tally[Item(RESERVING)]:
+        if meta.deletion_timestamp and not tally[RESERVING]:
             return writes.drop_finalizer(CLUSTER_QUEUES, meta)
-        status = queue_status.cluster_queue_status(queue, tally, self._view, now)
+        usage = self._usage.get(("cluster_queue", meta.key))
+        status = queue_status.cluster_queue_status(queue, tally, usage, self._view, now)
         return writes.status(CLUSTER_QUEUES, meta, queue.status, status)
 
     async def _reconcile_check(self, name: str) -> None:
@@ -106,6 +148,14 @@ class QueueReconciler:
         if check and may_go and (write := writes.drop_finalizer(ADMISSION_CHECKS, check.metadata)):
             await self._writer.send(write)
 
+    async def _reconcile_cohort(self, name: str) -> None:
+        cohort, usage = self._view.cohorts.get(name), self._usage.get(("cohort", name))
+        if not cohort or usage is None or self._writer.is_stale(cohort):
+            return
+        status = CohortStatus(fair_sharing.status_of(usage, None))
+        if write := writes.status(COHORTS, cohort.metadata, cohort.status, status):
+            await self._writer.send(write)
+
     async def _reconcile_flavor(self, name: str) -> None:
         flavor, queues = self._view.flavors.get(name), self._view.cluster_queues.values()
         in_use = any(quota.name == name for queue in queues for quota in queue.spec.quotas)
@@ -113,3 +163,7 @@ class QueueReconciler:
             return
         if write := writes.drop_finalizer(FLAVORS, flavor.metadata):
             await self._writer.send(write)
+
+
+def _put_local_queue(queue: LocalQueue) -> WorkloadCommand:
+    return WorkloadCommand(put_local_queue=fair_sharing.local_queue_message(queue))

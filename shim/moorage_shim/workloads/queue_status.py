@@ -1,12 +1,13 @@
-"""The counts and usage in the status of ClusterQueues and LocalQueues, kept by +1 and -1."""
+"""The status of ClusterQueues and LocalQueues: counts kept by +1 and -1, and the core's usage."""
 
 from collections import Counter
 from contextlib import suppress
 from copy import copy
 from typing import NamedTuple
 
-from moorage_api.quantity import QuantityError, format_quantity, parse_quantity, parse_resources
-from moorage_shim.workloads import queue_health
+from moorage_api.quantity import QuantityError, format_quantity, parse_quantity
+from moorage_api.v1.workloads_pb2 import QueueUsage
+from moorage_shim.workloads import fair_sharing, queue_health
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
@@ -24,15 +25,8 @@ from moorage_shim.workloads.view import Cause, View, local_queue_key
 PENDING, RESERVING, ADMITTED = "pending", "reserving", "admitted"
 
 
-class Item(NamedTuple):
-    """Workloads in a state or, with a flavor and resource, what they use."""
-
-    state: str
-    flavor: str = ""
-    resource: str = ""
-
-
-Tally = Counter[Item]
+Tally = Counter[str]
+"""Workloads by state."""
 
 
 class Share(NamedTuple):
@@ -50,17 +44,9 @@ def share_of(workload: Workload, view: View) -> Share | None:
     if not status.reservation:
         local = view.local_queue(workload)
         queued = local and local.spec.stop_policy == NOT_STOPPED and not status.true(Type.SUSPENDED)
-        return Share(queues, Tally([Item(PENDING)])) if queued else None
+        return Share(queues, Tally([PENDING])) if queued else None
     states = (RESERVING, ADMITTED) if status.true(Type.ADMITTED) else (RESERVING,)
-    tally = Tally(map(Item, states))
-    for one in status.reservation.pod_set_assignments:
-        admitted, needed = workload.admitted_count(one), workload.needed_count(one)
-        with suppress(QuantityError):
-            for resource, amount in parse_resources(one.resource_usage).items():
-                used = amount * needed // admitted if admitted else amount
-                for state in states:
-                    tally[Item(state, one.flavors.get(resource, ""), resource)] += used
-    return Share(queues, tally)
+    return Share(queues, Tally(states))
 
 
 class Tallies:
@@ -90,24 +76,29 @@ class Tallies:
         return {queue for share in (old, new) if share for queue in share.queues}
 
 
-def cluster_queue_status(queue: ClusterQueue, tally: Tally, view: View, now: float) -> QueueStatus:
+def cluster_queue_status(
+    queue: ClusterQueue, tally: Tally, usage: QueueUsage | None, view: View, now: float
+) -> QueueStatus:
+    """Until the core has told the usage, what is stored stays."""
     status = _counted(queue.status, tally, queue_health.cluster_queue_problem(queue, view), now)
-    status.flavors_reservation = _usage(queue, tally, RESERVING, with_borrowed=True)
-    status.flavors_usage = _usage(queue, tally, ADMITTED, with_borrowed=True)
+    if usage is not None:
+        _show_usage(status, queue, usage, with_borrowed=True)
     unsupported = queue_health.unsupported_in_cluster_queue(queue, view)
     status.report_unsupported(unsupported + unreadable_limit(queue.metadata), now)
     return status
 
 
-def local_queue_status(queue: LocalQueue, tally: Tally, view: View, now: float) -> QueueStatus:
+def local_queue_status(
+    queue: LocalQueue, tally: Tally, usage: QueueUsage | None, view: View, now: float
+) -> QueueStatus:
     status = _counted(queue.status, tally, queue_health.local_queue_problem(queue, view), now)
-    target = view.cluster_queues.get(queue.spec.cluster_queue) or ClusterQueue()
-    status.flavors_reservation = _usage(target, tally, RESERVING, with_borrowed=False)
-    status.flavors_usage = _usage(target, tally, ADMITTED, with_borrowed=False)
+    if usage is not None:
+        target = view.cluster_queues.get(queue.spec.cluster_queue) or ClusterQueue()
+        _show_usage(status, target, usage, with_borrowed=False)
     # Kueue's CRD prunes the old spelling, so its absence alone must not cause a write.
     if status.flavors_usage != queue.status.flavors_usage:
         status.local_usage_v1beta1 = status.flavors_usage
-    status.report_unsupported(queue_health.unsupported_in_local_queue(queue), now)
+    status.report_unsupported(fair_sharing.unreadable_weight(queue.spec.fair_sharing), now)
     return status
 
 
@@ -115,18 +106,28 @@ def _counted(stored: QueueStatus, tally: Tally, problem: Cause | None, now: floa
     status = copy(stored)
     reason, message = problem or Cause("Ready", "The queue can admit Workloads")
     status.set(Type.ACTIVE, problem is None, reason, message, now)
-    status.pending_workloads = tally[Item(PENDING)]
-    status.reserving_workloads = tally[Item(RESERVING)]
-    status.admitted_workloads = tally[Item(ADMITTED)]
+    status.pending_workloads = tally[PENDING]
+    status.reserving_workloads = tally[RESERVING]
+    status.admitted_workloads = tally[ADMITTED]
     return status
 
 
+def _show_usage(
+    status: QueueStatus, queue: ClusterQueue, usage: QueueUsage, *, with_borrowed: bool
+) -> None:
+    reserved = {(each.flavor, each.resource): each.reserved for each in usage.resources}
+    admitted = {(each.flavor, each.resource): each.admitted for each in usage.resources}
+    status.flavors_reservation = _usage(queue, reserved, with_borrowed=with_borrowed)
+    status.flavors_usage = _usage(queue, admitted, with_borrowed=with_borrowed)
+    status.fair_sharing = fair_sharing.status_of(usage, status.fair_sharing)
+
+
 def _usage(
-    queue: ClusterQueue, tally: Tally, state: str, *, with_borrowed: bool
+    queue: ClusterQueue, totals: dict[tuple[str, str], int], *, with_borrowed: bool
 ) -> tuple[FlavorUsage, ...]:
     def usage(flavor: str, quota: ResourceQuota) -> ResourceUsage:
         name, borrowed = quota.name, 0
-        total = tally[Item(state, flavor, name)]
+        total = totals.get((flavor, name), 0)
         with suppress(QuantityError):
             if queue.spec.cohort:
                 borrowed = max(total - parse_quantity(name, quota.nominal_quota), 0)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from moorage_api.v1.workloads_pb2 import AdmissionFairSharing, PreemptionStrategy
 from moorage_shim.workloads.api.selector import Requirement, Selector
 
 #: For the shim's own deadlines, where the file sets none.
@@ -49,6 +50,9 @@ class Settings:
     hold_timeout: float = 900
     #: 0 leaves the core to the queue file's `victimdeadline`.
     eviction_deadline: float = 0
+    #: Empty: cohorts are not shared fairly.
+    fair_strategies: tuple[PreemptionStrategy.ValueType, ...] = ()
+    admission_fair_sharing: AdmissionFairSharing | None = None
     #: The file's settings that Moorage does not honour.
     unsupported: tuple[str, ...] = ()
 

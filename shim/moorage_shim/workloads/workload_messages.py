@@ -13,6 +13,7 @@ from moorage_shim.workloads.costing import Costed, counts_of
 from moorage_shim.workloads.facts import Facts
 from moorage_shim.workloads.lifecycle import why_not_queued
 from moorage_shim.workloads.run_limits import run_limit
+from moorage_shim.workloads.view import local_queue_key
 
 
 def workload_message(
@@ -50,6 +51,7 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         owner_kind=owner.kind,
         owner_name=owner.name,
         cluster_queue=cluster_queue,
+        local_queue=local_queue_key(workload),
         priority=workload.spec.priority,
         active=workload.is_active,
         admission=_admission_message(workload),

@@ -154,3 +154,27 @@ def test_a_slip_that_the_api_server_would_refuse_is_named(config, right, wrong, 
     path.write_text(path.read_text().replace(right, wrong))
     with pytest.raises(MoorageError, match=cause):
         configs.load(path)
+
+
+def configuration(**fields):
+    return {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", **fields}
+
+
+def test_a_configuration_among_the_objects_turns_fair_sharing_on(simulate, config):
+    pods = [f"{team}{index},1,0,10,,,{team}" for team in "ab" for index in range(4)]
+    shared = [
+        kueue("Cohort", "all", resourceGroups=quota(4)),
+        queue("a", 0, cohortName="all"),
+        queue("b", 0, cohortName="all", fairSharing={"weight": 3}),
+    ]
+    one = [
+        queue("q", 4, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"}),
+        kueue("LocalQueue", "b", clusterQueue="q", fairSharing={"weight": 3}),
+    ]
+    for objects, first in (
+        (shared, "aaaa"),
+        ([*shared, configuration(fairSharing={})], "abbb"),
+        ([*one, configuration(admissionFairSharing={"usageHalfLifeTime": "1h"})], "abbb"),
+    ):
+        runs = times(simulate(pods, *config(*objects))[1])
+        assert "".join(name[0] for name, start, _ in runs if start == 0) == first

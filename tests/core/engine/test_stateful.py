@@ -11,6 +11,7 @@ import pytest
 
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState
+from moorage_core.model.decisions import WorkloadDecision
 from moorage_core.model.resource import covers
 from moorage_core.pending.reporter import blocker_of_lane
 from tests.core.engine.rig import queue_file
@@ -29,6 +30,7 @@ def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
         for _ in range(MOVES_PER_STORM):
             moves.play()
         calm(cluster)
+        assert_the_reported_usage_is_what_is_charged(cluster)
         assert_no_pod_that_fits_waits(cluster)
         assert_no_workload_that_fits_waits(cluster)
         give_plenty(cluster)
@@ -46,7 +48,7 @@ def calm(cluster):
     for _ in range(300):
         heard = len(cluster.decisions)
         cluster.wait(100)
-        busy = len(cluster.decisions) > heard or bool(cluster.unheard)
+        busy = any(map(is_news, (*cluster.decisions[heard:], *cluster.unheard)))
         while cluster.unheard:
             cluster.hear()
         for name in [name for name, spec in cluster.stored.items() if spec.evicted]:
@@ -55,9 +57,33 @@ def calm(cluster):
             cluster.give_up(name)
         for key in [key for key, pod in cluster.pod_specs.items() if pod.terminating]:
             cluster.end_pod(key)
-        if not (busy or cluster.step() or cluster.engine.next_deadline()):
+        if not (busy or cluster.step() or has_timers(cluster)):
             return
     raise AssertionError("the cluster does not come to rest")
+
+
+def is_news(decision):
+    return not (isinstance(decision, WorkloadDecision) and decision.message.HasField("usage"))
+
+
+def has_timers(cluster):
+    """Past usage is sampled for as long as anything runs."""
+    clock, usage = cluster.s.clock, cluster.s.policies.kueue.usage
+    names = (name for when, _, name, _ in clock.heap if clock.due(name) == when)
+    return any(name not in ((usage, "sample"), (usage, "report")) for name in names)
+
+
+def assert_the_reported_usage_is_what_is_charged(cluster):
+    cluster.wait(1)
+    accounts = [each.account for each in cluster.workloads().values()]
+    for name, command in cluster.objects:
+        kind = command.removeprefix("put_")
+        if kind in ("cluster_queue", "local_queue"):
+            own = [a for a in accounts if name in (a.node.name, getattr(a.local_queue, "name", ""))]
+            reported = cluster.usage(**{kind: name}).resources
+            charged = sum(sum(each.usage.values()) for each in own)
+            assert sum(each.reserved for each in reported) == charged, name
+            assert sum(each.admitted for each in reported) == charged, name
 
 
 def slots(cluster, requests, allowed=-1):
@@ -149,5 +175,6 @@ def assert_nothing_is_left_behind(cluster):
     cluster.apps.clear()
     calm(cluster)
     assert not (s.partition.applications or s.partition.asks or cluster.used())
+    assert not any(each.workloads for each in s.policies.kueue.usage.local_queues.values())
     assert not (s.cluster.shapes.known or s.cluster.nodes.reserved or s.timeline.of)
     assert all(node.free.items() >= node.capacity.items() for node in s.partition.nodes.values())

@@ -89,3 +89,29 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
 def test_a_missing_file_is_one_clear_error(tmp_path):
     with pytest.raises(MoorageError, match=r"cannot be read: No such file"):
         load(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "strategies"),
+    [
+        ("fairSharing: {preemptionStrategies: [LessThanInitialShare]}", (1,)),
+        ("fairSharing: {}", (0, 1)),
+        ("apiVersion: config.kueue.x-k8s.io/v1beta1\nfairSharing: {enable: true}", (0, 1)),
+        ("apiVersion: config.kueue.x-k8s.io/v1beta1\nfairSharing: {}", ()),
+    ],
+)
+def test_fair_sharing_is_read_in_both_versions(text, strategies):
+    settings = parse(text.encode())
+    assert (settings.fair_strategies, settings.unsupported) == (strategies, ())
+
+
+def test_admission_fair_sharing_is_read_and_strategies_out_of_order_are_refused():
+    text = b"admissionFairSharing: {usageHalfLifeTime: 2h, resourceWeights: {cpu: 0.5}}"
+    past = parse(text).admission_fair_sharing
+    assert (past.half_life, past.sampling_interval, past.resource_weights) == (
+        7200,
+        300,
+        {"cpu": 0.5},
+    )
+    with pytest.raises(MoorageError, match="in this order"):
+        parse(b"fairSharing: {preemptionStrategies: [LessThanInitialShare, LessThanInitialShare]}")

@@ -118,7 +118,7 @@ def test_any_labels_and_annotations_can_be_read():
         members.member_of(member)
         queue = view.cluster_queues["cq"]
         queue_messages.cluster_queue_message(queue, held=False)
-        queue_status.cluster_queue_status(queue, queue_status.Tally(), view, NOW)
+        queue_status.cluster_queue_status(queue, queue_status.Tally(), None, view, NOW)
         read(item, None, view)
         try:
             read(item, owner, view)

@@ -1,7 +1,9 @@
 import pytest
 
+from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.cluster.objects import cluster_queue, local_queue
 from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from moorage_shim.workloads.fair_sharing import local_queue_message
 from moorage_shim.workloads.queue_messages import cluster_queue_message
 from moorage_shim.workloads.queue_status import (
     Tallies,
@@ -26,14 +28,14 @@ def view(quota=1, flavor=None, cohorts=None, **spec):
     )
 
 
-def status_of(seen, *workloads):
+def status_of(seen, *workloads, usage=None):
     tallies = Tallies()
     for index, item in enumerate(workloads):
         tallies.put(str(index), share_of(item, seen))
-    return cluster_queue_status(seen.cluster_queues["cq"], tallies.of("cq"), seen, NOW)
+    return cluster_queue_status(seen.cluster_queues["cq"], tallies.of("cq"), usage, seen, NOW)
 
 
-def test_only_active_unfinished_workloads_count_and_reclaimed_pods_do_not():
+def test_only_active_unfinished_workloads_count():
     status = status_of(
         view(cohortName="all"),
         workload(),
@@ -45,8 +47,27 @@ def test_only_active_unfinished_workloads_count_and_reclaimed_pods_do_not():
         workload(status=admitted(Finished="True/Succeeded")),
     )
     assert (status.pending_workloads, status.admitted_workloads) == (1, 2)
-    [usage] = status.flavors_usage[0].resources
-    assert (usage.total, usage.borrowed) == ("3", "2")
+    assert status.flavors_usage == ()  # Only the core knows.
+
+
+def test_usage_and_share_are_the_cores_figures():
+    cpu = pb.ResourceUsage(flavor="spot", resource="cpu", reserved=5000, admitted=3000)
+    usage = pb.QueueUsage(resources=[cpu], weighted_share=7)
+    status = status_of(view(cohortName="all"), usage=usage)
+    shown = [each[0].resources[0] for each in (status.flavors_reservation, status.flavors_usage)]
+    assert [(each.total, each.borrowed) for each in shown] == [("5", "4"), ("3", "2")]
+    assert status.fair_sharing == {"weightedShare": 7}
+
+
+def test_past_usage_goes_through_the_status_and_back_to_the_core():
+    seen, past = view(), pb.PastUsage(consumed={"cpu": 0.000042, "memory": 3e12}, time=1e9)
+    queue = seen.local_queues["team/q"]
+    queue.status = local_queue_status(queue, Tallies().of(""), pb.QueueUsage(past=past), seen, NOW)
+    stored = queue.status.fair_sharing["admissionFairSharingStatus"]
+    assert stored["consumedResources"] == {"cpu": "42u", "memory": "3T"}
+    assert local_queue_message(queue).past == past
+    stored["consumedResources"] = {"cpu": ["odd"]}
+    assert not local_queue_message(queue).HasField("past")
 
 
 def test_totals_return_to_nothing():
@@ -61,21 +82,23 @@ def test_totals_return_to_nothing():
 def test_a_crd_that_prunes_the_old_spelling_causes_no_further_write():
     seen = view()
     queue = seen.local_queues["team/q"]
-    queue.status = local_queue_status(queue, Tallies().of(""), seen, NOW)
+    queue.status = local_queue_status(queue, Tallies().of(""), pb.QueueUsage(), seen, NOW)
     assert queue.status.local_usage_v1beta1 == queue.status.flavors_usage
     queue.status.local_usage_v1beta1 = ()
-    assert local_queue_status(queue, Tallies().of(""), seen, NOW + 1) == queue.status
+    assert (
+        local_queue_status(queue, Tallies().of(""), pb.QueueUsage(), seen, NOW + 1) == queue.status
+    )
 
 
 @pytest.mark.parametrize(
     ("given", "active", "reported"),
     [
-        ({"fairSharing": {"weight": 1}}, "True/Ready", ""),
-        ({"fairSharing": {"weight": "2"}}, "True/Ready", "spec.fairSharing"),
+        ({"fairSharing": {"weight": "500m"}}, "True/Ready", ""),
+        ({"fairSharing": {"weight": -2}}, "True/Ready", "the weight -2"),
         ({"flavor": {"topologyName": "racks"}}, "True/Ready", "topologyName in flavor spot"),
         ({"admissionChecks": ["x"]}, "False/AdmissionCheckNotFound", ""),
         (
-            {"cohort": "a", "cohorts": {"a": {"fairSharing": {"weight": 3}}}},
+            {"cohort": "a", "cohorts": {"a": {"fairSharing": {"weight": "99E"}}}},
             "True/Ready",
             "cohort a",
         ),

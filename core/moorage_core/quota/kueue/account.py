@@ -33,6 +33,7 @@ class _PodSet:
 
 class WorkloadAccount(WorkloadInfo):
     limited = True
+    entered = False  # the core has just admitted it, and past usage has yet to hear
 
     def __init__(self, id: str, node: QuotaNode, settings: pb.AdmissionSettings) -> None:
         super().__init__(id, node)

@@ -199,6 +199,7 @@ class FlavorAssigner:
             amount <= queue.pool.get(key, 0)
             or reach.parent is not None
             or self._spec.borrow_within_cohort != pb.VICTIM_POLICY_NEVER
+            or (queue.shares_fairly and self._spec.reclaim_within_cohort != pb.VICTIM_POLICY_NEVER)
         )
         if not may_preempt:
             return Offer(Mode.NO_FIT, reach.height, shortages)

@@ -1,6 +1,7 @@
 """Kueue's `QuotaPolicy`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
 from math import inf
 
 from moorage_api.v1 import workloads_pb2 as pb
@@ -9,14 +10,18 @@ from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Application, Queue, Resource
 from moorage_core.quota.kueue import victims
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
+from moorage_core.quota.kueue.fair_victims import FairOrder
 from moorage_core.quota.kueue.queues import ClusterQueues
+from moorage_core.quota.kueue.shares import standing
+from moorage_core.quota.kueue.usage import Usage
 from moorage_core.quota.kueue.victims import Candidate, Right
-from moorage_core.quota.policy import Demand, Head, QuotaPolicy, SortKey, Victim, VictimRule
+from moorage_core.quota.policy import Demand, Head, QuotaPolicy, SortKey, T, Victim, VictimRule
 
 _CAUSES = {
     Right.NEARER: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION,
     Right.WHILE_BORROWING: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAIM_WHILE_BORROWING,
     Right.UNLESS_BORROWING: pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION,
+    Right.FAIR_SHARE: pb.PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING,
     Right.SAME_QUEUE: pb.PREEMPTION_CAUSE_IN_CLUSTER_QUEUE,
 }
 
@@ -24,12 +29,18 @@ _CAUSES = {
 class KueuePolicy(QuotaPolicy):
     def __init__(self, cluster: Cluster) -> None:
         self.queues = ClusterQueues(cluster)
+        self.usage = Usage(cluster, self.queues)
 
     def sort_key(self, queue: Queue, priority: int, share: float, head: Head | None) -> SortKey:
-        """In a cohort: the least borrowing first, then priority, then age."""
-        return super().sort_key(queue, priority, share, head) if head is None else head
+        """In a cohort: the least borrowing or the lowest fair share, then priority, then age."""
+        if head is None:
+            return super().sort_key(queue, priority, share, head)
+        if self.queues.settings.fair_strategies:
+            return *standing(self.queues.node_of[queue], head.leaf, head.quota), head.rank
+        return head.borrowing, head.rank
 
     def close_account(self, app: Application) -> None:
+        self.usage.join(account_of(app), "")
         self.queues.prune(account_of(app).node)
 
     def why_never_preempts(self, demand: Demand) -> str:
@@ -47,6 +58,13 @@ class KueuePolicy(QuotaPolicy):
         account = account_of(demand.app)
         wanted = dict.fromkeys(account.usage, 0) | demand.quota
         found = list(victims.candidates(account, wanted, wanted))
+        if account.node.shares_fairly:
+            strategies = list(self.queues.settings.fair_strategies)
+            # The second is a last resort on every node, so the first is tried alone before it.
+            for count in range(1, len(strategies) + 1):
+                order = FairOrder(account.node, wanted, demand.short or wanted, strategies[:count])
+                yield _ByFairShare(account, demand, wanted, found, order)
+            return
         for borrowing in victims.attempts(account.node, found, demand.short or wanted):
             yield _ByPolicy(account, demand, wanted, found, borrowing)
 
@@ -101,3 +119,44 @@ class _ByPolicy(VictimRule):
 
     def cause(self, app: Application) -> pb.PreemptionCause.ValueType:
         return _CAUSES[self._found[app.id].right]
+
+
+class _ByFairShare(_ByPolicy):
+    """The policies still say who may be a victim. Shares say who is one, and who goes first."""
+
+    def __init__(
+        self,
+        preemptor: WorkloadAccount,
+        demand: Demand,
+        wanted: Resource,
+        found: list[Candidate],
+        order: FairOrder,
+    ) -> None:
+        super().__init__(preemptor, demand, wanted, found, borrowing=True)
+        self._order = order
+        queues = sorted(
+            dict.fromkeys(c.workload.node for c in found), key=order.height, reverse=True
+        )
+        self._places = {
+            node.queue: place
+            for place, (_, equals) in enumerate(groupby(queues, order.height))
+            for node in equals
+        }
+        others = (node for node in queues if node is not preemptor.node)
+        self._above = {node.queue for node in others if order.is_below(node)}
+
+    def in_turn(self, candidates: list[T], app_of: Callable[[T], Application]) -> Iterable[T]:
+        return self._order.in_turn(candidates, lambda each: account_of(app_of(each)))
+
+    def reserved(self, charges: list[tuple[Queue, Resource]]) -> None:
+        self._order.reserved = charges
+
+    def tier(self, app: Application) -> tuple[int, ...]:
+        return self._places.get(app.queue, 0), *super().tier(app)
+
+    def displaces(self, leaf: Queue) -> bool:
+        return leaf in self._above
+
+    def cause(self, app: Application) -> pb.PreemptionCause.ValueType:
+        reclaims = self._order.owed and app.queue is not self._queue.queue
+        return pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION if reclaims else super().cause(app)

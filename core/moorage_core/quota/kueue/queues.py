@@ -32,6 +32,8 @@ class ClusterQueues:
         self.flavors: dict[str, pb.Flavor] = {}
         self.cohorts: dict[str, Cohort] = {}
         self.cluster_queues: dict[str, ClusterQueue] = {}
+        self.node_of: dict[Queue, QuotaNode] = {}
+        """As of the last `settle`."""
         self._is_stale = False
 
     def put_flavor(self, name: str, flavor: pb.Flavor | None) -> None:
@@ -47,6 +49,7 @@ class ClusterQueues:
         cohort = self._cohort(name)
         cohort.defined = spec is not None
         cohort.quotas = quotas_of(spec.resource_groups) if spec else {}
+        cohort.weight = weight_of(spec)
         cohort.parent_name = spec.parent if spec else ""
         if cohort.parent_name:
             self._cohort(cohort.parent_name)
@@ -59,6 +62,7 @@ class ClusterQueues:
         queue = self.named(name)
         queue.defined, queue.spec = spec is not None, spec or pb.ClusterQueue()
         queue.quotas = quotas_of(queue.spec.resource_groups)
+        queue.weight = weight_of(spec)
         before = queue.parent
         self._link(queue, self._cohort(queue.spec.cohort) if queue.spec.cohort else None)
         queue.queue.settings = QueueSettings(
@@ -72,7 +76,9 @@ class ClusterQueues:
 
     def named(self, name: str) -> ClusterQueue:
         if name not in self.cluster_queues:
-            self.cluster_queues[name] = ClusterQueue(name, self._create(self._root, "cq", name))
+            self.cluster_queues[name] = ClusterQueue(
+                name, self._create(self._root, "cq", name), settings=self.settings
+            )
             self._is_stale = True
         return self.cluster_queues[name]
 
@@ -102,6 +108,7 @@ class ClusterQueues:
         if not self._is_stale:
             return
         self._is_stale, every = False, (*self.cohorts.values(), *self.cluster_queues.values())
+        self.node_of = {node.queue: node for node in every}
         for node in every:
             if node.parent is None:
                 node.total_up()
@@ -115,7 +122,9 @@ class ClusterQueues:
 
     def _cohort(self, name: str) -> Cohort:
         if name not in self.cohorts:
-            self.cohorts[name] = Cohort(name, self._create(self._root, "cohort", name))
+            self.cohorts[name] = Cohort(
+                name, self._create(self._root, "cohort", name), settings=self.settings
+            )
         return self.cohorts[name]
 
     def _link_cohorts(self) -> None:
@@ -180,6 +189,10 @@ class ClusterQueues:
         if isinstance(node, Cohort) and not node.defined and not node.children:
             del self.cohorts[node.name]
             self._queues.delete(node.queue)
+
+
+def weight_of(spec: pb.ClusterQueue | pb.Cohort | pb.LocalQueue | None) -> float:
+    return spec.weight if spec and spec.HasField("weight") else 1.0
 
 
 def _flavor_names(spec: pb.ClusterQueue) -> Iterator[str]:

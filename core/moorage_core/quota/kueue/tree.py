@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
-from moorage_core.model import Queue, Resource, ledger_key
+from moorage_core.model import Queue, Resource, ledger_key, split_key
 from moorage_core.model.resource import add
+from moorage_core.quota.kueue.local_queue import LocalQueue
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,12 @@ class WorkloadInfo:
     overdue: bool = False  # its owner ignores the eviction, so nobody counts on its quota
     released: bool = False  # only ever in a transaction
     usage: Resource = field(default_factory=dict)
+    provisional: bool = False  # its admission is not stored yet, or awaits checks
+    local_queue: LocalQueue | None = None
+
+    @property
+    def past_usage(self) -> float:
+        return self.local_queue.past_usage if self.local_queue and self.node.by_past_usage else 0
 
     def suppose_released(self, tx: Transaction, released: bool = True) -> None:
         self._set_released(released)
@@ -71,11 +78,25 @@ class QuotaNode:
     admitted: dict[WorkloadInfo, None] = field(default_factory=dict)
     parent: QuotaNode | None = None
     children: list[QuotaNode] = field(default_factory=list)
+    weight: float = 1.0
+    settings: pb.AdmissionSettings = field(default_factory=pb.AdmissionSettings)
+    admitted_usage: Resource = field(default_factory=dict)
+    """The part of a ClusterQueue's usage that is not provisional."""
 
     # The rest follows from the above, by `total_up`.
     pool: Resource = field(default_factory=dict)
     """Its own nominal quota, and what its children share."""
     height: int = 0
+    lendable: Resource = field(default_factory=dict)
+    """By resource, over all flavors: the most that a cohort could use. Shares are parts of it."""
+
+    @property
+    def shares_fairly(self) -> bool:
+        return bool(self.settings.fair_strategies)
+
+    @property
+    def by_past_usage(self) -> bool:
+        return self.spec.by_past_usage and self.settings.HasField("admission_fair_sharing")
 
     def total_up(self) -> None:
         """Derives the pools of this subtree. Called when quotas or the tree's shape change."""
@@ -94,6 +115,10 @@ class QuotaNode:
             for key, quota in self.quotas.items()
             if quota.lending_limit is not None and quota.lending_limit < self.pool[key]
         }
+        for cohort in self.subtree() if self.parent is None else ():
+            cohort.lendable = {}
+            for key in self.pool if cohort.children else ():
+                add(cohort.lendable, [(split_key(key)[1], cohort.most(key))])
 
     def ancestors(self) -> Iterator[QuotaNode]:
         node = self.parent

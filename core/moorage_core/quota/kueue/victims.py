@@ -3,10 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import takewhile
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Resource
+from moorage_core.quota.kueue.fair_victims import FairOrder
+from moorage_core.quota.kueue.shares import once_left
 from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
 from moorage_core.quota.minimal_set import minimal_set
 
@@ -20,6 +23,8 @@ class Right(IntEnum):
     UNLESS_BORROWING = 2
     """It may take from this borrower only if it ends up within its own nominal quota."""
     SAME_QUEUE = 3
+    FAIR_SHARE = 4
+    """It may take from this borrower if `FairOrder` allows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +32,12 @@ class Candidate:
     workload: WorkloadInfo
     right: Right
     shared_cohort: QuotaNode | None = None
+    turn: int = 0
+    """How many past usages among its ClusterQueue's candidates are higher than its own."""
 
-    def tier(self) -> tuple[bool, bool, bool]:
-        right = self.right
-        return not self.workload.evicted, right is Right.SAME_QUEUE, right is not Right.NEARER
+    def tier(self) -> tuple[bool, bool, bool, int]:
+        right, stays = self.right, not self.workload.evicted
+        return stays, right is Right.SAME_QUEUE, right is not Right.NEARER, self.turn
 
     def order(self) -> tuple[object, ...]:
         workload = self.workload
@@ -42,12 +49,10 @@ class Candidate:
             return True
         if borrowing and self.right is Right.UNLESS_BORROWING:
             return False
-        node: QuotaNode | None = self.workload.node
-        while node is not None and node is not self.shared_cohort:
-            if not _borrows(node, short):
-                return False
-            node = node.parent
-        return True
+        queue = self.workload.node
+        below = [queue, *takewhile(lambda node: node is not self.shared_cohort, queue.ancestors())]
+        with once_left(self.workload, below[-1]):
+            return all(_borrows(node, short) for node in below)
 
 
 def permits(policy: int, preemptor: WorkloadInfo, victim: WorkloadInfo) -> bool:
@@ -63,8 +68,8 @@ def candidates(
 ) -> Iterator[Candidate]:
     """Of its own queue, and of the queues that borrow one of `keys`."""
     queue, spec = preemptor.node, preemptor.node.spec
-    for each in _permitted(preemptor, queue, spec.within_cluster_queue):
-        yield Candidate(each, Right.SAME_QUEUE)
+    for each, turn in _permitted(preemptor, queue, spec.within_cluster_queue):
+        yield Candidate(each, Right.SAME_QUEUE, turn=turn)
     if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
         return
     below, nearer = queue, False
@@ -72,8 +77,8 @@ def candidates(
         nearer = nearer or below.within_pool(wanted)
         wanted = {key: max(0, amount - below.kept_unused(key)) for key, amount in wanted.items()}
         for other in _borrowers([child for child in cohort.children if child is not below], keys):
-            for each in _permitted(preemptor, other, spec.reclaim_within_cohort):
-                yield Candidate(each, Right.NEARER if nearer else _right(preemptor, each), cohort)
+            for each, turn in _permitted(preemptor, other, spec.reclaim_within_cohort):
+                yield Candidate(each, _right(preemptor, each, nearer), cohort, turn)
         below = cohort
 
 
@@ -82,7 +87,7 @@ def attempts(
 ) -> tuple[bool, ...]:
     """Whether the preemptor may end up borrowing, in each attempt. Not doing so frees more."""
     rights = {each.right for each in found}
-    if rights <= {Right.SAME_QUEUE}:
+    if rights <= {Right.SAME_QUEUE, Right.FAIR_SHARE}:
         return (True,)
     if queue.spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER:
         if not queue.within_pool(dict.fromkeys(short, 1)):
@@ -112,8 +117,13 @@ def take_for_quota(
 
     def attempt(borrowing: bool) -> list[Candidate] | None:
         tx.rollback(start)
+        order: Iterable[Candidate] = found
+        if strategies := queue.settings.fair_strategies:
+            order = FairOrder(queue, wanted, wanted, strategies).in_turn(
+                found, lambda c: c.workload
+            )
         return minimal_set(
-            (each for each in found if each.is_eligible(wanted, borrowing)),
+            (each for each in order if each.is_eligible(wanted, borrowing)),
             lambda each: each.workload.suppose_released(tx),
             lambda each: each.workload.suppose_released(tx, False),
             lambda: not lacking(queue, wanted, borrowing),
@@ -147,12 +157,22 @@ def _borrowers(nodes: list[QuotaNode], keys: Collection[str]) -> Iterator[QuotaN
             yield from _borrowers(node.children, keys)
 
 
-def _permitted(preemptor: WorkloadInfo, queue: QuotaNode, policy: int) -> list[WorkloadInfo]:
+def _permitted(
+    preemptor: WorkloadInfo, queue: QuotaNode, policy: int
+) -> list[tuple[WorkloadInfo, int]]:
+    """Each with its `turn`."""
     admitted = queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ()
-    return [w for w in admitted if permits(policy, preemptor, w) and not (w.overdue or w.released)]
+    found = [w for w in admitted if permits(policy, preemptor, w) and not (w.overdue or w.released)]
+    usages = sorted({each.past_usage for each in found}, reverse=True)
+    turns = {usage: turn for turn, usage in enumerate(usages)}
+    return [(each, turns[each.past_usage]) for each in found]
 
 
-def _right(preemptor: WorkloadInfo, victim: WorkloadInfo) -> Right:
+def _right(preemptor: WorkloadInfo, victim: WorkloadInfo, nearer: bool) -> Right:
+    if preemptor.node.shares_fairly:
+        return Right.FAIR_SHARE
+    if nearer:
+        return Right.NEARER
     spec = preemptor.node.spec
     protected = (
         spec.borrow_within_cohort == pb.VICTIM_POLICY_NEVER

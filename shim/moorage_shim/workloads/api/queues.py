@@ -59,8 +59,13 @@ class CohortSpec(QuotaSpec):
     parent_name: str = ""
 
 
+class CohortStatus(Fields):
+    fair_sharing: Json | None = None
+
+
 class Cohort(Object):
     spec: CohortSpec = field(default_factory=CohortSpec)
+    status: CohortStatus = field(default_factory=CohortStatus)
 
 
 class BorrowWithinCohort(Fields):
@@ -134,6 +139,7 @@ class QueueStatus(Conditions):
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     flavors_usage: tuple[FlavorUsage, ...] = ()
     local_usage_v1beta1: tuple[FlavorUsage, ...] = field(name="flavorUsage", default=())
+    fair_sharing: Json | None = None
 
 
 class ClusterQueue(Object):

@@ -100,7 +100,10 @@ CLUSTER_QUEUE = record(
         fairSharing=_FAIR_SHARING,
         admissionChecks=list_of(STRING),
         admissionChecksStrategy=record(admissionChecks=list_of(_CHECK_RULE)),
-        admissionScope=ANY_OBJECT,
+        admissionScope=record(
+            admissionMode=STRING
+            | {"enum": ["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]}
+        ),
         concurrentAdmissionPolicy=ANY_OBJECT,
     ),
     status=record(**_STATUS, pendingWorkloadsStatus=ANY_OBJECT),

@@ -53,6 +53,14 @@ class Owner(Rig):
         spec = pb.ClusterQueue(name=name, resource_groups=groups(cpu, **(limits or {})), **fields)
         self.put_object(name, put_cluster_queue=spec)
 
+    def local_queue(self, name, **fields):
+        self.put_object(name, put_local_queue=pb.LocalQueue(name=name, **fields))
+
+    def usage(self, **queue):
+        """The last report on one queue, such as `cohort="all"`."""
+        [(kind, name)] = queue.items()
+        return [m.usage for m in self.heard("usage") if getattr(m.usage, kind) == name][-1]
+
     def configure(self, **settings):
         self.put_object("", settings=pb.AdmissionSettings(**settings))
 

@@ -35,6 +35,7 @@ PROPERTIES = {
     "preemption.delay": ("1s",),
     "quota.preemption.delay": ("5s",),
 }
+LOCAL_QUEUES, WEIGHTS = ("ns/a", "ns/b", "ns/c"), (None, None, 0, 0.5, 3)
 MOVES = {}
 
 
@@ -49,6 +50,8 @@ class Moves:
         # Each storm favours some kinds of move and leaves out others, so that it gets further.
         self.weights = [weight * self.pick((0, 1, 1, 1, 1, 3)) for weight in MOVES.values()]
         self.flavor_lists = rng.sample((FLAVORS, ("default",)), self.pick((1, 1, 2)))
+        self.sharing = self.pick_sharing()
+        cluster.configure(**self.sharing)
         self.reload()
         for name in FLAVORS:
             cluster.flavor(name, node_labels={"zone": name})
@@ -259,15 +262,34 @@ class Moves:
             held=self.chance(0.1),
             best_effort=self.chance(0.2),
             quota_only=self.chance(0.2),
+            weight=self.pick(WEIGHTS),
+            by_past_usage=self.chance(0.6),
         )
+
+    def pick_sharing(self):
+        past = pb.AdmissionFairSharing(half_life=self.pick((0, 20, 100)), sampling_interval=50)
+        return {
+            "fair_strategies": self.pick(((), (), (0,), (1,), (0, 1), (0, 1))),
+            "admission_fair_sharing": self.pick((None, past)),
+            "usage_report_interval": 1,
+        }
+
+    @move(1.5)
+    def put_local_queue(self):
+        past = pb.PastUsage(consumed={"cpu": self.pick((0, 1, 4))}, time=self.c.now - 5)
+        name, past = self.pick(LOCAL_QUEUES), self.pick((None, past))
+        self.c.local_queue(name, weight=self.pick(WEIGHTS), past=past)
 
     @move(1)
     def put_cohort_flavor_or_settings(self):
         parent = self.pick(("", "company", "company", "team"))
-        self.c.cohort(self.pick(COHORTS), self.pick((None, 2)), parent=parent * self.chance(0.5))
+        fields = {"parent": parent * self.chance(0.5), "weight": self.pick(WEIGHTS)}
+        self.c.cohort(self.pick(COHORTS), self.pick((None, 2, 6)), **fields)
         flavor = self.pick(FLAVORS)
         self.c.flavor(flavor, node_labels={"zone": flavor})
-        self.c.configure(block_admission=self.chance(0.1), hold_timeout=self.pick((0, 30)))
+        self.sharing = self.pick_sharing() if self.chance(0.3) else self.sharing
+        timeout = self.pick((0, 30))
+        self.c.configure(block_admission=self.chance(0.1), hold_timeout=timeout, **self.sharing)
 
     @move(0.2)
     def remove_queue_object(self):
@@ -292,6 +314,7 @@ class Moves:
         ]
         fields = {"priority": self.pick((0, 0, 5, 9)), "active": self.chance(0.9)}
         fields["max_runtime"] = self.pick((0, 0, 20, 100))
+        fields["local_queue"] = self.pick(("", *LOCAL_QUEUES))
         self.c.submit(self.name("job"), queue=self.pick(QUEUES), sets=sets, **fields)
 
     @move(5)
@@ -304,6 +327,7 @@ class Moves:
                 {"blocked": "" if spec.blocked else "suspended"},
                 {"priority": self.pick((0, 5, 9))},
                 {"pods_ready": True},
+                {"local_queue": self.pick(LOCAL_QUEUES)},
                 {"pod_sets": fewer},
                 {"finished": self.chance(0.3) or spec.finished},
                 {"evicted": True, "evicted_time": self.c.now}

@@ -54,7 +54,7 @@ def test_the_installed_command_loads_every_subcommand(installed):
     assert "webhook" in installed("--help")
 
 
-def test_the_installed_demo_shows_pods_a_gang_a_preemption_and_a_resume(installed):
+def test_the_installed_demo_shows_pods_a_gang_a_preemption_a_resume_and_fair_sharing(installed):
     output = " ".join(installed("demo", "--once").split())
     for expected in (
         "api runs on cpu-1, cpu-1, cpu-2, cpu-2",
@@ -64,6 +64,10 @@ def test_the_installed_demo_shows_pods_a_gang_a_preemption_and_a_resume(installe
         "hotfix runs on gpu-",
         "train has 0 pods running",
         "train runs on gpu-1, gpu-1, gpu-2, gpu-2",
+        "chat runs on gpu-1, gpu-1, gpu-2, gpu-2",
+        "finetune runs on gpu-",
+        "web has a share of 500 in 1000, and 2 waiting",
+        "lab has a share of 500 in 1000, and 0 waiting",
     ):
         assert expected in output
         output = output.partition(expected)[2]

@@ -120,6 +120,12 @@ def cluster_queue(
     return _kueue("ClusterQueue", {"name": name}, spec=fields)
 
 
+def cohort(name: str, quota: Mapping[str, str | int], **spec: Any) -> Object:
+    """With quota of the flavor `default`. Other keywords go into the spec."""
+    groups = cluster_queue(name, quota)["spec"]["resourceGroups"]
+    return _kueue("Cohort", {"name": name}, spec={"resourceGroups": groups, **spec})
+
+
 def local_queue(name: str, cluster_queue: str, namespace: str = "default") -> Object:
     metadata = {"name": name, "namespace": namespace}
     return _kueue("LocalQueue", metadata, spec={"clusterQueue": cluster_queue})

@@ -16,6 +16,7 @@ from moorage_cli.demo.tour import Tour, console
 from moorage_cli.signals import run_until_stopped
 
 LOG_LINES = 20  # Shown after a failure, since the log goes with the cluster.
+CONFIGURATION = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare]}"
 
 
 def run_demo(*, stay_up: bool) -> None:
@@ -23,7 +24,7 @@ def run_demo(*, stay_up: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console.print(f"Starting etcd and kube-apiserver {KUBERNETES_VERSION}, then Moorage.")
     with ControlPlane() as plane:
-        plane.start_controllers("job", "garbagecollector")
+        plane.start_controllers("job", "deployment", "replicaset", "garbagecollector")
         run_until_stopped(lambda: _perform(plane, stay_up=stay_up))
 
 
@@ -31,7 +32,10 @@ async def _perform(plane: ControlPlane, *, stay_up: bool) -> None:
     async with plane.api() as api, Kubelet(api, termination_seconds=0.5).running() as kubelet:
         await crds.install(api)
         log = plane.directory / "moorage.log"
-        pair = Program("run", "--kubeconfig", plane.kubeconfig, *ANY_PORTS, log=log)
+        config = plane.directory / "admission.yaml"
+        config.write_text(CONFIGURATION)
+        files = ("--kubeconfig", plane.kubeconfig, "--admission-config", config)
+        pair = Program("run", *files, *ANY_PORTS, log=log)
         try:
             await anyio.to_thread.run_sync(pair.wait_until_ready, abandon_on_cancel=True)
             env = {"KUBECONFIG": str(plane.kubeconfig), "MOORAGE_CORE": pair.grpc_address}

@@ -15,10 +15,11 @@ from moorage_cli.cluster.api import Api, Object
 from moorage_cli.cluster.kubelet import Kubelet
 from moorage_cli.cluster.objects import GPU, condition
 from moorage_cli.cluster.process import MOORAGE
-from moorage_shim.workloads.api.names import PRIORITY_CLASS_LABEL
+from moorage_shim.workloads.api.names import PRIORITY_CLASS_LABEL, QUEUE_LABEL
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 90
+_TEAMS = {"web": "web", "lab": "research"}  # each ClusterQueue, and its namespace
 _GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
 
 console = Console(highlight=False, soft_wrap=True)
@@ -38,22 +39,24 @@ class Tour:
         await self._gang()
         await self._preemption()
         await self._resume()
+        await self._fair_sharing()
         _heading("Where things stand")
         await self._moorage("queues")
         await self._moorage("nodes")
 
     async def _build_cluster(self) -> None:
         quota: dict[str, str | int] = {"cpu": 64, "memory": "512Gi", GPU: 16}
-        await self._api.create_all(objects.namespace(name) for name in ("web", "research"))
+        preemption = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+        member: Object = {"cohortName": "ai", "preemption": preemption}
+        await self._api.create_all(objects.namespace(name) for name in _TEAMS.values())
         await self._api.create_all(
             [
                 *(_node(f"cpu-{n}", "standard", cpu=8, memory="32Gi") for n in (1, 2)),
                 *(_node(f"gpu-{n}", "gpu-x8", cpu=32, memory="256Gi", gpus=8) for n in (1, 2)),
                 objects.resource_flavor(),
-                objects.cluster_queue(
-                    "gpus", quota, preemption={"withinClusterQueue": "LowerPriority"}
-                ),
-                objects.local_queue("gpus", "gpus", "research"),
+                objects.cohort("ai", quota),
+                *(objects.cluster_queue(t, dict.fromkeys(quota, 0), **member) for t in _TEAMS),
+                *(objects.local_queue("gpus", *team) for team in _TEAMS.items()),
                 objects.workload_priority_class("urgent", 1000),
             ]
         )
@@ -95,18 +98,39 @@ class Tour:
     async def _resume(self) -> None:
         _heading("Suspend and resume: its owner holds train back, then lets it go")
         await self._moorage("suspend", "job/train", "--namespace", "research")
-        for pod in await self._api.list_all("Pod", "research", labelSelector="job-name=hotfix"):
-            await self._kubelet.finish(pod)
-
-        async def completion() -> Object:
-            return condition(await self._api.get("Job", "hotfix", "research"), "Complete")
-
-        await _until("hotfix completes", completion)
-        _fact("hotfix", "has finished")
+        await self._finish("hotfix")
         left = await self._running("research", "job-name=train")
         _fact("train", f"has {len(left)} pods running, though the GPUs are free")
         await self._moorage("resume", "job/train", "--namespace", "research")
         await self._show_job("train", 4)
+
+    async def _fair_sharing(self) -> None:
+        _heading("Fair sharing: a Deployment borrows all 16 GPUs, until a training job wants half")
+        await self._finish("train")
+        await self._api.create(_gpu_deployment("chat", replicas=4))
+        await self._show_running("chat", 4, "web", "app=chat")
+        await self._api.create(_gpu_job("finetune", pods=2))
+        await self._show_job("finetune", 2)
+        await self._show_running("chat", 2, "web", "app=chat")
+
+        async def settled() -> list[Object] | None:
+            found = [(await self._api.get("ClusterQueue", team))["status"] for team in _TEAMS]
+            is_even = found[0].get("fairSharing") == found[1].get("fairSharing")
+            return found if is_even and found[0]["pendingWorkloads"] == 2 else None
+
+        for team, status in zip(_TEAMS, await _until("the shares are even", settled), strict=True):
+            share, waiting = status["fairSharing"]["weightedShare"], status["pendingWorkloads"]
+            _fact(team, f"has a share of {share} in 1000, and {waiting} waiting")
+
+    async def _finish(self, name: str) -> None:
+        for pod in await self._api.list_all("Pod", "research", labelSelector=f"job-name={name}"):
+            await self._kubelet.finish(pod)
+
+        async def completion() -> Object:
+            return condition(await self._api.get("Job", name, "research"), "Complete")
+
+        await _until(f"{name} completes", completion)
+        _fact(name, "has finished")
 
     async def _show_job(self, name: str, pods: int) -> None:
         await self._show_running(name, pods, "research", f"job-name={name}")
@@ -155,6 +179,17 @@ def _gpu_job(name: str, *, pods: int, priority: str = "") -> Object:
         resources={GPU: 4},
         tolerations=[{**_GPU_TAINT, "operator": "Exists"}],
     )
+
+
+def _gpu_deployment(name: str, *, replicas: int) -> Object:
+    pod, labels = _gpu_job(name, pods=1)["spec"]["template"]["spec"], {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod | {"restartPolicy": "Always"}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": "web", "labels": {QUEUE_LABEL: "gpus"}},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+    }
 
 
 async def _until(what: str, probe: Callable[[], Awaitable[T | None]]) -> T:

@@ -11,6 +11,7 @@ from moorage_shim.kube.watch import Page
 from moorage_shim.workloads.api.names import QUEUE_LABEL
 from moorage_shim.workloads.kinds.base import JobError
 from moorage_shim.workloads.kinds.leaderworkerset import PREFIX, LeaderWorkerSet
+from moorage_shim.workloads.kinds.pod import Deployment
 from moorage_shim.workloads.members import Members
 from moorage_shim.workloads.queued_pods.ancestors import Source
 from moorage_shim.workloads.queued_pods.index import HeldError, PodIndex
@@ -130,6 +131,17 @@ async def test_pods_that_come_before_their_owner_wait_for_one_look_at_it(labels,
         2 * is_held,
         1,
     )
+
+
+async def test_a_label_that_comes_later_holds_the_pods_that_wait_and_those_to_come():
+    cluster = Cluster()
+    deployment(cluster, {})
+    old = cluster.watched["Deployment"]["team/deployment"]
+    cluster.see("Deployment", QUEUED)
+    new = cluster.watched["Deployment"]["team/deployment"]
+    cluster.index.on_ancestor(Deployment.API, old, new)
+    cluster.put("q", **under("ReplicaSet"))
+    assert [job.metadata.labels[QUEUE_LABEL] for job in cluster.jobs()] == ["q", "q"]
 
 
 async def test_the_waiting_pod_of_a_deleted_deployment_does_not_become_a_plain_one():

@@ -20,6 +20,7 @@ from moorage_shim.workloads.settings import Settings
 from moorage_shim.workloads.view import View
 
 _INHERITED = (QUEUE_LABEL, names.PRIORITY_CLASS_LABEL)
+_OWN_SIGNS = frozenset({QUEUE_LABEL, names.MANAGED, *(kind.NAME_LABEL for kind in POD_OWNERS)})
 _JOBS = {kind.API: kind for kind in JOB_KINDS}
 _OWNERS = {kind.API: kind for kind in POD_OWNERS}
 _KINDS = {kind.API: kind for kind in (*JOB_KINDS, *POD_KINDS)}
@@ -68,6 +69,14 @@ class Guard:
         if pod.metadata.namespace not in self.view.namespaces:
             return Unknown()
         return found if self._is_selected(pod.metadata.namespace) else None
+
+    def may_be_asked(self, pod: Meta) -> bool:
+        """Whether anything but its controller could put the pod in a queue."""
+        return (
+            not _OWN_SIGNS.isdisjoint(pod.labels)
+            or self.settings.manage_unlabelled_jobs
+            or f"{pod.namespace}/{names.DEFAULT_QUEUE}" in self.view.local_queues
+        )
 
     def takes(self, kind: type[PodOwner], owner: Meta, workload: str) -> bool:
         """Whether a group of this owner is queued. While it holds quota, it stays in its queue."""

@@ -12,7 +12,7 @@ from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import is_of_pods
 from moorage_shim.workloads.kinds.pod_job import PodJob, PodOwner, started_under
 from moorage_shim.workloads.members import Members
-from moorage_shim.workloads.queued_pods.ancestors import Ancestors, Source
+from moorage_shim.workloads.queued_pods.ancestors import MAX_REMEMBERED, Ancestors, Source
 from moorage_shim.workloads.queued_pods.assembly import Assembly, Entry
 from moorage_shim.workloads.queued_pods.guard import Guard, PartOf, Slot, Unknown, Verdict
 from moorage_shim.workloads.queued_pods.leftovers import Leftovers
@@ -46,12 +46,15 @@ class PodIndex:
         self._held: dict[str, PartOf | Unknown] = {}
         #: But this is by key. The pod watch keeps no finished pod.
         self._finished: dict[str, Pod] = {}
+        #: The controllers above which nothing names a queue. Their pods are spared the walk.
+        self._plain: set[str] = set()
         #: Until then the owners may not be listed, and no pod is judged.
         self._begun = False
 
     def begin(self) -> None:
         """Judge every pod afresh. Call it before the first snapshot that has Workloads."""
         self._begun = True
+        self._plain.clear()
         for uid in [*self._slots, *self._held]:
             self._file(uid, None, None)
         self._list_groups(self._jobs.owners.values())
@@ -103,7 +106,8 @@ class PodIndex:
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and self._begun:
-            self._judge(new, first=old is None)
+            if not self._is_plain(new, old):
+                self._judge(new, first=old is None)
         elif old and not new and self._finished.get(old.metadata.key) is not old:
             self._file(old.metadata.uid, None, None)
             self.leftovers.forget(old.metadata.key)
@@ -153,11 +157,14 @@ class PodIndex:
 
     def on_job(self, api: Kind, old: Object | None, new: Object | None) -> None:
         """Such a watch shows a label that is taken off as a removal."""
-        if old and not new:
+        if not old:
+            self._plain.clear()
+        elif not new:
             self.ancestors.forget(api, old.metadata)
         self.on_ancestor(api, old, new)
 
     def on_namespace(self, name: str) -> None:
+        self._plain.clear()
         if self._begun:
             owners = self._jobs.owners.values()
             self._list_groups([one for one in owners if one.metadata.namespace == name])
@@ -177,6 +184,19 @@ class PodIndex:
             for key in self._jobs.list_groups(owner):
                 self._wake(key)
 
+    def _is_plain(self, pod: Pod, old: Pod | None) -> bool:
+        """A quick yes for most pods. False only means that the pod must be judged."""
+        meta, spec = pod.metadata, pod.spec
+        if meta.uid in self._slots or meta.uid in self._held or spec.scheduling_gates:
+            return False
+        if meta.finalizers or (old and (old.metadata.finalizers or old.spec.scheduling_gates)):
+            return False
+        if old and spec.node_name:
+            return True
+        if self._guard.may_be_asked(meta):
+            return False
+        return all(one.uid in self._plain for one in meta.owner_references if one.controller)
+
     def _judge(self, pod: Pod, *, first: bool) -> None:
         uid, spec = pod.metadata.uid, pod.spec
         entry = self._slots.get(uid)
@@ -190,8 +210,7 @@ class PodIndex:
             self._members.add_claim(pod, verdict.owner)
         if verdict or entry or uid in self._held:
             self._file(uid, pod, verdict)
-        if spec.scheduling_gates or pod.metadata.finalizers or entry or not first:
-            self.leftovers.on_pod(pod, keeps_gates=isinstance(verdict, Slot | Unknown))
+        self.leftovers.on_pod(pod, keeps_gates=isinstance(verdict, Slot | Unknown))
 
     def _verdict(self, pod: Pod) -> Verdict:
         meta = pod.metadata
@@ -200,7 +219,7 @@ class PodIndex:
         # No request is made for a pod that could be bound whatever the answer.
         ours = pod.spec.scheduler_name in self._host.scheduler_names or pod.spec.scheduling_gates
         matters = (ours or names.QUEUE_LABEL in meta.labels) and self._host.serves(meta.namespace)
-        chain = self.ancestors.of(meta, ask=bool(matters and not pod.spec.node_name))
+        chain = self.ancestors.of(meta, ask=(ask := bool(matters and not pod.spec.node_name)))
         # The pods of a deleted owner are about to go too, and must not run meanwhile.
         if chain.broken and (entry := self._slots.get(meta.uid)):
             return entry.slot
@@ -210,7 +229,12 @@ class PodIndex:
             return self._slots[meta.uid].slot
         if chain.unseen and meta.uid in self._held:
             return self._held[meta.uid]
-        return self._guard.verdict(pod, chain)
+        verdict = self._guard.verdict(pod, chain)
+        if ask and chain.references and not (verdict or self._guard.may_be_asked(meta)):
+            if len(self._plain) >= MAX_REMEMBERED:
+                self._plain.clear()
+            self._plain.add(chain.references[0].uid)
+        return verdict
 
     def _file(self, uid: str, pod: Pod | None, verdict: Verdict) -> None:
         self._held.pop(uid, None)

@@ -20,8 +20,8 @@ class Leftovers:
         self._patches: dict[str, tuple[str, Json]] = {}
         self.queue: WorkQueue[str] = WorkQueue(self._lift, WORKERS)
 
-    def on_pod(self, pod: Pod, *, keeps_gates: bool) -> bool:
-        """Returns whether there is anything to lift. A queued pod's gates go when it is started."""
+    def on_pod(self, pod: Pod, *, keeps_gates: bool) -> None:
+        """A queued pod's gates go when it is started."""
         meta, gates = pod.metadata, () if keeps_gates else pod.spec.scheduling_gates
         patch: Json = {}
         if lifted := [
@@ -36,10 +36,8 @@ class Leftovers:
         if patch and self._host.serves(meta.namespace):
             self._patches[meta.key] = PODS.path_of(meta), patch
             self.queue.add(meta.key)
-            return True
-        if self._patches:
+        else:
             self.forget(meta.key)
-        return False
 
     def forget(self, key: str) -> None:
         self._patches.pop(key, None)

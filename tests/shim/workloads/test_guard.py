@@ -190,9 +190,9 @@ async def test_each_replica_of_a_leader_worker_set_is_one_job_whoever_owns_its_w
     cluster.index.on_pod_owner(None, owner)
     named = {f"{PREFIX}/name": "leaderworkerset"}
     cluster.see("StatefulSet", QUEUED | named, **under("Pod"))
-    for name, index in (("p", "1"), ("surge", "2")):
+    for name, index, owned in (("p", "1", under("StatefulSet")), ("surge", "2", {})):
         labels, notes = named | {f"{PREFIX}/group-index": index}, {f"{PREFIX}/leader-name": "l"}
-        cluster.put(name, labels=labels, annotations=notes, **under("StatefulSet"))
+        cluster.put(name, labels=labels, annotations=notes, **owned)
     jobs = cluster.jobs()
     assert [[one.pod_set for one in job.members] for job in jobs] == [[], ["worker"], ["worker"]]
     assert [(part.name, part.pods) for part in jobs[0].parts()] == [("leader", 1), ("worker", 2)]

@@ -51,7 +51,7 @@ class _Question(NamedTuple):
     api: Kind
     namespace: str
     name: str
-    #: Of the owner or, if it is known only by name, of the pod's controller.
+    #: Of the owner or, if it is known only by name, of the pod's controller or the pod.
     uid: str
 
 
@@ -68,15 +68,23 @@ class Ancestors:
         self.lookups: WorkQueue[_Question] = WorkQueue(self._look_up, WORKERS)
 
     def of(self, pod: Meta, *, ask: bool) -> Chain:
-        chain, above = Chain([], []), pod.controller
-        while above and len(chain.references) < MAX_DEPTH:
+        """An owner that a label names comes on top, wherever the controllers lead."""
+        chain = self._follow(pod, pod.controller, Chain([], []), ask=ask)
+        if chain.unseen or not (named := _by_label(pod)):
+            return chain
+        return self._follow(pod, named, chain, ask=ask)
+
+    def _follow(self, pod: Meta, above: OwnerReference | None, chain: Chain, *, ask: bool) -> Chain:
+        for _ in range(MAX_DEPTH):
+            if above is None:
+                break
             chain.references.append(above)
             if not (source := self._sources.get((_group(above.api_version), above.kind))):
                 break
             seen = source.objects.get(f"{pod.namespace}/{above.name}")
             meta = seen.metadata if seen else None
             if not meta or above.uid not in ("", meta.uid):
-                uid, seen = above.uid or chain.references[0].uid, None
+                uid, seen = above.uid or chain.references[0].uid or pod.uid, None
                 question = _Question(source.api, pod.namespace, above.name[:MAX_NAME], uid)
                 if ask and question not in self._answers:
                     self._askers.setdefault(question, set()).add(pod.uid)
@@ -86,7 +94,7 @@ class Ancestors:
             if not meta or above.uid not in ("", meta.uid):
                 return chain._replace(broken=True)
             chain.found.append(Ancestor(source.api, meta, seen))
-            above = (_by_label(pod) if len(chain.found) == 1 else None) or meta.controller
+            above = meta.controller
         return chain
 
     def forget(self, api: Kind, meta: Meta) -> None:

@@ -86,7 +86,8 @@ class _Draft:
             return True
         holds_quota = self.status.reservation is not None
         if job and (outcome := job.outcome()):
-            if holds_quota and (left := facts.pods.started(self.workload)):
+            left = facts.pods.running(self.workload)
+            if holds_quota and left and job.pays_for_leftovers():
                 self._reclaim({one.name: left[one.name] for one in self.workload.spec.pod_sets})
             else:
                 reason = "Succeeded" if outcome.succeeded else "Failed"

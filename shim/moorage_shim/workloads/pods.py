@@ -27,12 +27,10 @@ class Pods:
         """On a node, and not asked to stop."""
         return any(pod.spec.node_name for pod, _ in self._live())
 
-    def started(self, workload: Workload) -> Counter[str]:
-        """By pod set, those that a kubelet has started and that are not asked to stop."""
+    def running(self, workload: Workload) -> Counter[str]:
+        """By pod set, those that are on a node, and not asked to stop."""
         return Counter(
-            name or workload.only_pod_set
-            for pod, name in self._live()
-            if pod.spec.node_name and pod.status.phase != "Pending"
+            name or workload.only_pod_set for pod, name in self._live() if pod.spec.node_name
         )
 
     def awaited_until(self, now: float, patience: float) -> float:

@@ -15,7 +15,6 @@ from tests.shim.workloads.builders import (
     admitted,
     conditions,
     job,
-    pod,
     pods,
     running,
     state,
@@ -189,8 +188,6 @@ def test_a_job_that_has_ended_keeps_quota_only_for_the_pods_that_it_left_running
         job(status={"conditions": conditions(Failed="True/")}),
     )
     assert after(item, job=ended, pods=pods(running())).status.reclaimable == {"main": 1}
-    never_started = pod(spec={"nodeName": "n"}, status={"phase": "Pending"})
-    assert after(item, job=ended, pods=pods(never_started)).status.true("Finished")
 
 
 def observed(item, *members, **succeeded):

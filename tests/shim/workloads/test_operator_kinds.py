@@ -15,8 +15,9 @@ from moorage_shim.workloads.kinds.base import nested
 from moorage_shim.workloads.kinds.trainjob import CLUSTER_RUNTIMES, Runtime
 from moorage_shim.workloads.lifecycle import Verdicts, next_status
 from moorage_shim.workloads.members import Members
+from moorage_shim.workloads.pods import Member, Pods
 from moorage_shim.workloads.view import View
-from tests.shim.workloads.builders import NOW, admitted, conditions, decoded, pod, state
+from tests.shim.workloads.builders import NOW, admitted, conditions, decoded, pod, running, state
 from tests.shim.workloads.kind_manifests import (
     KINDS,
     RAY_CLUSTER,
@@ -30,6 +31,7 @@ from tests.shim.workloads.kind_manifests import (
 SPOT = {"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]}
 VIEW = View(flavors={"spot": decoded(Flavor, {"spec": SPOT})})
 MIB = 1 << 20
+LEFT = Pods({"uid": Member(running(), "head")})
 
 
 def stored(kind, status=None, **spec):
@@ -236,6 +238,20 @@ def test_each_status_is_read_as_its_operator_means_it(kind, status, active, read
     outcome = job.outcome()
     assert (job.is_active(), job.is_ready()) == (active, ready)
     assert (outcome and outcome.succeeded) == succeeded
+
+
+@pytest.mark.parametrize(
+    ("manifest", "finished"),
+    [
+        (stored("TFJob", {"conditions": conditions(Succeeded="True/")}), True),
+        (stored("RayJob", {"jobDeploymentStatus": "Complete"}), True),
+        (stored("RayJob", {"jobDeploymentStatus": "Complete"}, ttlSecondsAfterFinished=9), False),
+    ],
+)
+def test_of_the_pods_left_at_the_end_only_a_ray_cluster_that_is_kept_is_charged(manifest, finished):
+    job = read(manifest)
+    status = next_status(workload_of(job), Facts(NOW, job=job, pods=LEFT), Verdicts())
+    assert bool(status.true("Finished")) == finished
 
 
 @pytest.mark.parametrize(("as_node", "nodes"), [(False, 3), (True, 2)])

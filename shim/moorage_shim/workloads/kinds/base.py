@@ -127,6 +127,10 @@ class QueuedJob(Object):
     def outcome(self) -> Outcome | None:
         raise NotImplementedError
 
+    def pays_for_leftovers(self) -> bool:
+        """Whether pods that still run once it has an outcome keep their part of its quota."""
+        return True
+
     def remaining(self) -> dict[str, int]:
         """By pod set, the pods that have yet to do their work. Quota for any more is given back."""
         return {}

@@ -93,6 +93,10 @@ class TrainingJob(QueuedJob):
     def outcome(self) -> Outcome | None:
         return outcome_of(self.status, "Succeeded")
 
+    def pays_for_leftovers(self) -> bool:
+        """By default the operator leaves parameter servers idle for as long as the job exists."""
+        return False
+
     def deadline(self) -> int:
         return self._policy().active_deadline_seconds
 

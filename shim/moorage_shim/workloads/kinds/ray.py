@@ -137,6 +137,7 @@ class RayJobSpec(Fields):
     submission_mode: str = "K8sJobMode"
     submitter_pod_template: Json | None = None
     shutdown_after_job_finishes: bool = False
+    ttl_seconds_after_finished: int = 0
     active_deadline_seconds: int = 0
     suspend: bool = False
 
@@ -210,6 +211,10 @@ class RayJob(QueuedJob):
         if self.status.job_deployment_status not in ("Complete", "Failed"):
             return None
         return Outcome(self.status.job_status == "SUCCEEDED", self.status.message)
+
+    def pays_for_leftovers(self) -> bool:
+        """With no such delay, KubeRay is already deleting the cluster."""
+        return self.spec.ttl_seconds_after_finished > 0
 
     def deadline(self) -> int:
         return self.spec.active_deadline_seconds

@@ -91,6 +91,10 @@ MANIFESTS = """
         template: {spec: {parallelism: 2, template: {spec: {containers: [{}]}}}}
 - kind: Job
   spec: {parallelism: 2, activeDeadlineSeconds: 9, template: {spec: {containers: [{}]}}}
+- kind: SparkApplication
+  spec: {driver: {memory: 1g, template: {spec: {containers: [{}]}}}, executor: {instances: 2}}
+- kind: RayCluster
+  spec: {gcsFaultToleranceOptions: {}, headGroupSpec: {template: {spec: {containers: [{}]}}}}
 - kind: Workload
   spec:
     {queueName: q, priority: 1, maximumExecutionTimeSeconds: 9,

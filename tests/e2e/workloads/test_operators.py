@@ -116,8 +116,18 @@ async def test_a_ray_job_that_kueue_left_waiting_starts_and_leaks_no_quota(api, 
             "DELETE", f"/api/v1/namespaces/default/pods/{name}", {"gracePeriodSeconds": 0}
         )
     await eventually(is_let_go)
-    await started(api, "RayCluster", "next")
+    cluster = await started(api, "RayCluster", "next")
     await cpu_in_use_becomes(api, "3")
+
+    # KubeRay keeps a deleted cluster until a pod has cleaned its Redis up.
+    await api.patch("RayCluster", "next", {"metadata": {"finalizers": ["ray.io/redis"]}})
+    await api.delete("RayCluster", "next")
+    await cpu_in_use_becomes(api, "0")
+    cleanup = await api.create(objects.job("") | {"metadata": metadata_under(cluster, "redis", {})})
+    labels = {"ray.io/cluster": "next", "ray.io/node-type": "redis-cleanup"}
+    await api.create(objects.pod("") | {"metadata": metadata_under(cleanup, "redis-0", labels)})
+    await bound(api, "redis-0")
+    await cpu_in_use_becomes(api, "1")
 
 
 async def test_the_default_queue_takes_new_jobs_and_only_the_top_labelled_job_queues(api, moorage):

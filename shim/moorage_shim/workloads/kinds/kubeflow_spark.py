@@ -9,6 +9,7 @@ from moorage_shim.kube.meta import Fields, Kind, Meta
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.base import Claim, Outcome, Part, QueuedJob
 from moorage_shim.workloads.kinds.spark import ROLE_LABEL
+from moorage_shim.workloads.kinds.template_shape import check_template
 
 NAME_LABEL = "sparkoperator.k8s.io/app-name"
 DRIVER, EXECUTOR = "driver", "executor"
@@ -41,6 +42,9 @@ class Role(Fields):
     init_containers: tuple[Json, ...] = ()
     sidecars: tuple[Json, ...] = ()
     volume_mounts: tuple[Json, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_template(self.template)
 
 
 class DynamicAllocation(Fields):

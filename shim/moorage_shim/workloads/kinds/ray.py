@@ -10,6 +10,7 @@ from moorage_shim.workloads.api.names import POD_SET_LABEL
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.base import Claim, Outcome, Part, QueuedJob
 from moorage_shim.workloads.kinds.job import Job
+from moorage_shim.workloads.kinds.template_shape import check_template
 
 CLUSTER_LABEL = "ray.io/cluster"
 NODE_TYPE_LABEL = "ray.io/node-type"
@@ -31,6 +32,9 @@ _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 
 class HeadGroup(Fields):
     template: Json = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_template(self.template)
 
     @property
     def containers(self) -> list[Json]:

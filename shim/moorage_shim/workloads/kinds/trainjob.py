@@ -1,9 +1,9 @@
 """Kubeflow Trainer's TrainJob: the JobSet of a runtime, with the TrainJob's changes to it."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from msgspec import field, structs
+from msgspec import convert, field, structs
 
 from moorage_shim.kube.meta import Fields, Kind, Meta, Object
 from moorage_shim.workloads.api.conditions import Conditions
@@ -22,6 +22,7 @@ from moorage_shim.workloads.kinds.base import (
 )
 from moorage_shim.workloads.kinds.job import Job
 from moorage_shim.workloads.kinds.jobset import Counts, JobSet, JobSetSpec, ReplicatedJob
+from moorage_shim.workloads.kinds.template_shape import check_template
 
 VERSION = "trainer.kubeflow.org/v1alpha1"
 RUNTIMES = Kind(VERSION, "trainingruntimes")
@@ -50,6 +51,10 @@ class MLPolicy(Fields):
 class JobSetTemplate(Fields):
     spec: JobSetSpec = field(default_factory=JobSetSpec)
 
+    def __post_init__(self) -> None:
+        for stage in self.spec.replicated_jobs:
+            check_template(stage.template.spec.template)
+
 
 class RuntimeSpec(Fields):
     ml_policy: MLPolicy | None = None
@@ -58,6 +63,10 @@ class RuntimeSpec(Fields):
 
 class Runtime(Object):
     spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+
+
+class RuntimePatch(Fields):
+    training_runtime_spec: RuntimeSpec = field(default_factory=RuntimeSpec)
 
 
 class RuntimeRef(Fields):
@@ -76,6 +85,15 @@ class TrainJobSpec(Fields):
     runtime_patches: tuple[Json, ...] = ()
     active_deadline_seconds: int = 0
     suspend: bool = False
+
+    def __post_init__(self) -> None:
+        self.patched_jobs()
+
+    def patched_jobs(self) -> list[ReplicatedJob]:
+        """In the order in which they apply."""
+        patches = convert(self.runtime_patches, list[RuntimePatch])
+        specs = (patch.training_runtime_spec.template.spec for patch in patches)
+        return [job for spec in specs for job in spec.replicated_jobs]
 
 
 class TrainJobStatus(Conditions):
@@ -172,10 +190,9 @@ class TrainJob(QueuedJob):
             stage.template.metadata.labels.get(STEP_LABEL),
             stage.template.spec.template,
         )
-        for patch in self.spec.runtime_patches:
-            for job in _at(patch, _PATCHED_JOBS) or ():
-                if job.get("name") == stage.name:
-                    template = _merged(template, _at(job, _POD_TEMPLATE) or {})
+        for patch in self.spec.patched_jobs():
+            if patch.name == stage.name:
+                template = _merged(template, patch.template.spec.template)
         mpi = policy and policy.mpi
         if policy and (
             step == _TRAINER or (mpi and mpi.run_launcher_as_node and stage.name == _NODE)
@@ -209,7 +226,7 @@ def _placement(template: Json) -> Json:
 
 
 def _with_resources(template: Json, resources: Json) -> Json:
-    names = [one.get("name") for one in _at(template, ("spec", "containers")) or ()]
+    names = [one.get("name") for one in (template.get("spec") or {}).get("containers") or ()]
     patch = {"spec": {"containers": [{"name": _NODE, "resources": resources}]}}
     return _merged(template, patch) if resources and _NODE in names else template
 
@@ -228,9 +245,3 @@ def _merged(base: Json, patch: Json) -> Json:
         else:
             result[key] = new
     return result
-
-
-def _at(document: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        document = (document or {}).get(key)
-    return document

@@ -101,6 +101,8 @@ class Guard:
         if (pod.spec.node_name or pod.finished) and meta.uid in self.owned:
             return Slot(SinglePod, self.owned[meta.uid])
         labelled = [one for one in chain.found if self._names_queue(one)]
+        if any(_cleans_up_after(one, meta) for one in labelled):
+            chain = Chain([], [])
         for above in chain.references:
             if self.members.owned_by(meta.namespace, above.kind, above.uid):
                 is_asked = labelled or meta.labels.get(QUEUE_LABEL)
@@ -137,6 +139,12 @@ class Guard:
     def _is_selected(self, namespace: str) -> bool:
         labels = self.view.namespace_labels(namespace)
         return labels is not None and self.settings.job_namespaces.matches(labels)
+
+
+def _cleans_up_after(job: Ancestor, pod: Meta) -> bool:
+    """As KubeRay's pod for Redis does. The job's Workload is over by then, so it queues alone."""
+    deleted = job.meta.deletion_timestamp if job.api in _JOBS else None
+    return deleted is not None and deleted <= (pod.creation_timestamp or "")
 
 
 def _queues_whole(job: Ancestor) -> bool:

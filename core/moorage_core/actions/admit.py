@@ -145,7 +145,7 @@ class Admit:
         may_preempt: bool = True,
     ) -> Request:
         """With the best flavors, once the preemptors ahead of it have what they wait for."""
-        assigner = FlavorAssigner(tx, workload.account, self._queues.flavors, may_preempt)
+        assigner = FlavorAssigner(tx, workload.account, self._queues, may_preempt)
         request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
         start = tx.checkpoint()
         self._timeline.charge_nominations(tx, request)
@@ -162,7 +162,7 @@ def _asking(workload: Workload, assignment: Assignment) -> Request:
     app, wants_room = workload.app, workload.needs_room and assignment.mode >= Mode.PREEMPT
     wants_room = wants_room and not workload.is_checked_on(assignment.pod_sets)
     templates = workload.templates(assignment.pod_sets) if wants_room else ()
-    request = request_for(app, app, [workload.absent(t, t.count) for t in templates if t.count])
+    request = request_for(app, app, [workload.first_request(t) for t in templates if t.count])
     request.assignment, request.priority = assignment, workload.priority
     request.quota, request.short = assignment.usage, assignment.short
     request.borrowing = assignment.borrowing

@@ -102,9 +102,9 @@ class Allocate:
                 if not ask.hold:
                     self._pending.remove(ask)
             if isinstance(job, Workload) and request.assignment is not None:
-                job.admit(request.assignment)
+                job.admit(request.assignment, placements)
                 self._jobs.follow_readiness(job)
-            if job.may_hold:
+            elif job.may_hold:
                 job.placed(placements)
         timeline.quota_taken(request)
 
@@ -123,7 +123,7 @@ class Allocate:
         app = job.app
         if gate.refuses(app) or (app.queue.external and app.account.refuses_pod(ask)):
             return False
-        holds = islice(job.set_of(ask).holds, _HOLDS_TRIED)
+        holds = islice(job.set_of(ask).holds_for(ask), _HOLDS_TRIED)
         hold = next((each for each in holds if self._suits(each, ask)), None)
         if hold is None:
             job.outgrow_holds(ask)
@@ -135,6 +135,7 @@ class Allocate:
             if hold in each.borrowers:
                 each.borrowers[ask] = None
         job.drop_hold(hold)
+        ask.rank = hold.rank
         self._bind(ask, node)
         if not was_grown and hold.shape.requests == ask.shape.requests:
             del grown[node]

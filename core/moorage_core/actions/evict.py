@@ -29,13 +29,21 @@ class Evict:
         now, count = self._cluster.clock.now, self._count(victims)
         return self.rate_limit.ready_at(count, now) if count else now
 
-    def evict(self, victims: Collection[Victim], why: str, rule: VictimRule | None = None) -> None:
+    def evict(
+        self,
+        victims: Collection[Victim],
+        why: str,
+        rule: VictimRule | None = None,
+        lost_nodes: bool = False,
+    ) -> None:
         """A pod keeps its room until it is released, and a Workload its quota. Holds go at once.
 
-        With no rule, they are giving back reserved room that is due.
+        With no rule, they have `lost_nodes`, or else give back reserved room that is due.
         """
-        cause = EvictionCause.PREEMPTED if rule else EvictionCause.ROOM_DUE
-        cluster = self._cluster
+        cause, own = EvictionCause.ROOM_DUE, pb.PREEMPTION_CAUSE_ROOM_DUE
+        if lost_nodes:
+            cause, own = EvictionCause.NODE_FAILURES, pb.PREEMPTION_CAUSE_NODE_FAILURES
+        cluster, cause = self._cluster, EvictionCause.PREEMPTED if rule else cause
         self.rate_limit.record(self._count(victims), cluster.clock.now)
         for victim in victims:
             app, job = victim.app, self._jobs.of.get(victim.app)
@@ -43,7 +51,7 @@ class Evict:
             cluster.budgets.spend(pods)
             if victim.whole and (workload := self._jobs.workload_of(app)):
                 if not workload.account.evicted:  # its owner stops the pods
-                    right = rule.cause(app) if rule else pb.PREEMPTION_CAUSE_ROOM_DUE
+                    right = rule.cause(app) if rule else own
                     preempted = pb.WorkloadPreempted(cause=right, message=why)
                     workload.evict()
                     workload.emit(pb.WorkloadDecision(preempted=preempted))

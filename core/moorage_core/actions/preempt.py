@@ -68,6 +68,7 @@ class Preempt:
                 wait.preemption = f"it may preempt after {delay:g} s of waiting"
                 wait.sources.append(At(due))
                 wait.apart.append(ceil(due))
+                wait.preempts_later = True
                 return None
             if now < min(last.not_before, last.retry_at) and not first.app.queue.external:
                 self._rest(wait, last, first)
@@ -88,6 +89,7 @@ class Preempt:
         if (ready := self._evict.ready_at(victims)) > self._cluster.clock.now:
             found = Searches(self._evict.obstacle, retry_at=ready)
             self._failed(preemption.wait, last, found, request)
+            preemption.wait.preempts_later = True
             if request.assignment is not None:
                 detail = "it could preempt others, but evictions are paused or at their cap"
                 preemption.wait.blocker = Blocker(WaitReason.QUOTA, None, detail=detail)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from math import inf
+from operator import or_
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Node, Resource, Shape
 from moorage_core.model.resource import add
 from moorage_core.placement.gang import place_as_planned, ways_to_place
+from moorage_core.placement.kinds import Columns
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
 from moorage_core.quota.minimal_set import needed
@@ -25,6 +27,8 @@ from moorage_core.quota.policy import Victim, VictimRule
 NODES_COMPARED = 16
 """Like kube-scheduler, take the best of a sample. It grows if the best does harm."""
 _DOMAINS_COMPARED = 4
+_PODS_COMPARED = 256  # a small gang with a topology is tried in more domains
+_STAGES = 8
 _REPRIEVE_WORK = 10_000
 
 
@@ -87,13 +91,16 @@ class VictimSearch:
 
     # Room
 
-    def column(self, name: str) -> Column:
-        nodes, room = self._nodes, self._room
-        now = room.column(name) + nodes.leaving.column(name)
-        if not self._evicting:
-            return now
-        most = nodes.allocatable.column(name) - nodes.free.column(name) + room.column(name)
-        return np.where(nodes.flags(union(each for _, each in self._tiers)), most, now)
+    def stages(self) -> list[Columns]:
+        """With the pods that are leaving, and then with each tier of victims too."""
+        tiers = accumulate((each for _, each in self._tiers if self._evicting), or_, initial=0)
+        *cheaper, every = tiers
+        return [partial(self._column, each) for each in (*cheaper[:_STAGES], every)]
+
+    def _column(self, cleared: int, name: str) -> Column:
+        nodes, room = self._nodes, self._room.column(name)
+        most = nodes.allocatable.column(name) - nodes.free.column(name)
+        return room + np.where(nodes.flags(cleared), most, nodes.leaving.column(name))
 
     def clear(self, ask: Ask, within: int) -> Node | None:
         """The room of pods that are leaving anyway comes before any victim."""
@@ -115,10 +122,12 @@ class VictimSearch:
         tx, victims, self._evicting = self._tx, self.victims, evicting
         start, before, ways = tx.checkpoint(), len(victims.taken), []
         found = ways_to_place(tx, self.request, self._room, self)
-        for placements in islice(found, _DOMAINS_COMPARED):
+        ranked, count = self.request.has_topology, max(self.request.count, 1)
+        compared = max(_PODS_COMPARED // count, 2) if ranked else _DOMAINS_COMPARED
+        for placements in islice(found, compared):
             leaving = [ask for ask in tx.removed if ask.leaving]
             ways.append((placements, list(victims.taken)[before:], leaving))
-            if len(victims.taken) == before or not self._filtered:
+            if len(victims.taken) == before or not (self._filtered or ranked):
                 break
         tx.rollback(start)
         if not ways:

@@ -4,6 +4,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from moorage_core.cluster.domains import Domains
 from moorage_core.cluster.node_columns import Column, Flags, NodeColumns
 from moorage_core.cluster.ranking import Indexes, Ranking
 from moorage_core.cluster.reservation import Reservation, withheld
@@ -13,6 +14,9 @@ from moorage_core.filters import Filters
 from moorage_core.filters.bits import flags
 from moorage_core.model import Amounts, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add, is_accelerator
+from moorage_core.model.topology import Levels
+
+_TREES_KEPT = 32
 
 
 class Nodes:
@@ -23,8 +27,9 @@ class Nodes:
         self.reserved: dict[Node, list[Reservation]] = {}
         self.searches = 0  # passes over all nodes
         self._vacant: list[int] = []
-        self._codes: dict[str, tuple[list[str], Column]] = {}
-        self._codes_version = -1
+        self.topologies: dict[str, Levels] = {}  # in the order of their names
+        self._domains: dict[Levels, Domains] = {}
+        self._domains_version = -1
 
         self.free = NodeColumns(lambda node: node.free)
         self.leaving = NodeColumns(_leaving)
@@ -147,20 +152,17 @@ class Nodes:
             among &= self.room(name) >= amount
         return among.nonzero()[0]
 
-    def domain_codes(self, key: str) -> tuple[list[str], Column]:
-        """A label's values, and each node's position in them: one past the end if it has none."""
+    @property
+    def everywhere(self) -> int:
+        return self.filters.nodes.everyone
+
+    def domains(self, levels: Levels) -> Domains:
         index = self.filters.nodes
-        if self._codes_version != index.version:
-            self._codes_version, self._codes = index.version, {}
-        if key not in self._codes:
-            values = sorted(index.domains(key).keys())
-            positions = {value: position for position, value in enumerate(values)}
-            codes = np.full(self.free.size, len(values), dtype=np.int64)
-            for number, facts in index.facts.items():
-                if key in facts.labels:
-                    codes[number] = positions[facts.labels[key]]
-            self._codes[key] = (values, codes)
-        return self._codes[key]
+        if self._domains_version != index.version or len(self._domains) > _TREES_KEPT:
+            self._domains_version, self._domains = index.version, {}
+        if levels not in self._domains:
+            self._domains[levels] = Domains(index, levels, self.free.size)
+        return self._domains[levels]
 
     def at(self, indexes: Indexes) -> list[Node]:
         return [node for index in indexes.tolist() if (node := self.by_index[index])]

@@ -43,6 +43,7 @@ class AddNode(Command, frozen=True):
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    not_ready: bool = False
 
 
 class UpdateNode(Command, frozen=True):
@@ -53,6 +54,7 @@ class UpdateNode(Command, frozen=True):
     labels: dict[str, str] | None = None
     taints: tuple[Taint, ...] | None = None
     unschedulable: bool | None = None
+    not_ready: bool | None = None
 
 
 class RemoveNode(Command, frozen=True):
@@ -121,6 +123,7 @@ class PutAsk(Command, frozen=True):
     known_node_only: bool = False
     grace: float = 0.0
     blocked: str = ""
+    rank: int = -1
 
 
 class ReleaseAsk(Command, frozen=True):

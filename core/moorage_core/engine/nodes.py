@@ -34,7 +34,7 @@ class Nodes:
         if len(partition.nodes) >= MAX_NODES:
             raise Refusal(f"a partition holds at most {MAX_NODES} nodes")
         node = Node(uid, command.name, _checked(command.capacity), command.labels, command.taints)
-        node.unschedulable = command.unschedulable
+        node.unschedulable, node.not_ready = command.unschedulable, command.not_ready
         node.instance_type = node.labels.get(self._instance_type_label, "")
         partition.nodes[uid] = node
         self._count(node, 1)
@@ -47,7 +47,7 @@ class Nodes:
         node = self._cluster.partition.nodes.get(command.uid)
         if node is None:
             raise Refusal(f"there is no node {command.uid!r}")
-        before = (node.capacity, node.labels, node.taints, node.unschedulable)
+        before, place = (node.capacity, node.taints, node.unschedulable), _place(node)
         if command.capacity is not None and command.capacity != node.capacity:
             self._resize(node, _checked(command.capacity))
         if command.labels is not None:
@@ -57,12 +57,15 @@ class Nodes:
             node.taints = command.taints
         if command.unschedulable is not None:
             node.unschedulable = command.unschedulable
-        if before != (node.capacity, node.labels, node.taints, node.unschedulable):
+        if command.not_ready is not None:
+            node.not_ready = command.not_ready
+        moved = place != _place(node)
+        if moved or before != (node.capacity, node.taints, node.unschedulable):
             self._cluster.nodes.described(node)
             self._report(node)
             self._allocate.node_changed(node)
-            self._pods.review_holds(node)
-            self._timeline.node_changed(node)
+            self._pods.review_holds(node, moved)
+            self._timeline.node_changed(node, moved)
 
     def remove(self, command: cmd.RemoveNode) -> None:
         node = self._cluster.partition.nodes.pop(command.uid, None)
@@ -101,6 +104,11 @@ class Nodes:
     def _count(self, node: Node, times: int) -> None:
         add(self._cluster.partition.capacity, node.capacity.items(), times)
         self._order.capacity_changed()
+
+
+def _place(node: Node) -> tuple[dict[str, str], bool]:
+    """All that a topology reads."""
+    return node.labels, node.not_ready
 
 
 def _checked(capacity: Resource) -> Resource:

@@ -159,13 +159,17 @@ class Pods:
             self._leave(ask, ran=False)
             self._adopt(ask, node, bind_time)
 
-    def review_holds(self, node: Node) -> None:
+    def review_holds(self, node: Node, moved: bool = False) -> None:
         """Those that the node no longer suits, or has room for, are placed again."""
         for hold in [ask for ask in reversed(node.asks.values()) if ask.hold]:
             overfull = any(node.free.get(name, 0) < 0 for name, _ in hold.shape.requests)
             suits = self._cluster.nodes.static(hold.shape) >> node.index & 1
-            if hold.app and hold.binding and (node.removed or overfull or not suits):
+            gone = node.removed or (moved and hold.rank >= 0)
+            if hold.app and hold.binding and (gone or overfull or not suits):
                 self._jobs.of[hold.app].lose_hold(hold)
+        for ask in list(node.asks.values()) if moved else ():
+            if ask.rank >= 0 and ask.app and (job := self._jobs.of.get(ask.app)):
+                job.review()
 
     def expect_placeholders(self, app: Application, spec: cmd.PlaceholderSpec) -> None:
         self._allocate.retract()
@@ -294,6 +298,7 @@ def _describe(ask: Ask, command: cmd.PutAsk) -> None:
     ask.originator = command.originator
     ask.placeholder = command.placeholder
     ask.blocked = command.blocked
+    ask.index = command.rank
     limit, app = command.max_runtime, ask.app
     if not limit > 0:
         limit = (app.max_runtime or app.queue.settings.default_max_runtime) if app else 0.0
@@ -303,4 +308,4 @@ def _describe(ask: Ask, command: cmd.PutAsk) -> None:
 def _description(ask: Ask) -> tuple[object, ...]:
     flags = (ask.terminating, ask.may_preempt, ask.spare, ask.originator, ask.placeholder)
     limits = (ask.max_runtime, ask.grace)
-    return ask.shape, ask.priority, ask.labels, ask.name, ask.pod_set, limits, flags
+    return ask.shape, ask.priority, ask.labels, ask.name, ask.pod_set, ask.index, limits, flags

@@ -4,6 +4,7 @@ from moorage_core.actions.allocate import Allocate, Fit
 from moorage_core.actions.attempt import Attempt
 from moorage_core.actions.preempt import Preempt, Preemption
 from moorage_core.actions.reserve import Reserve
+from moorage_core.actions.restart import Restart
 from moorage_core.actions.stand_ins import StandIns
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
@@ -24,12 +25,14 @@ class Schedule:
         allocate: Allocate,
         preempt: Preempt,
         reserve: Reserve,
+        restart: Restart,
         stand_ins: StandIns,
     ) -> None:
         self._cluster, self._clock = cluster, cluster.clock
         self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
         self._unschedulable, self._attempt, self._stand_ins = unschedulable, attempt, stand_ins
         self._allocate, self._preempt, self._reserve = allocate, preempt, reserve
+        self._restart = restart
         self.enabled = True  # false for a standby, and while a snapshot is incomplete
 
     def step(self) -> bool:
@@ -79,6 +82,8 @@ class Schedule:
             if self._preempt.carry_out(outcome, searches):
                 return
             outcome = outcome.wait
+        if isinstance(work, Job) and self._restart.if_beyond_repair(work, outcome):
+            return
         self._reserve.follow(lane.owner, outcome)
         self._unschedulable.mark(lane, outcome)
         self._stand_ins.follow(lane, outcome)

@@ -13,6 +13,7 @@ from moorage_core.actions.evict import Evict
 from moorage_core.actions.over_max import Shrink
 from moorage_core.actions.preempt import Preempt
 from moorage_core.actions.reserve import Reserve
+from moorage_core.actions.restart import Restart
 from moorage_core.actions.stand_ins import StandIns
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import PartitionConfig
@@ -55,7 +56,7 @@ class Scheduler:
         self._shrink = Shrink(cluster, jobs, evict)
         unschedulable = Unschedulable(cluster, timeline, pending)
         self._stand_ins = stand_ins = StandIns(cluster, jobs, pending, admit)
-        actions = (self.attempt, allocate, preempt, reserve, stand_ins)
+        actions = (self.attempt, allocate, preempt, reserve, Restart(cluster, evict), stand_ins)
         self.schedule = Schedule(cluster, pending, unschedulable, *actions)
 
         states = States(cluster, jobs, self._remove)

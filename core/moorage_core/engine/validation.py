@@ -8,6 +8,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.model.constraints import parse
 from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import fault_in
+from moorage_core.model.topology import fault_in_levels, fault_in_request
 
 MAX_POD_SETS = 64
 MIN_SAMPLING_SECONDS = 0.1
@@ -22,6 +23,10 @@ def validate(command: pb.WorkloadCommand) -> None:
             _named("flavor", flavor.name)
             rules = constraints_pb2.Constraints(tolerations=flavor.tolerations)
             _constraints(f"flavor {flavor.name}", rules)
+        case "put_topology":
+            _named("Topology", command.put_topology.name)
+            if fault := fault_in_levels(tuple(command.put_topology.levels)):
+                raise Refusal(f"Topology {command.put_topology.name}: {fault}")
         case "put_cohort":
             _quotas("cohort", command.put_cohort)
         case "put_cluster_queue":
@@ -92,6 +97,8 @@ def _workload(application: str, spec: pb.Workload) -> None:
         counts = {"count": each.count, "min_count": each.min_count, "reclaimable": each.reclaimable}
         _amounts(f"pod set {each.name}", [*each.requests.items(), *counts.items()])
         _constraints(f"pod set {each.name}", each.constraints)
+        if fault := fault_in_request(each.topology):
+            raise Refusal(f"pod set {each.name}: {fault}")
     for given in spec.admission.pod_sets:
         _amounts(f"the admission of {given.name}", [*given.usage.items(), ("count", given.count)])
 

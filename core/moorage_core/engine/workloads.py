@@ -11,6 +11,7 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, AppState
 from moorage_core.model.errors import Refusal
+from moorage_core.model.topology import Levels
 from moorage_core.pending.pending import Pending
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.queues import ClusterQueues
@@ -40,6 +41,10 @@ class Workloads:
                 self._rebook_where(command.put_flavor.name)
             case "remove_flavor":
                 queues.put_flavor(command.remove_flavor, None)
+            case "put_topology":
+                self._put_topology(command.put_topology.name, tuple(command.put_topology.levels))
+            case "remove_topology":
+                self._put_topology(command.remove_topology, ())
             case "put_cohort":
                 queues.put_cohort(command.put_cohort.name, command.put_cohort)
                 self._usage.report_all()
@@ -70,6 +75,11 @@ class Workloads:
             workload.book(workload.admission)
             if held_no_room and workload.may_hold:
                 workload.restore(workload.start_time)
+
+    def _put_topology(self, name: str, levels: Levels) -> None:
+        if self._queues.put_topology(name, levels):
+            for job in list(self._jobs.of.values()):
+                job.follow_topologies()
 
     def _rebook_where(self, flavor: str) -> None:
         """A snapshot may bring a flavor after the Workloads that were admitted on it."""
@@ -134,11 +144,12 @@ class Workloads:
         self._applications.set_active(app, active)
         workload.book(admission)
         if admission is not None:
-            is_new = before is None or before.pod_sets != admission.pod_sets
+            is_new = before is None or _quota_of(before) != _quota_of(admission)
             if spec.evicted and workload.unanswered is None:
                 workload.evict(min(spec.evicted_time or now, now))
             elif is_new or was_evicted or awaited_checks != workload.awaits_checks:
                 workload.resume()
+            workload.report_assignment()
         if self._jobs.follow_readiness(workload):
             sources[self._jobs] = None
         if spec.finished:  # it is kept only for as long as its object or its pods
@@ -154,6 +165,10 @@ class Workloads:
             workload.account.node = self._queues.named(name)
             self._applications.move(workload.app, workload.account.node.queue)
             self._queues.prune(old)
+
+
+def _quota_of(admission: pb.Admission) -> list[object]:
+    return [(each.name, each.count, each.flavors, each.usage) for each in admission.pod_sets]
 
 
 def _charged(workload: Workload, spec: pb.Workload) -> pb.Admission | None:

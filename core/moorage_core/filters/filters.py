@@ -172,13 +172,13 @@ class Filters:
         return rules.unsupported or next(filter(None, causes), "")
 
     def refusals(
-        self, rules: Rules, labels: Labels, short: Mapping[Reason, int]
+        self, rules: Rules, labels: Labels, short: Mapping[Reason, int], among: int = -1
     ) -> dict[Reason, int]:
         """How many nodes each reason rules out. `short` has the nodes that lack each resource.
 
         A node counts for the first filter that refuses it, and for every resource that it lacks.
         """
-        left = self.nodes.everyone
+        left = self.nodes.everyone & among
         if cause := self.obstacle(rules):
             return {Reason(cause): left.bit_count()}
         counts: dict[Reason, int] = {}

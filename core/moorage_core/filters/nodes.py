@@ -22,17 +22,19 @@ class NodeFacts(NamedTuple):
     labels: dict[str, str]
     taints: frozenset[Taint]
     cordoned: bool
+    not_ready: bool
 
     @classmethod
     def of(cls, node: Node) -> "NodeFacts":
-        return cls(node.name, dict(node.labels), frozenset(node.taints), node.unschedulable)
+        labels, taints = dict(node.labels), frozenset(node.taints)
+        return cls(node.name, labels, taints, node.unschedulable, node.not_ready)
 
 
 class NodeIndex:
     def __init__(self) -> None:
         self.facts: dict[int, NodeFacts] = {}
         self.everyone = 0
-        self.cordoned = 0
+        self.cordoned = self.not_ready = 0
         self.named: NodeSets[str] = NodeSets()
         self.with_key: NodeSets[str] = NodeSets()
         self.hard_taints: NodeSets[Taint] = NodeSets()
@@ -91,6 +93,8 @@ class NodeIndex:
         self.everyone ^= 1 << index
         if facts.cordoned:
             self.cordoned ^= 1 << index
+        if facts.not_ready:
+            self.not_ready ^= 1 << index
         change(self.named, facts.name, index)
         for key, value in facts.labels.items():
             change(self.with_key, key, index)

@@ -9,6 +9,7 @@ from moorage_core.jobs.phases import Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
 from moorage_core.model import Application, Ask, AskState, Blocker, GangSpec, WaitReason
 from moorage_core.model.errors import Refusal
+from moorage_core.model.topology import fault_in_request
 
 
 def check_gang(cluster: Cluster, spec: GangSpec | None) -> None:
@@ -18,6 +19,11 @@ def check_gang(cluster: Cluster, spec: GangSpec | None) -> None:
         raise Refusal(f"a gang has at most {MAX_MEMBERS} members")
     if len({each.name for each in spec.pod_sets}) < len(spec.pod_sets):
         raise Refusal("two pod sets of the gang have the same name")
+    for request in filter(None, (spec.topology, *(each.topology for each in spec.pod_sets))):
+        if fault := fault_in_request(request):
+            raise Refusal(fault)
+    if spec.topology is not None and spec.pod_sets:
+        raise Refusal("a gang with pod sets gives its topology requests in them")
     for each in spec.pod_sets:
         cluster.shapes.get(each.shape)
 
@@ -39,7 +45,7 @@ class Gang(Job):
 
     def respecify(self, spec: GangSpec) -> None:
         """An empty spec lets its pods go one by one. One that grows does so whole, in its turn."""
-        terms = ("pod_sets", "min_members", "timeout", "soft")
+        terms = ("pod_sets", "min_members", "timeout", "soft", "topology")
         if any(getattr(spec, name) != getattr(self.spec, name) for name in terms):
             self.spec, self._repairs = spec, False
             self._cluster.clock.cancel((self, Gang))
@@ -71,6 +77,17 @@ class Gang(Job):
     @property
     def may_bind(self) -> bool:
         return self.phase is not Phase.EVICTING
+
+    @property
+    def can_restart(self) -> bool:
+        """Only a replacement proves that something makes its pods again."""
+        layouts = (each.ranks.layout for each in self.short() if each.ranks and each.waiting)
+        return bool(self.running()) and any(each.required or each.slices for each in layouts)
+
+    def follow_topologies(self) -> None:
+        for each in self.sets.values():
+            self._rank(each, each.template.topology if each.template else self.spec.topology)
+        self.review()
 
     def blocker(self) -> Blocker:
         detail = f"its gang starts when {self.spec.min_members} pods exist"
@@ -117,7 +134,9 @@ class Gang(Job):
                 self.priority, self._has_priority = max(self.priority, ask.priority), True
         if self._holds_until == inf and any(each.running for each in self.sets.values()):
             self.restore(self._cluster.clock.now)
-        self.review()
+        for ask in list(self.waiting()):
+            self._confine(ask)
+        self.follow_topologies()
 
     def _time_out(self) -> None:
         if self.spec.soft:

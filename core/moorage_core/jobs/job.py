@@ -5,20 +5,33 @@ pod yet, the room is kept by a *hold*: an ask that is placed and never published
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from math import inf
 
+from moorage_api.v1.topology_pb2 import TopologyAssignment, TopologyRequest
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Placement
+from moorage_core.jobs.confine import confine
 from moorage_core.jobs.phases import TRANSITIONS, Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
-from moorage_core.model import Application, Ask, Blocker, PodSet, Shape
+from moorage_core.jobs.ranks import Ranks
+from moorage_core.model import Application, Ask, Blocker, Node, PodSet, Shape
 from moorage_core.model.resource import covers
-from moorage_core.placement.request import PodSetRequest, Request, draft, request_for
+from moorage_core.model.topology import Layout, Levels, layout_of, named_levels
+from moorage_core.placement.request import (
+    PodSetRequest,
+    PodSetTopology,
+    Request,
+    draft,
+    request_for,
+)
 
 HOLD_SECONDS = 900.0  # as long as YuniKorn's placeholders last
 MAX_MEMBERS = 100_000
 REFUSED_SECONDS = 20.0  # how long room is held for members whose binds keep failing
 _REFUSALS_FORGOTTEN = 300.0
+
+Choose = Callable[[Iterable[Ask]], list[Ask]]
 
 
 class Job:
@@ -60,6 +73,18 @@ class Job:
         """Why its pods wait while it has no place in the order."""
         raise NotImplementedError
 
+    @property
+    def can_restart(self) -> bool:
+        """Whether it would start again if it were evicted for the nodes that it has lost."""
+        raise NotImplementedError
+
+    def follow_topologies(self) -> None:
+        """A Topology has come, changed or gone."""
+        raise NotImplementedError
+
+    def _flavor_labels(self, ask: Ask) -> dict[str, str]:
+        return {}
+
     def _follow_room(self) -> None:
         running = any(each.running for each in self.sets.values())
         holds = any(each.holds for each in self.sets.values())
@@ -81,8 +106,7 @@ class Job:
         missing = [each for each in self.sets.values() if each.missing] if self.may_hold else []
         if not any(each.waiting for each in missing):
             holding = self._cluster.clock.now < self._holds_until
-            # A member that terminates still has the room that its replacement will want.
-            return [each for each in missing if holding and each.missing > len(each.terminating)]
+            return [each for each in missing if holding and each.missing > each.returning]
         has_begun = any(each.running or each.finished for each in self.sets.values())
         if has_begun and self._cluster.clock.now >= self._holds_until:
             return [each for each in missing if each.waiting]  # a later stage may be far off
@@ -104,24 +128,15 @@ class Job:
     def has_spare_pods(self) -> bool:
         return any(len(each.waiting) > each.missing for each in self.short())
 
-    def request(self, choose: Callable[[Iterable[Ask]], list[Ask]]) -> Request:
+    def request(self, choose: Choose) -> Request:
         """For the members that lack room. `choose` orders the waiting pods, the best first."""
-        pod_sets, waiting = list[PodSetRequest](), list(self.waiting())
-        for each in self.short():
-            pods = choose(each.waiting)[: each.missing] if self.may_bind else []
-            by_shape: dict[Shape, list[Ask]] = {}
-            for ask in pods:
-                by_shape.setdefault(ask.shape, []).append(ask)
-            pod_sets += (PodSetRequest(asks[0], len(asks), asks) for asks in by_shape.values())
-            absent = each.missing - (len(pods) if waiting else len(each.terminating))
-            if each.template is None:
-                pod_sets += (self.absent(lost, 1) for lost in each.not_replaced(pods)[:absent])
-            elif absent > 0:
-                pod_sets.append(self.absent(each.enlarged(each.template), absent))
+        waiting = list(self.waiting())
+        pod_sets = [p for each in self.short() for p in self._missing(each, choose, bool(waiting))]
         request = request_for(self.app, self.app, pod_sets)
         request.urgent = self.is_urgent
         request.may_preempt = any(ask.may_preempt for ask in waiting)
         request.since = min((ask.created for ask in waiting), default=inf)
+        request.lost_nodes = any(map(self._has_lost_nodes, pod_sets))
         return request
 
     def absent(self, template: PodSet, count: int) -> PodSetRequest:
@@ -129,6 +144,31 @@ class Job:
         sample = draft(self._cluster, self.app, template.name, shape, template.labels)
         sample.priority = self.priority
         return PodSetRequest(sample, count)
+
+    def _missing(self, each: JobPodSet, choose: Choose, any_wait: bool) -> list[PodSetRequest]:
+        ranks, pods = each.ranks, choose(each.waiting) if self.may_bind else []
+        if ranks is not None:
+            pods = [ask for ask in pods if not ranks.hold_for(ask)]
+            pods.sort(key=lambda ask: not ranks.is_free(ask.index))
+        spare, pods = max(len(pods) - each.needed, 0), pods[: each.missing]
+        by_shape: dict[Shape, list[Ask]] = {}
+        for ask in pods:
+            by_shape.setdefault(ask.shape, []).append(ask)
+        pod_sets = [PodSetRequest(asks[0], len(asks), asks) for asks in by_shape.values()]
+        absent = each.missing - (len(pods) if any_wait else each.returning)
+        if each.template is None:
+            pod_sets += (self.absent(lost, 1) for lost in each.not_replaced(pods)[:absent])
+        elif absent > 0:
+            pod_sets.append(self.absent(each.enlarged(each.template), absent))
+        if ranks is not None:
+            is_whole = sum(pod_set.count for pod_set in pod_sets) == ranks.count
+            places = (self._anchor(ranks), ranks.taken(), ranks.earlier())
+            topology = PodSetTopology(ranks.layout, is_whole, *places, spare)
+            free = iter(ranks.hand_out(pods))
+            for pod_set in pod_sets:
+                pod_set.topology = topology
+                pod_set.ranks = [] if pod_set.pods else list(islice(free, pod_set.count))
+        return pod_sets
 
     def waiting(self) -> Iterator[Ask]:
         for each in self.sets.values():
@@ -140,6 +180,7 @@ class Job:
     # What happens to its members
 
     def wait(self, ask: Ask) -> None:
+        self._confine(ask)
         self.set_of(ask).waiting[ask] = self.kept[ask] = None
         self._backing_off.pop(ask, None)
         self.review()
@@ -149,6 +190,8 @@ class Job:
         each = self.set_of(ask)
         for members in (each.waiting, each.running, each.terminating, self.kept, self._backing_off):
             members.pop(ask, None)
+        if each.ranks is not None:
+            each.ranks.leave(ask)
         self._changed[self] = None
 
     def placed(self, placements: Iterable[Placement]) -> None:
@@ -161,6 +204,8 @@ class Job:
             each.lost = each.lost and each.not_replaced([ask])
             if ask.hold:
                 each.holds[ask] = None
+                if each.ranks is not None:
+                    each.ranks.enter(ask)
             else:
                 self._count_bound(ask)
         self.review()
@@ -178,6 +223,8 @@ class Job:
         self.forget(ask)
         if was_running and not replace and self.app.active:
             each.finished = min(each.finished + 1, max(each.minimum - len(each.running), 0))
+            if each.ranks is not None:
+                each.ranks.finished.add(ask.rank)
         elif (was_running or was_terminating) and not ask.evicted and self.app.active:
             self._repair(ask)
         self.review()
@@ -208,12 +255,15 @@ class Job:
             for name, amount in ask.shape.requests:
                 each.largest[name] = max(each.largest.get(name, 0), amount)
         else:
-            del holds[1:]
+            holds = [next(iter(each.holds_for(ask)), holds[-1])]
         for hold in holds:
             self.lose_hold(hold)
 
     def drop_hold(self, hold: Ask) -> None:
-        del self.set_of(hold).holds[hold]
+        each = self.set_of(hold)
+        del each.holds[hold]
+        if each.ranks is not None:
+            each.ranks.leave(hold)
         self._cluster.remove(hold)
 
     def restore(self, since: float) -> None:
@@ -234,6 +284,8 @@ class Job:
         self._on(Event.EVICT)
         self._expect_pods_to_leave()
         self._repairs = False
+        for ranks in filter(None, (each.ranks for each in self.sets.values())):
+            ranks.places.clear()
         self.stop_holding()
 
     def close(self) -> None:
@@ -247,6 +299,8 @@ class Job:
         for each in self.sets.values():
             while len(each.holds) > each.needed:
                 self.drop_hold(next(reversed(each.holds)))
+            if each.ranks or each.domain:
+                self._follow_domain(each)
         self._follow_room()
         if self.phase is Phase.RUNNING and not any(each.needed for each in self.sets.values()):
             self._repairs = False
@@ -263,8 +317,14 @@ class Job:
         if ask.evicted or ask.terminating:
             each.terminating[ask] = None
             self._repairs |= was_running and not ask.evicted
+            if was_running and not ask.evicted and each.returning < len(each.terminating):
+                self._repair(ask)
         else:
             each.running[ask] = None
+            if each.ranks is not None:
+                if ask.rank < 0 and (hold := each.ranks.hold_for(ask)):
+                    self.drop_hold(hold)
+                each.ranks.enter(ask)
             each.finished = min(each.finished, max(each.minimum - len(each.running), 0))
             del each.lost[each.missing :]
 
@@ -293,3 +353,57 @@ class Job:
     def _still_refused(self) -> None:
         if self._backing_off:
             self.stop_holding()
+
+    # Its topology
+
+    def layout(self, request: TopologyRequest | None, levels: Levels) -> Layout | None:
+        """In its flavor's Topology, if it has one."""
+        if request is None or not (levels or request.slices or named_levels(request)):
+            return None
+        return layout_of(request, [levels] if levels else self._cluster.nodes.topologies.values())
+
+    def _rank(
+        self,
+        each: JobPodSet,
+        request: TopologyRequest | None,
+        levels: Levels = (),
+        stored: TopologyAssignment | None = None,
+    ) -> None:
+        layout, old = self.layout(request, levels), each.ranks
+        if layout is None:
+            each.ranks = None
+        elif not old or (old.layout, old.levels, old.count) != (layout, levels, each.minimum):
+            each.ranks = Ranks(self._cluster.nodes, layout, levels, each.minimum)
+            for hold in list(each.holds):  # they were placed by other rules
+                self.drop_hold(hold)
+                self._repairs = True
+            each.ranks.adopt(stored, each.running)
+
+    def _anchor(self, ranks: Ranks) -> Node | None:
+        others = (each.ranks for each in self.sets.values() if each.ranks and ranks.layout.group)
+        group = (each for each in others if each.layout.group == ranks.layout.group)
+        return next(filter(None, (each.anchor() for each in (ranks, *group))), None)
+
+    def _follow_domain(self, each: JobPodSet) -> None:
+        """Its pods that go one by one must stay where the others are."""
+        domain = {}
+        if each.ranks and each.ranks.layout.required and (node := self._anchor(each.ranks)):
+            levels = each.ranks.layout.levels[: each.ranks.layout.required]
+            domain = {level: node.labels[level] for level in levels if level in node.labels}
+        if domain != each.domain:
+            each.domain = domain
+            for ask in each.waiting:
+                self._confine(ask)
+
+    def _confine(self, ask: Ask) -> None:
+        """A pod whose flavor's selector was left off must not run on that flavor's quota."""
+        labels = self._flavor_labels(ask) | self.set_of(ask).domain
+        if (labels or ask.as_given) and confine(self._cluster.shapes, ask, labels):
+            self.kept[ask] = None
+
+    def _has_lost_nodes(self, pod_set: PodSetRequest) -> bool:
+        if pod_set.topology is None:
+            return False
+        suited, earlier = self._cluster.nodes.static(pod_set.sample.shape), pod_set.topology.earlier
+        ranks = (*pod_set.ranks, *(ask.rank for ask in pod_set.pods))
+        return any(not earlier.get(rank, -1) & suited for rank in ranks if rank in earlier)

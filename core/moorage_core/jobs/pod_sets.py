@@ -1,10 +1,12 @@
 """Where the members of one of a job's pod sets are."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from moorage_core.jobs.ranks import Ranks
 from moorage_core.model import Ask, PodSet, Resource, amounts_of
 
 
@@ -24,6 +26,8 @@ class JobPodSet:
     """With no template: what each lost member was like, to hold room for its replacement."""
     largest: Resource = field(default_factory=dict)
     """The requests of members that have turned out larger than the template."""
+    ranks: Ranks | None = None  # if it asks for a topology
+    domain: dict[str, str] = field(default_factory=dict)  # the labels of its required domain
 
     @property
     def needed(self) -> int:
@@ -38,6 +42,21 @@ class JobPodSet:
     @property
     def surplus(self) -> int:
         return len(self.running) - (self.minimum - self.reclaimable)
+
+    @property
+    def returning(self) -> int:
+        """Members that terminate still have the room that their replacements will want."""
+        if self.ranks is None:
+            return len(self.terminating)
+        return sum(bool(a.binding and not a.binding.node.not_ready) for a in self.terminating)
+
+    def holds_for(self, ask: Ask) -> Iterable[Ask]:
+        """The hold of its own rank; none if that has yet to be placed; or else any."""
+        if self.ranks is None:
+            return self.holds
+        if own := self.ranks.hold_for(ask):
+            return [own]
+        return () if self.ranks.is_free(ask.index) else self.holds
 
     def enlarged(self, template: PodSet) -> PodSet:
         requests = dict(template.shape.requests)

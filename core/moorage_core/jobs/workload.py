@@ -1,20 +1,19 @@
 """A job that is admitted on quota before its pods exist, and is stored outside the core."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from copy import deepcopy
 
-from msgspec.structs import replace
-
-from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster import gate
 from moorage_core.cluster.cluster import Cluster
-from moorage_core.jobs.job import HOLD_SECONDS, Job
+from moorage_core.cluster.reservation import Placement
+from moorage_core.jobs.job import HOLD_SECONDS, Choose, Job
 from moorage_core.jobs.phases import Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
 from moorage_core.model import Application, Ask, Blocker, Labels, PodSet, ShapeSpec, WaitReason
 from moorage_core.model.decisions import WorkloadDecision
 from moorage_core.model.resource import amounts_of
-from moorage_core.model.selectors import Requirement
+from moorage_core.placement.request import PodSetRequest, PodSetTopology, Request
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.assignment import Assignment
 from moorage_core.quota.kueue.flavors import constrained_by
@@ -99,6 +98,7 @@ class Workload(Job):
                 amounts_of({**each.requests, **each.excluded_requests}),
                 each.constraints.SerializeToString(),
                 frozenset(each.quota_scopes.items()),
+                each.HasField("topology") and each.topology.SerializeToString(),
             )
             for each in self.spec.pod_sets
         )
@@ -108,20 +108,28 @@ class Workload(Job):
         declared, templates = {each.name: each for each in self.spec.pod_sets}, []
         for each in assigned:
             if (pod_set := declared.get(each.name)) is not None:
-                constraints = constrained_by(self._flavors(each.flavors), pod_set.constraints)
+                flavors = self._flavors(each.flavors)
+                constraints = constrained_by(flavors, pod_set.constraints)
+                known = self._cluster.nodes.topologies
+                levels = next((known[f.topology] for f in flavors if f.topology in known), ())
                 requests = amounts_of({**pod_set.requests, **pod_set.excluded_requests, "pods": 1})
                 labels = Labels.of(self.spec.namespace, pod_set.labels)
                 shape = ShapeSpec(requests, constraints)
-                templates.append(PodSet(each.name, each.count, shape, labels))
+                templates.append(
+                    PodSet(each.name, each.count, shape, labels, pod_set.topology, levels)
+                )
         return templates
 
     # Its admission
 
-    def admit(self, assignment: Assignment) -> None:
+    def admit(self, assignment: Assignment, placements: list[Placement]) -> None:
         queue, now = self.account.node.name, self._cluster.clock.now
         self.unanswered, self.told, self.account.entered = self.spec.revision, None, True
         self.awaits_checks = self.is_checked_on(assignment.pod_sets)
         self.book(pb.Admission(cluster_queue=queue, pod_sets=assignment.pod_sets, time=now))
+        if self.may_hold:
+            self.placed(placements)
+        self.admission = self._with_topology()
         admitted = pb.WorkloadAdmitted(revision=self.unanswered, admission=self.admission)
         self.emit(pb.WorkloadDecision(admitted=admitted))
 
@@ -181,26 +189,49 @@ class Workload(Job):
 
     # Its pods
 
-    def wait(self, ask: Ask) -> None:
-        self._confine(ask)
-        super().wait(ask)
+    @property
+    def can_restart(self) -> bool:
+        return True
 
-    def _confine(self, ask: Ask) -> None:
-        """A pod whose flavor's selector was left off must not run on that flavor's quota."""
-        shapes, labels = self._cluster.shapes, self._node_labels.get(ask.pod_set)
-        given = ask.as_given = ask.as_given or ask.shape.spec
-        shape = shapes.get(given)
-        labels = self._node_labels.get("", {}) if labels is None else labels
-        selector = shape.rules.node.selector
-        lacking = [(k, v) for k, v in labels.items() if Requirement(k, "In", (v,)) not in selector]
-        if lacking:
-            more = [constraints_pb2.Label(key=key, value=value) for key, value in sorted(lacking)]
-            extra = constraints_pb2.Constraints(node_selector=more).SerializeToString()
-            shape = shapes.get(replace(given, constraints=given.constraints + extra))
-        if shape is not ask.shape:
-            shapes.acquire(shape)
-            shapes.release(ask.shape)
-            ask.shape, self.kept[ask] = shape, None
+    def follow_topologies(self) -> None:
+        self.book(self.admission)
+
+    def request(self, choose: Choose) -> Request:
+        request = super().request(choose)
+        request.may_preempt |= request.lost_nodes
+        return request
+
+    def first_request(self, template: PodSet) -> PodSetRequest:
+        """For a whole pod set, before it is admitted."""
+        pod_set = self.absent(template, template.count)
+        if layout := self.layout(template.topology, template.levels):
+            pod_set.topology, pod_set.ranks = PodSetTopology(layout), range(template.count)
+        return pod_set
+
+    def review(self) -> None:
+        super().review()
+        if any(each.ranks and each.ranks.moved for each in self.sets.values()):
+            self.report_assignment()
+
+    def report_assignment(self) -> None:
+        """If its pods are not where the stored admission says."""
+        is_placed = self.may_bind and not any(each.missing for each in self.sets.values())
+        if is_placed and (current := self._with_topology()) != self.admission:
+            self.emit(pb.WorkloadDecision(reassigned=current))
+
+    def _with_topology(self) -> pb.Admission | None:
+        if self.admission is None or not any(each.ranks for each in self.sets.values()):
+            return self.admission
+        admission = deepcopy(self.admission)
+        for each in admission.pod_sets:
+            ranks = self.sets[each.name].ranks if each.name in self.sets else None
+            if ranks and (assignment := ranks.assignment()).levels and assignment.domains:
+                each.topology.CopyFrom(assignment)
+        return admission
+
+    def _flavor_labels(self, ask: Ask) -> dict[str, str]:
+        labels = self._node_labels.get(ask.pod_set)
+        return self._node_labels.get("", {}) if labels is None else labels
 
     @property
     def _patience(self) -> float:
@@ -219,6 +250,12 @@ class Workload(Job):
             each = self.sets.setdefault(template.name, JobPodSet())
             each.minimum, each.template = template.count, template
             each.reclaimable = template.count - counts[template.name]
+        stored = {each.name: each.topology for each in assigned}
+        for name, each in self.sets.items():
+            if each.template is None or self.account.node.spec.quota_only:
+                each.ranks = None
+            else:
+                self._rank(each, each.template.topology, each.template.levels, stored[name])
         by_set = {each.name: each.flavors for each in assigned}
         unlisted = {name: flavor for each in by_set.values() for name, flavor in each.items()}
         before, self._node_labels = (

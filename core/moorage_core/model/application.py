@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_core.model.ask import Ask, ShapeSpec
 from moorage_core.model.blocker import Blocker
 from moorage_core.model.labels import NO_LABELS, Labels
@@ -31,6 +32,8 @@ class PodSet(Struct, frozen=True):
     count: int
     shape: ShapeSpec
     labels: Labels = NO_LABELS
+    topology: TopologyRequest | None = None
+    levels: tuple[str, ...] = ()  # of its flavor's Topology
 
 
 class GangSpec(Struct, frozen=True):
@@ -41,6 +44,7 @@ class GangSpec(Struct, frozen=True):
     timeout: float = 0.0
     soft: bool = False
     finished: dict[str, int] = {}
+    topology: TopologyRequest | None = None
 
 
 class Account(Hashable, Protocol):

@@ -84,6 +84,8 @@ class Ask:
     running: bool = False  # the client has reported it on its node
     evicted: bool = False  # the client has been told to stop it
     leaving: bool = False  # evicted or terminating, and still expected to go in time
+    index: int = -1  # in its pod set, if its client gives one
+    rank: int = -1  # under a topology: see `jobs.ranks`
     blocked: str = ""  # what its client says that it waits for
     as_given: ShapeSpec | None = None  # before its Workload's flavors narrowed its shape
     state: AskState = AskState.WAITING

@@ -59,6 +59,8 @@ class Blocker(Struct, frozen=True):
     wanted: tuple[tuple[str, int], ...] = ()
     # The quota is there, but a reservation holds it.
     reserved: bool = False
+    # The room that it lacks is a domain's.
+    topology: bool = False
 
 
 BEHIND = Blocker(WaitReason.RESERVED, None, detail="a Workload ahead of it must go first")

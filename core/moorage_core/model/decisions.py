@@ -33,6 +33,7 @@ class EvictionCause(IntEnum):
 
     PREEMPTED = 1
     ROOM_DUE = 2
+    NODE_FAILURES = 3
 
 
 class Decision(Struct, frozen=True):

@@ -25,6 +25,7 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    not_ready: bool = False  # only pods that ask for a topology heed it
     instance_type: str = ""
     accelerators: tuple[str, ...] = ()  # the names of those that it has
     # Its bit in every set of nodes, and its row in every column. Reused after removal.

@@ -136,6 +136,7 @@ class Reporter:
         ):
             job.told = blocker
             reason = _WORKLOAD_REASONS.get(blocker.reason, pb.WORKLOAD_WAIT_REASON_QUOTA)
+            reason = pb.WORKLOAD_WAIT_REASON_TOPOLOGY if blocker.topology else reason
             message = sentence(self._cluster.nodes, None, blocker)
             waiting = pb.WorkloadWaiting(reason=reason, message=message)
             job.emit(pb.WorkloadDecision(waiting=waiting))

@@ -7,6 +7,7 @@ from moorage_core.filters import Reason
 from moorage_core.filters.bits import from_indexes
 from moorage_core.model import Ask, Blocker, WaitReason, split_key
 from moorage_core.model.resource import add, covers
+from moorage_core.placement.kinds import kinds_of
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room, too_few_slots
 
@@ -22,7 +23,7 @@ def sentence(nodes: Nodes, ask: Ask | None, blocker: Blocker) -> str:
     reason = blocker.reason
     if reason is WaitReason.NO_NODE and not blocker.detail and ask is not None:
         return _count_nodes(len(nodes.by_name), nodes_by_reason(nodes, ask))
-    if reason is WaitReason.NO_NODE and blocker.requested:
+    if reason is WaitReason.NO_NODE and blocker.requested and not blocker.topology:
         return f"{blocker.detail}; {blocker.used} fit"
     owner = f"queue {blocker.queue}"
     if reason is WaitReason.USER_LIMIT:
@@ -40,7 +41,7 @@ def sentence(nodes: Nodes, ask: Ask | None, blocker: Blocker) -> str:
     return f"{owner} is {short} {resource} short: it uses {used} of {limit}, and this needs {needs}"
 
 
-def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
+def nodes_by_reason(nodes: Nodes, ask: Ask, among: int = -1) -> dict[Reason, int]:
     """How many nodes each filter refuses the pod."""
     shape, name = ask.shape, ask.shape.spec.required_node
     if name and name not in nodes.by_name:
@@ -56,10 +57,10 @@ def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
         lacking = from_indexes((nodes.room(resource) < amount).nonzero()[0], nodes.free.size)
         text = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
         short[Reason(text)] = lacking & ~reserved
-    counts = nodes.filters.refusals(shape.rules, ask.labels, short)
+    counts = nodes.filters.refusals(shape.rules, ask.labels, short, among)
     # The rest would take it, but a filter would then refuse a pod that has reserved its place.
     filtered = any(r.is_dynamic for rs in nodes.reserved.values() for r in rs if r.owner not in own)
-    if filtered and (passing := len(nodes.fitting(shape.requests, nodes.allowed(ask)))):
+    if filtered and (passing := len(nodes.fitting(shape.requests, nodes.allowed(ask) & among))):
         counts[RESERVED_NODES] = counts.get(RESERVED_NODES, 0) + passing
     return counts
 
@@ -67,6 +68,8 @@ def nodes_by_reason(nodes: Nodes, ask: Ask) -> dict[Reason, int]:
 def no_room(request: Request, room: Room) -> Blocker:
     """For a lone pod, the words are made only when they are wanted."""
     nodes, samples = room.nodes, [each.sample for each in request.pod_sets]
+    if request.has_topology and (blocker := _no_domain(request, room)):
+        return blocker
     if request.assignment is not None:
         detail = f"it has quota, but {_workload_lacks(request, room)}"
         return Blocker(WaitReason.NO_NODE, None, detail=detail)
@@ -80,6 +83,41 @@ def no_room(request: Request, room: Room) -> Blocker:
     which = f" of pod set {sample.pod_set}" if lacking and sample.pod_set else ""
     detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
     return Blocker(WaitReason.NO_NODE, None, requested=needed, used=found, detail=detail)
+
+
+def _no_domain(request: Request, room: Room) -> Blocker | None:
+    """How many pods the best domain holds, and what is in the way there."""
+    nodes, kinds = room.nodes, kinds_of(room.nodes, (p for p in request.pod_sets if p.topology))
+    best = {kind: kind.best_domain(room.column, kind.allowed(room)) for kind in kinds}
+    kind = min(kinds, key=lambda kind: best[kind][0] - kind.count)
+    assert kind.topology is not None
+    layout, (holds, domain), sample = kind.topology.layout, best[kind], kind.sample
+    if sample.shape.rules.unsupported:
+        return None
+    domains, level = nodes.domains(layout.levels), layout.required
+    pods = "the pod" if kind.count == 1 else f"all {kind.count} pods"
+    pods += f" of pod set {sample.pod_set}" if sample.pod_set else ""
+    for each in layout.slices:
+        pods += f", {each.size} to one {layout.levels[each.depth - 1]}"
+    name, home = layout.levels[level - 1] if level else "", kind.topology.anchor
+    detail = f"no {name} has room for {pods}" if level else f"there is no room for {pods}"
+    detail = f"its {name} has no room for {pods}" if level and home else detail
+    if layout.fault:
+        detail = layout.fault
+    elif not domains.ready:
+        detail += f": no ready node has the labels {', '.join(layout.levels)}"
+    elif holds >= kind.count:
+        detail += " together with its other pods, under every rule"
+    else:
+        inside, which = domains.nodes_in(level, domain), domains.name(level, domain)
+        reasons = nodes_by_reason(nodes, sample, inside & domains.ready)
+        reasons[Reason("node(s) are not ready")] = (inside & ~domains.ready).bit_count()
+        counts = ", ".join(f"{n} {reason.text}" for reason, n in sorted(reasons.items()) if n)
+        which = which if home or not level else f"the best, {which},"
+        detail += f"; {which or 'the cluster'} holds {holds}"
+        detail += f" (of its {inside.bit_count()} node(s): {counts})" if counts else ""
+    needs, fit = 0 if layout.fault else kind.count, min(holds, kind.count - 1)
+    return Blocker(WaitReason.NO_NODE, None, "", "", needs, fit, detail=detail, topology=True)
 
 
 def _workload_lacks(request: Request, room: Room) -> str:

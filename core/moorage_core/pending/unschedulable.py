@@ -29,6 +29,7 @@ class Wait:
     """What else the outcome depends on, beyond what the lanes of a bucket have in common."""
     preemption: str = ""  # what preemption does for it, or why it does nothing
     nominated: bool = False  # its victims are leaving
+    preempts_later: bool = False  # a delay or the rate limit is all that stops it
 
 
 class Unschedulable:
@@ -107,7 +108,13 @@ class Unschedulable:
         if not isinstance(job, Gang) or job.spec.timeout or len(wait.requests) != 1:
             return lane.home
         [request] = wait.requests
-        sets = tuple((each.sample.shape, each.count) for each in request.pod_sets)
+        asked = [each.topology for each in request.pod_sets if each.topology]
+        if any(each.earlier or each.anchor or not each.is_whole for each in asked):
+            return lane.home
+        sets = tuple(
+            (each.sample.shape, each.count, t and (t.layout, asked.index(t)))
+            for each, t in ((each, each.topology) for each in request.pod_sets)
+        )
         return sets, request.priority, request.may_preempt
 
     def _could_borrow(self, wait: Wait) -> bool:

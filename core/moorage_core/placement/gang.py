@@ -1,27 +1,19 @@
 """Do these pod sets fit? Every question about room is this one, asked inside a transaction."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
-from moorage_core.cluster.node_columns import Column
 from moorage_core.cluster.reservation import Placement
 from moorage_core.cluster.transaction import Transaction
-from moorage_core.model import Ask, Node, Shape
-from moorage_core.placement.one_pod import choose
+from moorage_core.model import Ask, Node
+from moorage_core.placement.kinds import Kind, kinds_of
+from moorage_core.placement.members import Clearing, Members
+from moorage_core.placement.ranks import ByRank
 from moorage_core.placement.request import PodSetRequest, Request
 from moorage_core.placement.room import Room, slots_for, too_few_slots
 from moorage_core.placement.topology import Group, candidate_domains, groups_of
 
-
-class Clearing(Protocol):
-    """Removes pods for a member that finds no node: victims, or what will have ended."""
-
-    def column(self, name: str) -> Column:
-        """The most room that it could make on each node."""
-
-    def clear(self, ask: Ask, within: int) -> Node | None:
-        """Remove pods from one of these nodes until the ask fits there, or change nothing."""
+_RETRIES = 128  # how often one search takes a group back for the sake of a later one
 
 
 def place_gang(
@@ -31,28 +23,33 @@ def place_gang(
     planned: Sequence[Placement] = (),
     clearing: Clearing | None = None,
 ) -> list[Placement] | None:
-    """Place every member in the transaction, or none. An earlier plan is tried first."""
-    if planned and (placements := place_as_planned(tx, request, room, planned)):
+    """Place every member in the transaction, or none.
+
+    An earlier plan is tried first; or last under a topology, as it took no heed of preferences.
+    """
+    ranked = request.has_topology
+    if planned and not ranked and (placements := place_as_planned(tx, request, room, planned)):
         return placements
-    return next(ways_to_place(tx, request, room, clearing), None)
+    found = next(ways_to_place(tx, request, room, clearing), None)
+    if found is None and planned and ranked:
+        return place_as_planned(tx, request, room, planned)
+    return found
 
 
 def ways_to_place(
     tx: Transaction, request: Request, room: Room, clearing: Clearing | None = None
 ) -> Iterator[list[Placement]]:
     """One for each domain that holds the gang. Asking for the next rolls the last one back."""
-    nodes, most = tx.cluster.nodes, clearing.column if clearing else room.column
+    nodes, most = tx.cluster.nodes, clearing.stages()[-1] if clearing else room.column
     if request.count > 1 and too_few_slots(nodes, most, request.pod_sets):
         return
-    first, *rest = groups_of(nodes, request.pod_sets) or [Group([])]
-    start = tx.checkpoint()
+    groups, start = groups_of(nodes, request.pod_sets) or [Group([])], tx.checkpoint()
     # Small members that spread out can leave a large one no node, so packing is tried too.
-    for tightest in (False, True) if len(request.pod_sets) > 1 else (False,):
-        search, found = _Search(tx, request, room, clearing, tightest), False
-        for _ in search.in_each_domain(first):
-            if all(any(search.in_each_domain(group)) for group in rest):
-                found = True
-                yield list(search.placements)
+    mixed = len(request.pod_sets) > 1 and not all(each.topology for each in request.pod_sets)
+    for tightest in (False, True) if mixed else (False,):
+        members, found = Members(tx, request, room, clearing, tightest), False
+        for found in _Search(members).solve(groups):  # noqa: B007
+            yield list(members.placements)
         tx.rollback(start)
         if found:
             return
@@ -61,15 +58,21 @@ def ways_to_place(
 def place_as_planned(
     tx: Transaction, request: Request, room: Room, planned: Sequence[Placement]
 ) -> list[Placement] | None:
-    """The plan may have been made for other pods of the same shapes."""
+    """The plan may have been made for other pods of the same shapes and ranks."""
     if len(planned) != request.count or too_few_slots(room.nodes, room.column, request.pod_sets):
         return None
-    unplaced: dict[Shape, list[Ask]] = {}
+
+    def likeness(ask: Ask) -> Hashable:
+        return (ask.shape, ask.pod_set, ask.rank) if ask.rank >= 0 else ask.shape
+
+    unplaced: dict[Hashable, list[Ask]] = {}
     for each in reversed(request.pod_sets):
-        unplaced.setdefault(each.sample.shape, []).extend(reversed(each.members(tx.cluster)))
+        for member in reversed(each.members(tx.cluster)):
+            unplaced.setdefault(likeness(member), []).append(member)
     start, placements = tx.checkpoint(), []
     for earlier, node in planned:
-        ask = unplaced[earlier.shape].pop() if unplaced.get(earlier.shape) else None
+        alike = unplaced.get(likeness(earlier))
+        ask = alike.pop() if alike else None
         if ask is None or node.removed or not room.admits(ask, node):
             tx.rollback(start)
             return None
@@ -78,53 +81,77 @@ def place_as_planned(
     return placements
 
 
-@dataclass(slots=True, eq=False)
 class _Search:
-    """Greedy: each member takes its best node, and only a whole group is ever taken back."""
+    """Depth first over the groups' domains. Inside a domain nothing is taken back."""
 
-    _tx: Transaction
-    _request: Request
-    _room: Room
-    _clearing: Clearing | None
-    _tightest: bool
-    placements: list[Placement] = field(default_factory=list)
+    def __init__(self, members: Members) -> None:
+        self._members, self._room, self._retries = members, members.room, _RETRIES
 
-    def in_each_domain(self, group: Group) -> Iterator[bool]:
-        """Yields while the group is placed."""
-        tx, room, clearing = self._tx, self._room, self._clearing
-        start, before = tx.checkpoint(), len(self.placements)
-        orders = self._orders(group.pod_sets)
-        most = clearing.column if clearing else None
-        for domain in candidate_domains(room.nodes, group, room.column, most):
-            for order in orders:
-                if placed := self._fill(order, domain):
-                    yield True
-                tx.rollback(start)
-                del self.placements[before:]
+    def solve(self, groups: Sequence[Group]) -> Iterator[bool]:
+        """Yields while all are placed, once for each domain of the first."""
+        for _ in self._in_each_domain(groups[0]):
+            if len(groups) == 1 or any(self.solve(groups[1:])):
+                yield True
+            elif (retries := self._retries) == 0:
+                return
+            else:
+                self._retries = retries - 1
+
+    def _in_each_domain(self, group: Group) -> Iterator[None]:
+        members, fills = self._members, self._fills(group)
+        start = members.checkpoint()
+        for domain, returning in self._domains(group):
+            for fill in fills:
+                if placed := fill(domain, returning):
+                    yield
+                members.rollback(start)
                 if placed:
                     break
 
-    def _orders(self, pod_sets: list[PodSetRequest]) -> list[list[PodSetRequest]]:
-        """The choosiest first. As listed is tried too, since one may be affine to an earlier."""
+    def _domains(self, group: Group) -> Iterator[tuple[int, bool]]:
+        """A job that has had room goes back to it. One that has some left stays in its domain."""
+        nodes, asked = self._room.nodes, [each.topology for each in group.pod_sets if each.topology]
+        if asked and asked[0].layout.fault:
+            return
+        anchor = asked[0].anchor if asked else None
+        earlier = next((place for each in asked for place in each.earlier.values() if place), 0)
+        home = anchor or (nodes.by_index[earlier.bit_length() - 1] if earlier else None)
+        if home is not None:
+            layout = asked[0].layout
+            if domain := nodes.domains(layout.levels).around(layout.required, [home]):
+                yield domain, True
+                if anchor is not None:
+                    yield from [(domain, False)] * bool(earlier)
+                    return
+        for domain in candidate_domains(self._room, group, self._members.cleared()):
+            yield domain, False
+
+    def _fills(self, group: Group) -> list[Callable[[int, bool], bool]]:
+        """The orders in which to try its pod sets."""
+        pod_sets, nodes = group.pod_sets, self._room.nodes
+        if pod_sets and pod_sets[0].topology:
+            # The workers choose the racks and the leader follows, unless that leaves it no node.
+            kinds = sorted(kinds_of(nodes, pod_sets), key=lambda kind: -kind.count)
+            return [partial(self._by_rank, each) for each in (kinds, kinds[::-1])[: len(kinds)]]
         if len(pod_sets) <= 1:
-            return [pod_sets]
-        nodes, clearing = self._room.nodes, self._clearing
-        most = clearing.column if clearing else self._room.column
+            return [partial(self._greedily, pod_sets)]
+        # The choosiest first. As listed is tried too, since one may be affine to an earlier.
+        most = (self._room.column, *self._members.cleared())[-1]
         options = {each: int(slots_for(nodes, most, each.sample).sum()) for each in pod_sets}
         affine = {each for each in pod_sets if each.sample.shape.rules.affinity}
         choosiest = sorted(pod_sets, key=lambda each: (each in affine, options[each]))
-        return [choosiest] if choosiest == pod_sets else [choosiest, pod_sets]
+        orders = [choosiest] if choosiest == pod_sets else [choosiest, pod_sets]
+        return [partial(self._greedily, each) for each in orders]
 
-    def _fill(self, pod_sets: list[PodSetRequest], within: int) -> bool:
-        tx, room, cluster = self._tx, self._room, self._tx.cluster
-        for each in pod_sets:
-            for ask in each.members(cluster):
-                node = choose(room.nodes, ask, room, cluster.clock.now, within, self._tightest)
-                if node is None and self._clearing is not None:
-                    node = self._clearing.clear(ask, within)
-                if node is None:
-                    self._request.fitted = max(self._request.fitted, len(self.placements))
-                    return False
-                tx.place(ask, node)
-                self.placements.append((ask, node))
+    def _greedily(self, pod_sets: list[PodSetRequest], within: int, _: bool) -> bool:
+        members, cluster = self._members, self._members.tx.cluster
+        return all(members.place(ask, within) for each in pod_sets for ask in each.members(cluster))
+
+    def _by_rank(self, kinds: list[Kind], within: int, returning: bool) -> bool:
+        members, first = self._members, len(self._members.placements)
+        for kind in kinds:
+            near: list[Node] = [node for _, node in members.placements[first:]]
+            near += [kind.topology.anchor] if kind.topology and kind.topology.anchor else []
+            if not ByRank(members, kind, near).fill(within, returning):
+                return False
         return True

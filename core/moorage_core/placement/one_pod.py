@@ -1,7 +1,9 @@
 """The best node for one pod: by its preferences, then by when the node empties, then by rank."""
 
 from moorage_core.cluster.nodes import Nodes
+from moorage_core.cluster.ranking import Indexes
 from moorage_core.model import Ask, Node
+from moorage_core.model.topology import above_hosts
 from moorage_core.placement.room import Room
 
 
@@ -20,8 +22,11 @@ def choose(
     packs = tightest or nodes.packs(shape)
     ranking = nodes.packed if packs else nodes.spread
     prefers, by_end = filters.prefers(shape.rules, ask.labels), packs and ask.max_runtime
+    spares_racks = packs and nodes.topologies
     if not (prefers or by_end or room.withheld is not None):
-        return ranking.best(shape.requests, allowed, shape if narrower == -1 else None)
+        node = ranking.best(shape.requests, allowed, shape if narrower == -1 else None)
+        if not (spares_racks and node and _is_idle(node)):
+            return node
     candidates = room.fitting(shape.requests, allowed)
     if prefers and len(candidates) > 1:
         scores = filters.preference(shape.rules, ask.labels, candidates)
@@ -30,4 +35,27 @@ def choose(
         # Keep a node busy for the least extra time, so that whole nodes come free sooner.
         until = nodes.busy_until.column("")[candidates]
         candidates = candidates[until >= min(now + ask.max_runtime, until.max())]
-    return ranking.first_of(candidates)
+    node = ranking.first_of(candidates)
+    if spares_racks and node and _is_idle(node):
+        return ranking.first_of(_in_fullest_rack(nodes, node, candidates))
+    return node
+
+
+def _is_idle(node: Node) -> bool:
+    names = node.accelerators
+    return bool(names) and all(node.free[name] == node.capacity[name] for name in names)
+
+
+def _in_fullest_rack(nodes: Nodes, idle: Node, candidates: Indexes) -> Indexes:
+    """Of the idle nodes like this one. So small jobs leave empty racks to those that need one."""
+    name = idle.accelerators[0]
+    free = nodes.free.column(name)
+    for levels in nodes.topologies.values():
+        domains, depth = nodes.domains(levels), above_hosts(levels)
+        racks = domains.of_node[depth]
+        if depth and racks[idle.index] >= 0:
+            alike = candidates[(free[candidates] == free[idle.index]) & (racks[candidates] >= 0)]
+            room = domains.totals(depth, free)[racks[alike]]
+            fullest: Indexes = alike[room == room.min()]
+            return fullest
+    return candidates

@@ -13,6 +13,7 @@ from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Ask, Node, Resource, Shape
 from moorage_core.placement.gang import place_gang
+from moorage_core.placement.kinds import Columns
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room, too_few_slots
 from moorage_core.placement.timeline import label_keys, suppose_quota_at
@@ -163,8 +164,11 @@ class _Ending:
         nearest: bool,
     ) -> None:
         self._tx, self._room, self._will_end, self._nearest = tx, room, will_end, nearest
-        self.column = most.__getitem__
+        self._most = most
         self._rounds: dict[tuple[Shape, int], list[int]] = {}
+
+    def stages(self) -> list[Columns]:
+        return [self._most.__getitem__]
 
     def clear(self, ask: Ask, within: int) -> Node | None:
         """Each round takes one more pod's room on each node, the best first."""
@@ -187,7 +191,7 @@ class _Ending:
         allowed = room.allowed(ask) if self._nearest else nodes.static(ask.shape)
         among = nodes.flags(within & allowed)
         for name, amount in ask.shape.requests:
-            among &= self.column(name) >= amount
+            among &= self._most[name] >= amount
         indexes = among.nonzero()[0]
         shortfall = np.zeros(len(indexes))
         for name, amount in ask.shape.requests:

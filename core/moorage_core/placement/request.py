@@ -6,10 +6,23 @@ from math import inf
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Owner
-from moorage_core.model import Application, Ask, Blocker, Labels, Resource, Shape
+from moorage_core.model import Application, Ask, Blocker, Labels, Node, Resource, Shape
 from moorage_core.model.resource import add
+from moorage_core.model.topology import Layout
 from moorage_core.quota.kueue.assignment import Assignment, Mode
 from moorage_core.quota.policy import Demand
+
+
+@dataclass(slots=True, eq=False)
+class PodSetTopology:
+    """What a pod set asks for, and where it is already."""
+
+    layout: Layout
+    is_whole: bool = True  # every rank lacks room
+    anchor: Node | None = None  # of any member of its group that has room
+    taken: dict[int, Node] = field(default_factory=dict)  # by rank
+    earlier: dict[int, int] = field(default_factory=dict)  # the nodes where a rank last was
+    spare: int = 0  # pods above its minimum, which will want the same domain
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +32,8 @@ class PodSetRequest:
     sample: Ask
     count: int
     pods: list[Ask] = field(default_factory=list)
+    topology: PodSetTopology | None = None
+    ranks: Sequence[int] = ()  # under a topology, of the members that do not exist yet
 
     def members(self, cluster: Cluster) -> list[Ask]:
         sample = self.sample
@@ -26,6 +41,8 @@ class PodSetRequest:
         while len(self.pods) < self.count:
             hold = draft(cluster, sample.app, sample.pod_set, sample.shape, sample.labels)
             hold.priority = sample.priority
+            if self.ranks:
+                hold.rank = self.ranks[len(self.pods)]
             self.pods.append(hold)
         return self.pods
 
@@ -36,6 +53,7 @@ class Request(Demand):
     pod_sets: Sequence[PodSetRequest]
     runtime: float  # The longest that any of the pods may run. Infinite if one declares no limit.
     urgent: bool = False  # it repairs a job that has started, so only nominations bind it
+    lost_nodes: bool = False  # under a topology, a member's last node has gone or no longer suits
     assignment: Assignment | None = None  # of a Workload that asks for admission
     refusal: Blocker | None = None  # why those flavors cannot be had at once
     fitted: int = 0  # the most members that any search has placed
@@ -47,6 +65,10 @@ class Request(Demand):
     @property
     def count(self) -> int:
         return sum(each.count for each in self.pod_sets)
+
+    @property
+    def has_topology(self) -> bool:
+        return any(each.topology for each in self.pod_sets)
 
     @property
     def is_dynamic(self) -> bool:

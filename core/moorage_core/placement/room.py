@@ -1,6 +1,6 @@
 """The room on nodes as one request sees it, and counting that can say "no" early."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from moorage_core.cluster.node_columns import Column, slots
 from moorage_core.cluster.nodes import Nodes
@@ -8,9 +8,8 @@ from moorage_core.cluster.ranking import Indexes
 from moorage_core.cluster.reservation import Reservation, kind_of
 from moorage_core.model import Amounts, Ask, Node
 from moorage_core.model.resource import covers
+from moorage_core.placement.kinds import Columns, kinds_of
 from moorage_core.placement.request import PodSetRequest
-
-Columns = Callable[[str], Column]  # an amount for every node, by resource
 
 
 class Room:
@@ -77,7 +76,7 @@ def slots_for(nodes: Nodes, columns: Columns, ask: Ask, within: int = -1) -> Col
     return slots(columns, ask.shape.requests, nodes.flags(nodes.static(ask.shape) & within))
 
 
-def alike(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> list[tuple[Ask, int]]:
+def _alike(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> list[tuple[Ask, int]]:
     """A sample and a count for each kind of pod that counting can tell apart."""
     kinds: dict[Hashable, tuple[Ask, int]] = {}
     for each in pod_sets:
@@ -88,18 +87,21 @@ def alike(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> list[tuple[Ask, in
 
 
 def too_few_slots(
-    nodes: Nodes, columns: Columns, pod_sets: Iterable[PodSetRequest]
+    nodes: Nodes, columns: Columns, pod_sets: Collection[PodSetRequest]
 ) -> tuple[Ask, int, int] | None:
     """A kind of pod that would not fit even alone, how many fit, and how many must.
 
     None promises nothing: only `place_gang` says "yes".
     """
-    for sample, count in alike(nodes, pod_sets):
+    for kind in kinds_of(nodes, (each for each in pod_sets if each.topology)):
+        if (found := kind.best_domain(columns)[0]) < kind.count:
+            return kind.sample, found, kind.count
+    for sample, count in _alike(nodes, pod_sets):
         if (found := int(slots_for(nodes, columns, sample).sum())) < count:
             return sample, found, count
     return None
 
 
-def could_ever_fit(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> bool:
+def could_ever_fit(nodes: Nodes, pod_sets: Collection[PodSetRequest]) -> bool:
     """False if there would be too little room even with every pod of ours gone."""
     return too_few_slots(nodes, nodes.allocatable.column, pod_sets) is None

@@ -135,12 +135,13 @@ class Timeline:
             if overrides(request, each) or each.borrowing > request.borrowing:
                 self._cluster.changes.sources[each.owner] = None
 
-    def node_changed(self, node: Node) -> None:
-        """A pod came or grew, or the node itself changed or went."""
+    def node_changed(self, node: Node, moved: bool = False) -> None:
+        """A pod came or grew, or the node itself changed or went, or `moved` in a topology."""
         for each in list(self._nodes.reserved.get(node, ())):
             shapes = (ask.shape for ask, where in each.placements if where is node)
             suits = self._nodes.static
-            if node.removed or not all(suits(shape) >> node.index & 1 for shape in shapes):
+            gone = node.removed or (moved and any(ask.rank >= 0 for ask, _ in each.placements))
+            if gone or not all(suits(shape) >> node.index & 1 for shape in shapes):
                 self.drop(each.owner)
             elif not each.nominated and _is_short(node):  # those that come later give way first
                 turn, all_here = (each.place, each.start), self._nodes.reserved[node]

@@ -18,10 +18,19 @@ from moorage_core.engine import Engine
 from moorage_core.engine.commands import DEFAULT_PARTITION
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.engine.validation import validate
-from moorage_core.jobs.gang import Gang
+from moorage_core.jobs.gang import Gang, check_gang
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, Ask, Blocker, GangSpec, Labels, ShapeSpec, amounts_of
+from moorage_core.model import (
+    Application,
+    Ask,
+    Blocker,
+    GangSpec,
+    Labels,
+    PodSet,
+    ShapeSpec,
+    amounts_of,
+)
 from moorage_core.model.blocker import BEHIND
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.lanes import STRICT_FIFO
@@ -170,6 +179,7 @@ def _workload(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[
             requests={name: n for name, n in pods.shape.requests.items() if name != "pods"},
             constraints=pods.shape.constraints,
             labels=pods.ask.labels,
+            topology=pods.topology if pods.HasField("topology") else None,
         )
     validate(workloads_pb2.WorkloadCommand(application="dry-run", put_workload=spec))
     queues, now = s.policies.kueue.queues, s.clock.now
@@ -188,8 +198,8 @@ def _pods(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Ask]
     app, members = _application(s, request, undo), list[Ask]()
     for pods in request.pod_sets:
         constraints = pods.shape.constraints.SerializeToString(deterministic=True)
-        spec = ShapeSpec(amounts_of(pods.shape.requests), constraints, pods.shape.required_node)
-        shape, labels = s.cluster.shapes.get(spec), Labels.of(pods.ask.namespace, pods.ask.labels)
+        given = ShapeSpec(amounts_of(pods.shape.requests), constraints, pods.shape.required_node)
+        shape, labels = s.cluster.shapes.get(given), Labels.of(pods.ask.namespace, pods.ask.labels)
         limit = pods.ask.max_runtime or request.application.max_runtime
         if not 0 <= limit < inf:
             raise BadQuery(f"{limit} is not a run-time limit")
@@ -202,7 +212,14 @@ def _pods(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Ask]
             members.append(ask)
     if not request.gang:
         return sorted(members, key=lambda ask: -ask.priority)
-    gang = Gang(s.cluster, app, {}, GangSpec(min_members=len(members)), lambda _: None)
+    spec = GangSpec(min_members=len(members))
+    if any(pods.HasField("topology") for pods in request.pod_sets):
+        samples = {ask.pod_set: ask for ask in members}
+        asked = ((p, samples[p.name]) for p in request.pod_sets if p.count)
+        sets = (PodSet(p.name, p.count, a.shape.spec, a.labels, p.topology) for p, a in asked)
+        spec = GangSpec(tuple(sets))
+    check_gang(s.cluster, spec)
+    gang = Gang(s.cluster, app, {}, spec, lambda _: None)
     for ask in members:
         gang.wait(ask)
     return list[Job]([gang])

@@ -1200,12 +1200,16 @@ class Eviction(_message.Message):
         CAUSE_PREEMPTED: Eviction._Cause.ValueType  # 1
         CAUSE_ROOM_DUE: Eviction._Cause.ValueType  # 2
         """It was backfilled into room that is now due."""
+        CAUSE_NODE_FAILURES: Eviction._Cause.ValueType  # 3
+        """Its gang has lost nodes that cannot be replaced inside its domain."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     CAUSE_UNSPECIFIED: Eviction.Cause.ValueType  # 0
     CAUSE_PREEMPTED: Eviction.Cause.ValueType  # 1
     CAUSE_ROOM_DUE: Eviction.Cause.ValueType  # 2
     """It was backfilled into room that is now due."""
+    CAUSE_NODE_FAILURES: Eviction.Cause.ValueType  # 3
+    """Its gang has lost nodes that cannot be replaced inside its domain."""
 
     KEY_FIELD_NUMBER: _builtins.int
     APPLICATION_FIELD_NUMBER: _builtins.int

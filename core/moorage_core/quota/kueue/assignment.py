@@ -1,19 +1,31 @@
 """Gives each pod set one flavor per resource group, as the queue's flavor fungibility says."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
 from moorage_api.quantity import MAX_AMOUNT, format_quantity
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Blocker, Resource, WaitReason, ledger_key, split_key
 from moorage_core.quota.kueue.flavors import mismatch
+from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.tree import WorkloadInfo
 from moorage_core.quota.kueue.victims import Right, take_for_quota
 
 Choice = tuple[str, str]  # a pod set and a flavor for it
 Skipped = Collection[Choice]
+PodSets = Sequence[pb.WorkloadPodSet]
+
+
+class Member(NamedTuple):
+    pod_set: pb.WorkloadPodSet
+    assigned: pb.PodSetAssignment
+
+    def requests(self) -> Resource:
+        count, each = self.assigned.count, sorted(self.pod_set.requests.items())
+        return {name: amount * count for name, amount in each} | {"pods": count}
 
 
 class Mode(IntEnum):
@@ -81,40 +93,48 @@ class FlavorAssigner:
         self,
         tx: Transaction,
         workload: WorkloadInfo,
-        flavors: Mapping[str, pb.Flavor],
+        queues: ClusterQueues,
         may_preempt: bool = True,
     ) -> None:
-        self._tx, self._workload, self._flavors = tx, workload, flavors
+        self._tx, self._workload, self._queues = tx, workload, queues
         self._queue, self._spec, self._may_preempt = workload.node, workload.node.spec, may_preempt
 
     def assign(
         self, pod_sets: Sequence[pb.WorkloadPodSet], counts: Sequence[int], skipped: Skipped = ()
     ) -> Assignment:
         """The preferred assignment that uses none of `skipped`."""
-        result = Assignment()
-        for pod_set, count in zip(pod_sets, counts, strict=True):
-            self._assign_set(result, pod_set, count, skipped)
+        result, groups = Assignment(), dict[str | int, list[Member]]()
+        for position, (pod_set, count) in enumerate(zip(pod_sets, counts, strict=True)):
+            result.pod_sets.append(pb.PodSetAssignment(name=pod_set.name, count=count))
+            member = Member(pod_set, result.pod_sets[-1])
+            groups.setdefault(pod_set.topology.group or position, []).append(member)
+        for members in groups.values():
+            self._assign_together(result, members, skipped)
             if result.mode is Mode.NO_FIT:
                 break
         return result
 
-    def _assign_set(
-        self, result: Assignment, pod_set: pb.WorkloadPodSet, count: int, skipped: Skipped
-    ) -> None:
-        left = {name: amount * count for name, amount in sorted(pod_set.requests.items())}
-        left["pods"] = count
-        assigned = pb.PodSetAssignment(name=pod_set.name, count=count)
-        result.pod_sets.append(assigned)
+    def _assign_together(self, result: Assignment, members: list[Member], skipped: Skipped) -> None:
+        """One pod set, or the pod sets of one group, which share their flavors."""
+        left: Resource = {}
+        for each in members:
+            for name, amount in each.requests().items():
+                left[name] = left.get(name, 0) + amount
+        pod_sets = [each.pod_set for each in members]
         for group in self._spec.resource_groups:
             wanted = {name: left.pop(name) for name in group.covered_resources if name in left}
             if not wanted:
                 continue
-            names = [f.flavor for f in group.flavors if (pod_set.name, f.flavor) not in skipped]
-            flavor = self._choose(result, pod_set, names, wanted)
+            names = [each.flavor for each in group.flavors]
+            names = [name for name in names if all((p.name, name) not in skipped for p in pod_sets)]
+            flavor = self._choose(result, pod_sets, names, wanted)
             if flavor is None:
                 return
+            for each in members:
+                for name, amount in each.requests().items():
+                    if name in wanted:
+                        each.assigned.flavors[name], each.assigned.usage[name] = flavor, amount
             for name, amount in wanted.items():
-                assigned.flavors[name], assigned.usage[name] = flavor, amount
                 key = ledger_key(flavor, name)
                 result.usage[key] = result.usage.get(key, 0) + amount
         if uncovered := [name for name, amount in left.items() if amount and name != "pods"]:
@@ -123,12 +143,12 @@ class FlavorAssigner:
             result.shortages = [Shortage(WaitReason.NO_MATCHING_FLAVOR, message)]
 
     def _choose(
-        self, result: Assignment, pod_set: pb.WorkloadPodSet, names: list[str], wanted: Resource
+        self, result: Assignment, pod_sets: PodSets, names: list[str], wanted: Resource
     ) -> str | None:
         best, chosen = Offer(Mode.NO_FIT), None
         shortages: list[Shortage] = []
         for name in names:
-            offer = self._offer(result.usage, pod_set, name, wanted)
+            offer = self._offer(result.usage, pod_sets, name, wanted)
             shortages += offer.shortages
             good_enough = self._ends_search(offer)
             if good_enough or self._merit(offer) > self._merit(best):
@@ -160,13 +180,14 @@ class FlavorAssigner:
         return (possible, offer.mode, -offer.borrowing)
 
     def _offer(
-        self, earlier: Resource, pod_set: pb.WorkloadPodSet, flavor: str, wanted: dict[str, int]
+        self, earlier: Resource, pod_sets: PodSets, flavor: str, wanted: dict[str, int]
     ) -> Offer:
         """A flavor is as good as it is for its worst resource."""
-        if cause := mismatch(self._flavors[flavor], pod_set.constraints):
-            message = f"pod set {pod_set.name} {cause}"
-            shortage = Shortage(WaitReason.NO_MATCHING_FLAVOR, message)
-            return Offer(Mode.NO_FIT, 0, (shortage,))
+        for each in pod_sets:
+            cause = mismatch(self._queues.flavors[flavor], each.constraints)
+            if cause := cause or self._queues.topology_mismatch(self._queue, each, flavor):
+                shortage = Shortage(WaitReason.NO_MATCHING_FLAVOR, f"pod set {each.name} {cause}")
+                return Offer(Mode.NO_FIT, 0, (shortage,))
         keys = {ledger_key(flavor, name): more for name, more in wanted.items()}
         amounts = {key: earlier.get(key, 0) + more for key, more in keys.items()}
         for key, amount in amounts.items():

@@ -11,6 +11,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import QueueSettings
 from moorage_core.model import Blocker, Queue, WaitReason
 from moorage_core.model.resource import add
+from moorage_core.model.topology import Levels, layout_of, named_levels
 from moorage_core.quota.kueue.tree import QuotaNode, quotas_of
 
 
@@ -27,7 +28,7 @@ class ClusterQueue(QuotaNode):
 class ClusterQueues:
     def __init__(self, cluster: Cluster) -> None:
         self._queues, self._changes = cluster.queues, cluster.changes
-        self._root = cluster.partition.root
+        self._root, self.topologies = cluster.partition.root, cluster.nodes.topologies
         self.settings = pb.AdmissionSettings()
         self.flavors: dict[str, pb.Flavor] = {}
         self.cohorts: dict[str, Cohort] = {}
@@ -44,6 +45,16 @@ class ClusterQueues:
         else:
             self.flavors[name] = flavor
         self._touch()
+
+    def put_topology(self, name: str, levels: Levels) -> bool:
+        """No levels remove it. True if that changed anything."""
+        if self.topologies.get(name, ()) == levels:
+            return False
+        every = sorted((self.topologies | {name: levels}).items())
+        self.topologies.clear()
+        self.topologies.update(each for each in every if each[1])
+        self._touch()
+        return True
 
     def put_cohort(self, name: str, spec: pb.Cohort | None) -> None:
         cohort = self._cohort(name)
@@ -95,6 +106,8 @@ class ClusterQueues:
             cause = f"{subject} does not exist"
         elif missing := [name for name in _flavor_names(queue.spec) if name not in self.flavors]:
             cause = f"{subject} names the flavor {missing[0]}, which does not exist"
+        elif missing := sorted(self._topology_names(queue.spec) - self.topologies.keys()):
+            cause = f"{subject} has a flavor whose Topology, {missing[0]}, does not exist"
         elif isinstance(root, Cohort) and root.in_cycle:
             cause = f"cohort {root.name} is its own ancestor"
         elif queue.spec.held:
@@ -116,6 +129,24 @@ class ClusterQueues:
             node.queue.guaranteed = {key: amount for key, amount in node.pool.items() if amount}
             node.queue.max = {key: node.most(key) for key in node.pool}
             node.queue.stopped = node.queue.is_leaf and self.obstacle(node) is not None
+
+    def topology_mismatch(self, queue: QuotaNode, pod_set: pb.WorkloadPodSet, flavor: str) -> str:
+        """Why the pod set cannot have the flavor, as the end of a sentence. Empty if it can."""
+        request, name = pod_set.topology, self.flavors[flavor].topology
+        asks = pod_set.HasField("topology") and (not request.exclusive or named_levels(request))
+        if pod_set.HasField("topology") and queue.spec.quota_only:
+            return f"asks for a topology, and ClusterQueue {queue.name} only counts quota"
+        if not asks:
+            if name and not all(self.flavors[each].topology for each in _flavor_names(queue.spec)):
+                return f"asks for no topology, and flavor {flavor} is for those that do"
+            return ""
+        if not name:
+            return f"asks for a topology, and flavor {flavor} has none"
+        fault = layout_of(request, [self.topologies[name]]).fault
+        return fault and f"cannot use Topology {name} of flavor {flavor}: {fault}"
+
+    def _topology_names(self, spec: pb.ClusterQueue) -> set[str]:
+        return {self.flavors[name].topology for name in _flavor_names(spec)} - {""}
 
     def _touch(self) -> None:
         self._is_stale = self._changes.queues = True

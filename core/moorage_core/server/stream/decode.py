@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_core.engine import commands
 from moorage_core.engine.commands import Command
 from moorage_core.model import NO_LABELS, GangSpec, Labels, PodSet, ShapeSpec, Taint, amounts_of
@@ -90,6 +91,7 @@ class Decoder:
             max_runtime,
             grace=grace,
             blocked=ask.blocked,
+            rank=ask.rank if ask.HasField("rank") else -1,
             partition=self._partition,
         )
 
@@ -133,6 +135,7 @@ class Decoder:
             "labels": shared_keys(node.labels),
             "taints": tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.taints),
             "unschedulable": node.unschedulable,
+            "not_ready": node.not_ready,
             "partition": self._partition,
         }
 
@@ -167,10 +170,11 @@ class Decoder:
 
     def _gang(self, gang: pb.Gang) -> GangSpec:
         pod_sets = tuple(
-            PodSet(each.name, each.count, self._shape(each.shape), _labels(each))
+            PodSet(each.name, each.count, self._shape(each.shape), _labels(each), _topology(each))
             for each in gang.pod_sets
         )
-        return GangSpec(pod_sets, gang.min_members, gang.timeout, gang.soft, dict(gang.finished))
+        terms = (gang.min_members, gang.timeout, gang.soft, dict(gang.finished))
+        return GangSpec(pod_sets, *terms, _topology(gang))
 
     def _remove_application(self, app: pb.RemoveApplication) -> Command:
         return commands.RemoveApplication(app.id, partition=self._partition)
@@ -198,6 +202,10 @@ class Decoder:
 def _labels(pod: pb.Ask | pb.PodSet) -> Labels:
     namespace, labels = pod.namespace, pod.labels
     return Labels.of(namespace, labels) if namespace or labels else NO_LABELS
+
+
+def _topology(owner: pb.Gang | pb.PodSet) -> TopologyRequest | None:
+    return _detached(owner.topology) if owner.HasField("topology") else None
 
 
 def _check_times(*times: float) -> None:

@@ -163,5 +163,7 @@ class Owner(Rig):
             current = admitted.revision == self.stored[name].revision
             admission = admitted.admission if current else None
             self.edit(name, answered=admitted.revision, admission=admission)
+        elif decision.HasField("reassigned") and self.stored[name].HasField("admission"):
+            self.edit(name, admission=decision.reassigned)
         elif decision.HasField("preempted"):
             self.edit(name, evicted=True, evicted_time=self.now)

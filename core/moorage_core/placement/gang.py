@@ -48,7 +48,8 @@ def ways_to_place(
     mixed = len(request.pod_sets) > 1 and not all(each.topology for each in request.pod_sets)
     for tightest in (False, True) if mixed else (False,):
         members, found = Members(tx, request, room, clearing, tightest), False
-        for found in _Search(members).solve(groups):  # noqa: B007
+        for _ in _Search(members).solve(groups):
+            found = True
             yield list(members.placements)
         tx.rollback(start)
         if found:
@@ -92,10 +93,10 @@ class _Search:
         for _ in self._in_each_domain(groups[0]):
             if len(groups) == 1 or any(self.solve(groups[1:])):
                 yield True
-            elif (retries := self._retries) == 0:
-                return
+            elif self._retries:
+                self._retries -= 1
             else:
-                self._retries = retries - 1
+                return
 
     def _in_each_domain(self, group: Group) -> Iterator[None]:
         members, fills = self._members, self._fills(group)

@@ -69,12 +69,12 @@ def _by_affinity(nodes: Nodes, pod_sets: list[PodSetRequest]) -> list[Group]:
 
 def candidate_domains(room: Room, group: Group, cleared: Sequence[Columns] = ()) -> Iterator[int]:
     """Sets of nodes. `cleared` is the room that could be made, at a rising cost."""
-    layout, asked = group.layout, group.pod_sets[0].topology
-    if layout is None or (asked is None and sum(each.count for each in group.pod_sets) == 1):
+    layout, asked = group.layout, any(each.topology for each in group.pod_sets)
+    if layout is None or (not asked and sum(each.count for each in group.pod_sets) == 1):
         yield ANYWHERE
         return
     domains, kinds = room.nodes.domains(layout.levels), kinds_of(room.nodes, group.pod_sets)
-    if asked is None:  # the filter has the last word, and may let pods go elsewhere
+    if not asked:  # the filter has the last word, and may let pods go elsewhere
         yield from domains_for(room, domains, 1, kinds, cleared)
         yield ANYWHERE
         return

@@ -33,7 +33,8 @@ def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
         assert_the_reported_usage_is_what_is_charged(cluster)
         assert_no_pod_that_fits_waits(cluster)
         assert_no_workload_that_fits_waits(cluster)
-        give_plenty(cluster)
+        moves.put_topology()
+        give_plenty(cluster, moves.tree)
         calm(cluster)
         assert_everything_runs(cluster)
         assert_nothing_is_left_behind(cluster)
@@ -125,7 +126,7 @@ def assert_no_workload_that_fits_waits(cluster):
                 assert cluster.s.timeline.of or any(n > node.available(key) for key, n in wanted)
 
 
-def give_plenty(cluster):
+def give_plenty(cluster, tree):
     cluster.send(cmd.SetConfig(queue_file([{"name": name} for name in QUEUES])))
     cluster.configure()
     for name in COHORTS:
@@ -133,7 +134,7 @@ def give_plenty(cluster):
     for name in QUEUES:
         cluster.queue(name, dict.fromkeys(("default", *FLAVORS), 1000))
     for name in FLAVORS:
-        cluster.flavor(name)
+        cluster.flavor(name, topology=tree)
     for index in range(2):
         name = f"large{index}"
         labels = {"host": name, "zone": name}
@@ -151,6 +152,7 @@ def assert_everything_runs(cluster):
         pods, gang = cluster.pods_of(name), app.gang
         if gang and (
             len(pods) < gang.min_members
+            or any(each.topology for each in (gang, *gang.pod_sets))
             or not all(plain(each.shape, each.labels) for each in (*pods, *gang.pod_sets))
         ):
             continue
@@ -158,6 +160,7 @@ def assert_everything_runs(cluster):
             assert pod.node or not plain(pod.shape, pod.labels), f"{pod.key} does not run"
     for name, spec in cluster.stored.items():
         simple = not any(each.labels or each.constraints.ByteSize() for each in spec.pod_sets)
+        simple = simple and not any(each.HasField("topology") for each in spec.pod_sets)
         if simple and spec.active and not (spec.blocked or spec.finished):
             assert spec.HasField("admission"), f"{name} is not admitted"
             for pod in cluster.pods_of(name):

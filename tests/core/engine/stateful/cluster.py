@@ -157,6 +157,7 @@ class Cluster(Owner):
         assert self.s.scheduling, "a pod was bound before the snapshot was complete"
         known = self.machines.get(node.name)
         assert known and known.uid == node.uid, "a binding names a removed node"
+        self._judge_domain(self.s.partition.asks[bound.key], node)
         first = name not in self.begun
         self.begun.add(name)
         if name in self.apps:
@@ -170,6 +171,15 @@ class Cluster(Owner):
             spec = self.stored[name]
             assert spec.active and not spec.finished, "a pod of an inactive Workload was bound"
             assert spec.HasField("admission"), "a pod was bound with no admission"
+
+    def _judge_domain(self, ask, node):
+        job = self.s.jobs.of.get(ask.app)
+        ranks = job and job.set_of(ask).ranks
+        if ranks and ranks.layout.required:
+            each = job.set_of(ask)
+            others = [a for a in (*each.running, *each.holds) if a.binding and a.rank >= 0]
+            zones = {each.binding.node.labels["zone"] for each in others}
+            assert len(zones) != 1 or zones == {node.labels["zone"]}, "a pod left its domain"
 
     def _judge_admission(self, name, admission: pb.Admission):
         workload, spec = self.workloads()[name], self.stored[name]

@@ -5,12 +5,13 @@ from itertools import count
 from msgspec.structs import replace
 
 from moorage_api.v1 import constraints_pb2 as fit
-from moorage_api.v1 import scheduler_pb2
+from moorage_api.v1 import scheduler_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Labels, PodSet, Taint
 from tests.core.actions.admission.owner import message, pod_set
 from tests.core.engine.rig import queue_file, shape
+from tests.core.placement.topology.racks import request
 
 NODES, QUEUES = ("n1", "n2", "n3", "n4"), ("q", "r", "s")
 FLAVORS, COHORTS = ("east", "west"), ("team", "company")
@@ -35,6 +36,14 @@ PROPERTIES = {
     "preemption.delay": ("1s",),
     "quota.preemption.delay": ("5s",),
 }
+TOPOLOGIES = (
+    *[None] * 2,
+    request(required="zone"),
+    request(required="zone", group="g"),
+    request(required="zone", slices={"host": 2}),
+    request(preferred="host"),
+    request(slices={"host": 2}, exclusive=True),
+)
 LOCAL_QUEUES, WEIGHTS = ("ns/a", "ns/b", "ns/c"), (None, None, 0, 0.5, 3)
 MOVES = {}
 
@@ -53,8 +62,11 @@ class Moves:
         self.sharing = self.pick_sharing()
         cluster.configure(**self.sharing)
         self.reload()
+        self.tree = self.pick(("", "tree"))
+        self.put_topology()
+        cluster.flavor("default", topology=self.tree)
         for name in FLAVORS:
-            cluster.flavor(name, node_labels={"zone": name})
+            cluster.flavor(name, node_labels={"zone": name}, topology=self.tree)
         for name in NODES[1:]:
             self.put_node(name)
         for name in QUEUES:
@@ -88,7 +100,19 @@ class Moves:
         size = {"cpu": 1000 * self.pick((1, 1, 2, 3)), "pods": 1}
         return shape(size, rules.SerializeToString(), **fields)
 
+    def topology(self):
+        return self.pick(TOPOLOGIES) if self.tree else None
+
+    def rank(self):
+        return self.pick((-1, 0, 1, 2))
+
     # The cluster
+
+    @move(0.5)
+    def put_topology(self):
+        if self.tree:
+            tree = topology_pb2.Topology(name=self.tree, levels=["zone", "host"])
+            self.c.put_object(self.tree, put_topology=tree)
 
     @move(4)
     def put_node(self, name=None):
@@ -98,6 +122,7 @@ class Moves:
             "labels": {"host": name, "zone": self.pick(FLAVORS)},
             "taints": (Taint("drain", "", "NoSchedule"),) if self.chance(0.1) else (),
             "unschedulable": self.chance(0.1),
+            "not_ready": self.chance(0.1),
         }
         if known := self.c.machines.get(name):
             self.c.machines[name] = replace(known, **facts)
@@ -156,11 +181,17 @@ class Moves:
             self.name("app"),
             {"timeout": self.pick((0, 0, 30)), "soft": self.chance(0.2)},
         )
-        sets = tuple(PodSet(each, self.pick((1, 2)), self.shape()) for each in "ab")
+        sets = tuple(
+            PodSet(each, self.pick((1, 2)), self.shape(), topology=self.topology()) for each in "ab"
+        )
         kind = self.pick(
             (
                 *[{}] * 3,
-                {"gang": GangSpec(min_members=self.pick((2, 3)), **timing)},
+                {
+                    "gang": GangSpec(
+                        min_members=self.pick((2, 3)), topology=self.topology(), **timing
+                    )
+                },
                 {"gang": GangSpec(sets[: self.pick((1, 2))], **timing)},
                 {"placeholders": cmd.PlaceholderSpec((("cpu", 2000),), 30), "expires": True},
             )
@@ -204,6 +235,7 @@ class Moves:
                 created=self.c.now,
                 labels=Labels.of("ns", self.labels()),
                 may_preempt=self.chance(0.7),
+                rank=self.rank(),
             )
             if app.gang and app.gang.pod_sets:
                 member = self.pick(app.gang.pod_sets)
@@ -286,7 +318,7 @@ class Moves:
         fields = {"parent": parent * self.chance(0.5), "weight": self.pick(WEIGHTS)}
         self.c.cohort(self.pick(COHORTS), self.pick((None, 2, 6)), **fields)
         flavor = self.pick(FLAVORS)
-        self.c.flavor(flavor, node_labels={"zone": flavor})
+        self.c.flavor(flavor, node_labels={"zone": flavor}, topology=self.tree)
         self.sharing = self.pick_sharing() if self.chance(0.3) else self.sharing
         timeout = self.pick((0, 30))
         self.c.configure(block_admission=self.chance(0.1), hold_timeout=timeout, **self.sharing)
@@ -309,6 +341,7 @@ class Moves:
                 min_count=self.pick((0, 0, 1)),
                 constraints=self.pick(CONSTRAINTS),
                 labels=self.labels(),
+                topology=self.topology(),
             )
             for name in "ab"[: self.pick((1, 1, 2))]
         ]
@@ -344,7 +377,8 @@ class Moves:
                 size = shape({**each.requests, "pods": 1}, each.constraints.SerializeToString())
                 for _ in range(self.pick((1, each.count))):
                     pod = cmd.PutAsk(self.name("pod"), spec.name, size, created=self.c.now)
-                    self.c.put_pod(pod, pod_set=each.name, labels=Labels.of("ns", each.labels))
+                    labels = Labels.of("ns", each.labels)
+                    self.c.put_pod(pod, pod_set=each.name, labels=labels, rank=self.rank())
 
     @move(5)
     def owner_obeys_eviction(self):

@@ -3,6 +3,7 @@ import pytest
 from moorage_api.v1 import constraints_pb2 as fit
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.quota.kueue.assignment import FlavorAssigner, Mode, blocker_of
+from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.tree import Quota
 from tests.core.quota.kueue.build import ANY, LOWER, newcomer, node, run, transaction
 
@@ -14,7 +15,10 @@ def assign(queue, *requests, flavors=FLAVORS, skipped=(), **fields):
         pb.WorkloadPodSet(name=f"set{index}", count=1, requests=each, **fields)
         for index, each in enumerate(requests)
     ]
-    assigner = FlavorAssigner(transaction(), newcomer(queue, priority=9), flavors)
+    tx = transaction()
+    queues = ClusterQueues(tx.cluster)
+    queues.flavors = flavors
+    assigner = FlavorAssigner(tx, newcomer(queue, priority=9), queues)
     return assigner.assign(pod_sets, [1] * len(pod_sets), skipped)
 
 

@@ -180,7 +180,7 @@ rules:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, provisioningrequestconfigs]
+    resources: [admissionchecks, provisioningrequestconfigs, topologies]
     verbs: [list, watch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -234,8 +234,8 @@ rules:
     resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, resourceflavors, admissionchecks]
-    verbs: [patch] # to drop the finalizers that Kueue left
+    resources: [clusterqueues, resourceflavors, admissionchecks, topologies]
+    verbs: [patch] # for their finalizers
 ---
 # Source: moorage/templates/user-roles.yaml
 # Whoever has view, edit or admin in a namespace may read its Workloads and LocalQueues. None may
@@ -256,6 +256,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [topologies]
     verbs: [get, list, watch]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]

@@ -16,6 +16,7 @@ from moorage_shim.translate.pod_groups import (
     group_ref,
     pod_group_label,
 )
+from moorage_shim.translate.topology import notes_in
 
 Source = tuple[GroupKind, str]
 
@@ -45,6 +46,10 @@ class Groups:
         """None if there is no such group."""
         group = self._known(ref.source)
         return group.minimum(ref.part) if group else None
+
+    def topology_notes(self, ref: GroupRef) -> dict[str, str]:
+        group = self._known(ref.source)
+        return notes_in(group.metadata.annotations) if group else {}
 
     def created(self, ref: GroupRef) -> float:
         group = self._known(ref.source)
@@ -94,4 +99,6 @@ def _source_of(pod: Pod) -> Source | None:
 
 def _version(group: Group | None) -> object:
     """Its status changes often, and says nothing that is read here."""
-    return group and (group.metadata.uid, getattr(group, "spec", None))
+    if group is None:
+        return None
+    return group.metadata.uid, getattr(group, "spec", None), notes_in(group.metadata.annotations)

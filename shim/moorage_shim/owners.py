@@ -6,6 +6,7 @@ from functools import partial
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.watch import Watch
+from moorage_shim.translate import topology
 from moorage_shim.translate.pods import Owner
 
 #: The kinds that often have a controller of their own. Any other kind counts as the top.
@@ -25,7 +26,7 @@ _KEPT_LABELS = ("kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/name")
 class _Owned(Object):
     def __post_init__(self) -> None:
         meta = self.metadata
-        meta.annotations = {}
+        meta.annotations = topology.notes_in(meta.annotations)
         meta.labels = {k: value for k, value in meta.labels.items() if k.startswith(_KEPT_LABELS)}
 
 
@@ -40,6 +41,17 @@ class Owners:
     def _on_change(self, kind: Kind, old: Object | None, new: Object | None) -> None:
         for listener in self.listeners:
             listener(kind, old, new)
+
+    def topology_notes(self, pod: Meta) -> dict[str, str]:
+        """The pod's topology annotations, with any that its controller has."""
+        notes, above = topology.notes_in(pod.annotations), pod.controller
+        watch = self.watches.get(above.kind) if above else None
+        owner = watch.objects.get(f"{pod.namespace}/{above.name}") if watch and above else None
+        if not (owner and above and owner.metadata.uid == above.uid):
+            return notes
+        return topology.merged(
+            topology.notes_in(owner.metadata.annotations), notes, f"its {above.kind}"
+        )
 
     def top(self, pod: Meta) -> Owner:
         """A bare pod is its own."""

@@ -17,6 +17,7 @@ class Membership(NamedTuple):
 
     application: str
     pod_set: str
+    rank: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,13 @@ from moorage_cli.bench.runner import GRPC_TARGETS, Remote, at_load, run_once
 from moorage_cli.bench.scenarios import SCENARIOS
 from moorage_cli.bench.workload import Options
 
-_CHURN_DEFAULTS: Mapping[str, Any] = {"seconds": 3600, "lifetime": 60}
+#: The scenarios that take no target, with their defaults.
+_ON_THE_ENGINE: Mapping[str, Mapping[str, Any]] = {
+    "churn": {"seconds": 3600, "lifetime": 60},
+    "topology": {"gang_size": 1024},
+    "topology-refusal": {"gang_size": 1024},
+    "topology-preemption": {"gang_size": 700, "lift_eviction_cap": True},
+}
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,8 @@ def plan(
         raise MoorageError("--address goes with the targets core and si")
     trials = []
     for name in dict.fromkeys(scenarios):
-        if name == "churn":
-            trials.append(Trial(name, "engine", Options(**{**_CHURN_DEFAULTS, **sizes})))
+        if name in _ON_THE_ENGINE:
+            trials.append(Trial(name, "engine", Options(**{**_ON_THE_ENGINE[name], **sizes})))
             continue
         scenario = SCENARIOS[name]
         able = [target for target in dict.fromkeys(targets) if target in scenario.targets]
@@ -56,9 +62,13 @@ async def carry_out(trial: Trial, runs: int, load: float | None, remote: Remote 
     for run in range(1, runs + 1):
         with _progress(f"{trial.scenario} on {trial.target}, run {run} of {runs}") as progress:
             if trial.scenario == "churn":
-                from moorage_cli.bench.churn import run_churn  # It alone needs the engine here.
+                from moorage_cli.bench.churn import run_churn  # Only these need the engine here.
 
                 results.append(run_churn(options, progress))
+            elif trial.target == "engine":
+                from moorage_cli.bench.topology import run_topology
+
+                results.append(run_topology(trial.scenario, options))
             else:
                 results.append(
                     await run_once(trial.scenario, trial.target, options, progress, remote)

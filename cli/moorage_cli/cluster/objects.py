@@ -106,6 +106,11 @@ def _kueue(kind: str, metadata: Strings, **fields: Any) -> Object:
     return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": metadata, **fields}
 
 
+def topology(name: str, *levels: str) -> Object:
+    spec = {"levels": [{"nodeLabel": level} for level in levels]}
+    return _kueue("Topology", {"name": name}, spec=spec)
+
+
 def resource_flavor(name: str = "default", **spec: Any) -> Object:
     return _kueue("ResourceFlavor", {"name": name}, spec=spec)
 

@@ -29,6 +29,9 @@ class Scenario(enum.StrEnum):
     PREEMPTION = "preemption"
     BACKLOG = "backlog"
     CHURN = "churn"
+    TOPOLOGY = "topology"
+    TOPOLOGY_REFUSAL = "topology-refusal"
+    TOPOLOGY_PREEMPTION = "topology-preemption"
 
 
 class Target(enum.StrEnum):

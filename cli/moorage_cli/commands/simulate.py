@@ -47,9 +47,12 @@ def simulate(
     if out and config and len(config) > 1:
         raise MoorageError("--out holds one replay: give one --config with it")
     output.refuse_to_overwrite([nodes, pods, snapshot, *(config or [])], [out, html])
+    arrivals = trace.read_pods(pods) if pods else []
+    if (levels := trace.levels_named(arrivals)) and not nodes:
+        raise MoorageError(f"{pods} names the column {levels[0]} of a nodes file: give --nodes")
     inputs = session.Inputs(
-        trace.read_nodes(nodes) if nodes else [],
-        trace.read_pods(pods) if pods else [],
+        trace.read_nodes(nodes, levels) if nodes else [],
+        arrivals,
         snapshot_file.load(snapshot) if snapshot else None,
         assume_runtime,
     )

@@ -15,11 +15,13 @@ from moorage_cli.cluster.api import Api, Object
 from moorage_cli.cluster.kubelet import Kubelet
 from moorage_cli.cluster.objects import GPU, condition
 from moorage_cli.cluster.process import MOORAGE
+from moorage_shim.translate.topology import REQUIRED
 from moorage_shim.workloads.api.names import PRIORITY_CLASS_LABEL, QUEUE_LABEL
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 90
 _TEAMS = {"web": "web", "lab": "research"}  # each ClusterQueue, and its namespace
+_RACK = "example.com/rack"
 _GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
 
 console = Console(highlight=False, soft_wrap=True)
@@ -40,6 +42,7 @@ class Tour:
         await self._preemption()
         await self._resume()
         await self._fair_sharing()
+        await self._racks()
         _heading("Where things stand")
         await self._moorage("queues")
         await self._moorage("nodes")
@@ -114,7 +117,8 @@ class Tour:
         await self._show_running("chat", 2, "web", "app=chat")
 
         async def settled() -> list[Object] | None:
-            found = [(await self._api.get("ClusterQueue", team))["status"] for team in _TEAMS]
+            queues = [await self._api.get("ClusterQueue", team) or {} for team in _TEAMS]
+            found = [queue["status"] for queue in queues]
             is_even = found[0].get("fairSharing") == found[1].get("fairSharing")
             return found if is_even and found[0]["pendingWorkloads"] == 2 else None
 
@@ -131,6 +135,40 @@ class Tour:
 
         await _until(f"{name} completes", completion)
         _fact(name, "has finished")
+
+    async def _racks(self) -> None:
+        _heading("Topology: racks a, b and c get 2, 3 and 1 nodes; two Jobs each need 3 in one")
+        pool, quota = {"example.com/pool": "racked"}, {"cpu": "192", "memory": "2Ti", GPU: "24"}
+        for name in ("a-1", "a-2", "b-1", "b-2", "b-3", "c-1"):
+            node = _node(f"rack-{name}", "gpu-x4", cpu=32, memory="256Gi", gpus=4)
+            node["metadata"]["labels"] |= pool | {_RACK: name[0]}
+            await self._api.create(node)
+        await self._api.create_all(
+            [
+                objects.topology("racks", _RACK, "kubernetes.io/hostname"),
+                objects.resource_flavor("racked", nodeLabels=pool, topologyName="racks"),
+                objects.cluster_queue("racked", quota, flavor="racked"),
+                objects.local_queue("racked", "racked", "research"),
+            ]
+        )
+
+        async def submit(name: str) -> None:
+            job = _gpu_job(name, pods=3)
+            job["metadata"]["labels"][QUEUE_LABEL] = "racked"
+            job["spec"]["template"]["metadata"] = {"annotations": {REQUIRED: _RACK}}
+            await self._api.create(job)
+
+        async def refusal() -> str | None:
+            for workload in await self._api.list_all("Workload", "research"):
+                reserved = condition(workload, "QuotaReserved")
+                if reserved.get("reason") == "TopologyPlacementFailed":
+                    return str(reserved["message"])
+            return None
+
+        await submit("llm")
+        await self._show_job("llm", 3)
+        await submit("llm-2")
+        _fact("llm-2", f"waits: {await _until('llm-2 is refused', refusal)}")
 
     async def _show_job(self, name: str, pods: int) -> None:
         await self._show_running(name, pods, "research", f"job-name={name}")

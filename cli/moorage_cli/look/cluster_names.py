@@ -12,6 +12,7 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ApiError, ForbiddenError, NotFoundError
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import NAMESPACES, PODS
+from moorage_shim.translate import topology
 from moorage_shim.translate.yunikorn import namespace_tags
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.kinds.base import Part
@@ -90,14 +91,23 @@ async def _read_group(client: KubeClient, question: Question) -> None:
         for version in group.kind.versions:
             path = version.path(quote(group.namespace, safe=""), quote(group.name, safe=""))
             with suppress(ForbiddenError, NotFoundError):
-                question.minimum = (await client.get(path, group.kind.struct)).minimum(group.part)
+                question.learn(await client.get(path, group.kind.struct))
 
 
 def _form_gang(question: Question) -> None:
     request, group, minimum = question.request, question.group, question.minimum
-    if group is None or minimum == 1:
+    if group is None:
         return
-    request.gang, count = True, sum(pods.count for pods in request.pod_sets)
+    count, notes = sum(pods.count for pods in request.pod_sets), question.group_notes
+    for part in question.parts:
+        notes = topology.merged(notes, topology.notes_in(part.annotations or {}), "its group")
+    if (asked := topology.asked_by(notes, minimum or count)) is not None:
+        asked.group = group.full_name if len(request.pod_sets) > 1 else ""
+        for pods in request.pod_sets:
+            pods.topology.CopyFrom(asked)
+    elif minimum == 1:
+        return
+    request.gang = True
     if minimum and minimum != count and len(request.pod_sets) == 1:
         request.pod_sets[0].count = min(minimum, 2**31)  # The core names its own limit.
         question.notes.append(f"The {minimum} pods that {group} starts with are like these.")

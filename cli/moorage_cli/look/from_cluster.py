@@ -41,6 +41,7 @@ _REMEDIES = {
     "ExceedsMaxQuota": "Ask for less, or have the ClusterQueue's quota raised.",
     "NoMatchingFlavor": "Change its resources, node selector or tolerations to suit a flavor.",
     "WaitingForRoom": "Ask for fewer or smaller pods, or declare a run-time limit for backfill.",
+    "TopologyPlacementFailed": "Ask for fewer pods or a wider level, or only prefer the level.",
 }
 
 

@@ -15,14 +15,19 @@ from moorage_api.document import decode, documents, shown
 from moorage_api.errors import ConfigError, MoorageError
 from moorage_api.files import read_bytes
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.objects import Pod
+from moorage_shim.stream.gang_topology import MembersRequests, Said
+from moorage_shim.translate import topology
 from moorage_shim.translate.gangs import task_group_gang
 from moorage_shim.translate.manifest import manifest_messages
-from moorage_shim.translate.pod_groups import GroupRef
+from moorage_shim.translate.pod_groups import Group, GroupRef
 from moorage_shim.translate.pods import application_key
+from moorage_shim.workloads import topology_requests
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
+from moorage_shim.workloads.exclusive_topology import keep_apart
 from moorage_shim.workloads.kinds import JOB_KINDS
 from moorage_shim.workloads.kinds.base import Part, QueuedJob, Referenced
 from moorage_shim.workloads.run_limits import declared_limit, run_limit
@@ -45,7 +50,16 @@ class Question:
     group: GroupRef | None = None
     #: Of that group, if it is in the file too.
     minimum: int | None = None
+    #: That group's topology annotations.
+    group_notes: dict[str, str] = field(default_factory=dict)
+    #: By pod set, of a job that is queued.
+    topologies: dict[str, TopologyRequest | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def learn(self, group: Group) -> None:
+        assert self.group
+        self.minimum = group.minimum(self.group.part)
+        self.group_notes = topology.notes_in(group.metadata.annotations)
 
 
 def read_questions(path: Path, namespace: str) -> list[Question]:
@@ -60,7 +74,8 @@ def read_questions(path: Path, namespace: str) -> list[Question]:
             raise ConfigError(f"it holds {len(jobs)} jobs, and the limit is {MAX_JOBS}")
         questions = [_question(job, namespace, objects) for job in jobs]
         for question in questions:
-            question.minimum = _minimum_among(objects, question.group, namespace)
+            if group := _group_among(objects, question.group, namespace):
+                question.learn(group)
         return questions
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, str(path)) from None
@@ -117,7 +132,7 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     question = Question(request, meta.namespace or namespace)
     limit = 0.0
     if kind == "Pod":
-        parts = [Part("pod", 1, manifest, "")]
+        parts = [Part("pod", 1, manifest, "", annotations=topology_requests.notes_of(manifest))]
     elif kind == "Workload":
         workload = msgspec.json.decode(text, type=Workload)
         pod_sets = workload.spec.pod_sets
@@ -126,12 +141,18 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
         if not question.local_queue:
             raise MoorageError("the Workload has no spec.queueName")
         request.priority = workload.spec.priority
+        for pod_set, part in zip(pod_sets, parts, strict=True):
+            notes = topology_requests.notes_of(msgspec.convert(part.template, Json))
+            question.topologies[part.name] = topology_requests.asked_in(pod_set, notes)
     else:
         job = msgspec.json.decode(text, type=_JOB_KINDS[kind])
         job.metadata.namespace = question.namespace
         job.resolve(_referenced(job, objects), None)
-        if not (parts := job.parts()) and job.fault():
+        if not (parts := topology_requests.parts_of(job)) and job.fault():
             raise MoorageError(f"{kind} {meta.name} cannot be sized from the file: {job.fault()}")
+        if fault := topology_requests.fault(job):
+            raise MoorageError(f"{kind} {meta.name} is refused: {fault}")
+        question.topologies = {part.name: topology_requests.asked_by(part) for part in parts}
         question.local_queue = meta.labels.get(names.QUEUE_LABEL, "")
         question.workload_priority_class = meta.labels.get(names.PRIORITY_CLASS_LABEL, "")
         if question.local_queue:  # Only a Workload passes the job's own limits on.
@@ -180,18 +201,28 @@ def _add_pods(question: Question, part: Part) -> None:
         question.group = question.group or application_key(pod).group
     gang = task_group_gang(pod.metadata)
     if gang is None or question.local_queue:
-        request.pod_sets.add(name=part.name, count=part.pods, shape=shape, ask=ask)
+        asked = question.topologies.get(part.name) if question.local_queue else None
+        pods = request.pod_sets.add(
+            name=part.name, count=part.pods, shape=shape, ask=ask, topology=asked
+        )
+        if question.local_queue:
+            keep_apart(pods.topology, question.namespace, pods.ask.labels, pods.shape.constraints)
     elif not request.gang:
         # Task groups describe the whole application, whichever of its pods carries them.
         request.gang = True
-        for group in gang.pod_sets:
+        said = Said(pod.metadata, topology.notes_in(part.annotations or {}))
+        for group in (MembersRequests().applied(gang, {}, said, ()) or gang).pod_sets:
             pods = request.pod_sets.add(
-                name=group.name, count=group.members, shape=group.shape.message(1), ask=ask
+                name=group.name,
+                count=group.members,
+                shape=group.shape.message(1),
+                ask=ask,
+                topology=group.topology,
             )
             pods.ask.labels.update(group.labels)
 
 
-def _minimum_among(objects: list[Json], group: GroupRef | None, namespace: str) -> int | None:
+def _group_among(objects: list[Json], group: GroupRef | None, namespace: str) -> Group | None:
     if group is None:
         return None
     kinds = [(version.api_version, group.kind.name) for version in group.kind.versions]
@@ -200,5 +231,5 @@ def _minimum_among(objects: list[Json], group: GroupRef | None, namespace: str) 
             found = msgspec.convert(_as_stored(each), group.kind.struct)
             meta = found.metadata
             if (meta.namespace or namespace, meta.name) == (group.namespace, group.name):
-                return found.minimum(group.part)
+                return found
     return None

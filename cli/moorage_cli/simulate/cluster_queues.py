@@ -5,13 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from moorage_api.v1 import constraints_pb2
+from msgspec import structs
+
+from moorage_api.v1 import constraints_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.simulate.jobs import job_name, model_constraints
+from moorage_cli.simulate.topology import request_of
 from moorage_cli.simulate.trace import TracePod
 from moorage_cli.simulate.workloads import Member, Submission
+from moorage_shim.kube.meta import Meta
 from moorage_shim.workloads import fair_sharing, queue_messages
-from moorage_shim.workloads.api.queues import Flavor
+from moorage_shim.workloads.api.queues import Flavor, Level, Topology, TopologySpec
 from moorage_shim.workloads.queue_health import cluster_queue_problem, local_queue_problem
 from moorage_shim.workloads.view import View
 
@@ -21,7 +25,27 @@ def with_flavors(view: View, names: Iterable[str]) -> View:
     return replace(view, flavors={**dict.fromkeys(names, Flavor()), **view.flavors})
 
 
+def with_topologies(view: View, topologies: Iterable[topology_pb2.Topology]) -> View:
+    """Nor need it repeat the snapshot's Topologies."""
+    known = {
+        each.name: Topology(Meta(each.name), TopologySpec(tuple(map(Level, each.levels))))
+        for each in topologies
+    }
+    return replace(view, topologies={**known, **view.topologies})
+
+
+def on_topology(view: View, name: str) -> View:
+    """A trace's nodes have no labels but its columns, so its Topology is every flavor's."""
+    flavors = {
+        key: structs.replace(flavor, spec=structs.replace(flavor.spec, topology_name=name))
+        for key, flavor in view.flavors.items()
+    }
+    return replace(view, flavors=flavors, topologies={})
+
+
 def commands(view: View, known_flavors: Iterable[str] = ()) -> Iterator[pb.WorkloadCommand]:
+    for topology in view.topologies.values():
+        yield pb.WorkloadCommand(put_topology=queue_messages.topology_message(topology))
     for flavor in view.flavors.values():
         yield pb.WorkloadCommand(put_flavor=queue_messages.flavor_message(flavor))
     for cohort in view.cohorts.values():
@@ -72,6 +96,10 @@ def _add_pod_sets(workload: pb.Workload, pods: list[TracePod], origin: float) ->
             )
         pod_sets[key].count += 1
         members.append(Member(pod.name, pod_sets[key].name, origin + pod.created, pod.runtime))
+    if (asked := request_of(pods)) is not None:
+        asked.group = "all" if len(pod_sets) > 1 else ""
+        for pod_set in pod_sets.values():
+            pod_set.topology.CopyFrom(asked)
     return members
 
 

@@ -25,6 +25,16 @@ class Waits:
 
 
 @dataclass(frozen=True, slots=True)
+class Spans:
+    """How many domains of one level, such as racks, the gangs ran in."""
+
+    gangs: int
+    in_one: int
+    mean: float
+    max: int
+
+
+@dataclass(frozen=True, slots=True)
 class Figures:
     pods_run: int
     never_ran: dict[str, str]
@@ -35,6 +45,7 @@ class Figures:
     # The share of the free GPUs that is on nodes with some GPU in use, averaged over time.
     fragmentation: float | None
     preemptions: int
+    spans: dict[str, Spans]  # by level
     usage_by_instance_type: dict[str, dict[str, float]]
     timeline: dict[str, list[tuple[float, float]]]  # for each resource: seconds, share in use
 
@@ -63,6 +74,7 @@ def summarise(outcome: Outcome) -> Figures:
         utilisation={name: fmean(y for _, y in points) for name, points in timeline.items()},
         fragmentation=_fragmentation(outcome) if capacity[GPU] else None,
         preemptions=sum(run.evicted for run in outcome.runs),
+        spans=dict(_spans(outcome)),
         usage_by_instance_type=dict(sorted(outcome.usage.items())),
         timeline=timeline,
     )
@@ -76,6 +88,18 @@ def _waits(outcome: Outcome) -> Iterator[tuple[Job, float]]:
             seen.add(job)
             created = (pod.ask.created for pod in job.pods.values() if pod.ask.created <= run.start)
             yield job, run.start - max(created, default=run.start)
+
+
+def _spans(outcome: Outcome) -> Iterator[tuple[str, Spans]]:
+    """A pod that ran more than once counts where it ran last."""
+    gangs: defaultdict[Job, dict[str, str]] = defaultdict(dict)
+    for run in outcome.runs if outcome.domains else ():
+        if run.pod.job.size > 1:
+            gangs[run.pod.job][run.pod.name] = run.node
+    for level, domains in outcome.domains.items():
+        counts = [len({domains.get(n, n) for n in nodes.values()}) for nodes in gangs.values()]
+        if counts:
+            yield level, Spans(len(counts), counts.count(1), fmean(counts), max(counts))
 
 
 def _spread(waits: list[float]) -> Waits:

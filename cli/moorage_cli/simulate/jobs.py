@@ -1,11 +1,12 @@
 """A trace's nodes and pods as the engine's commands."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_cli.simulate.replay import Job, Pod
+from moorage_cli.simulate.topology import HOSTNAME, request_of
 from moorage_cli.simulate.trace import TraceNode, TracePod
 from moorage_core.engine import INSTANCE_TYPE_LABEL
 from moorage_core.engine import commands as cmd
@@ -20,23 +21,28 @@ def add_node(node: TraceNode, max_pods: int) -> cmd.AddNode:
     """A trace has no limit on a node's pods, but a snapshot's and a Workload's ask for a place."""
     capacity = node.capacity | ({"pods": max_pods} if max_pods else {})
     labels = {INSTANCE_TYPE_LABEL: node.model or "no-gpu", MODEL_LABEL: node.model}
+    labels |= {HOSTNAME: node.name} | {level: name for level, name in node.domains.items() if name}
     return cmd.AddNode(node.name, capacity, labels=labels)
 
 
 def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool) -> Iterator[Pod]:
     """Each gang, and each lone pod, is an application."""
-    sizes = Counter(pod.group for pod in trace)
+    members: defaultdict[str, list[TracePod]] = defaultdict(list)
+    for pod in trace:
+        members[job_name(pod)].append(pod)
     jobs: dict[str, Job] = {}
     for pod in sorted(trace, key=lambda each: each.created):
         name = job_name(pod)
         if name not in jobs:
             queue = fallback if one_queue else pod.queue or fallback
+            asked = request_of(members[name])
+            gang = GangSpec(min_members=len(members[name]), topology=asked)
             application = cmd.AddApplication(
                 name,
                 queue,
                 "simulator",
                 tags={"namespace": queue.rpartition(".")[2]},
-                gang=GangSpec(min_members=sizes[pod.group]) if pod.group else None,
+                gang=gang if pod.group or asked is not None else None,
             )
             jobs[name] = Job(application, pod.queue or fallback)
         ask = cmd.PutAsk(

@@ -11,7 +11,7 @@ from moorage_api.quantity import QuantityError, parse_scaled
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads import config, crds
 from moorage_shim.workloads.api.names import GROUP
-from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, LocalQueue, Topology
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.crds.schema import QUANTITY, STRING, map_of, record
 from moorage_shim.workloads.settings import Settings
@@ -19,7 +19,7 @@ from moorage_shim.workloads.view import View
 
 Kind = TypeVar("Kind", bound=Object)
 
-_KINDS = ("ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue")
+_KINDS = ("ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue", "Topology")
 _METADATA = record(
     "name", name=STRING, namespace=STRING, labels=map_of(STRING), annotations=map_of(STRING)
 )
@@ -44,6 +44,7 @@ def read_view(text: str) -> KueueFile | None:
     return KueueFile(
         settings=config.settings_of(configuration) if configuration else None,
         flavors=_by_key(found, "ResourceFlavor", Flavor),
+        topologies=_by_key(found, "Topology", Topology),
         cohorts=_by_key(found, "Cohort", Cohort),
         cluster_queues=_by_key(found, "ClusterQueue", ClusterQueue),
         local_queues=_by_key(found, "LocalQueue", LocalQueue),

@@ -106,6 +106,19 @@ def _tables(results: Results) -> Iterator[_Table]:
         ]
         yield title, [title, *spread], rows
     rows = [
+        [
+            labelled(level, name),
+            f"{one.gangs:,}",
+            f"{one.in_one:,}",
+            f"{one.mean:.2f}",
+            f"{one.max}",
+        ]
+        for name, figures in results.items()
+        for level, one in figures.spans.items()
+    ]
+    if rows:
+        yield "Domains spanned", ["Domains spanned", "Gangs", "In one", "Mean", "Max"], rows
+    rows = [
         [labelled(kind or "unlabelled", name), *_hour_cells(usage)]
         for name, figures in results.items()
         for kind, usage in figures.usage_by_instance_type.items()

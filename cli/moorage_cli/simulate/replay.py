@@ -74,6 +74,7 @@ class Outcome:
     runs: list[Run]
     never_ran: dict[str, str]  # the cause for each pod
     usage: Usage
+    domains: dict[str, dict[str, object]] = field(default_factory=dict)  # by level and node
 
 
 class Replay:

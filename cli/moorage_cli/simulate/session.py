@@ -6,7 +6,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from moorage_api.errors import MoorageError
-from moorage_cli.simulate import cluster_queues, configs, jobs
+from moorage_api.v1.workloads_pb2 import WorkloadCommand
+from moorage_cli.simulate import cluster_queues, configs, jobs, topology
 from moorage_cli.simulate.cluster import Cluster
 from moorage_cli.simulate.kueue_objects import KueueFile
 from moorage_cli.simulate.replay import TRACE_EPOCH, Outcome, Replay
@@ -38,7 +39,12 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     cluster = Cluster(replay, workloads, inputs.assumed_runtime)
     if snapshot is not None:
         cluster.load(snapshot)
+    if (tree := topology.topology_of(inputs.nodes, inputs.pods)) is not None:
+        workloads.send(WorkloadCommand(put_topology=tree))
     if view is not None:
+        if snapshot is None:
+            view = cluster_queues.on_topology(view, tree.name if tree else "")
+        view = cluster_queues.with_topologies(view, workloads.topologies.values())
         for command in cluster_queues.commands(view, list(workloads.flavors)):
             workloads.send(command)
     if isinstance(view, KueueFile) and view.settings:
@@ -62,4 +68,5 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
         task = progress.add_task("Replaying", total=total)
         outcome = replay.run(lambda: progress.advance(task))
     outcome.never_ran.update(workloads.never_admitted())
+    outcome.domains = topology.domains_of(inputs.nodes, inputs.pods)
     return outcome

@@ -116,7 +116,7 @@ def _find_header(path: Path, text: str, required: Collection[str]) -> tuple[str,
     for number, line in enumerate(islice(io.StringIO(text, newline=None), _HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
-            names = [_column_name(cell) for cell in cells]
+            names = [column_name(cell) for cell in cells]
             absent = [name for name in required if name not in names]
             if not absent:
                 return delimiter, number, names
@@ -124,7 +124,7 @@ def _find_header(path: Path, text: str, required: Collection[str]) -> tuple[str,
     raise MoorageError(f"{path}: the header lacks the column(s) {', '.join(missing)}")
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(" \t\u00a0\ufeff#").lower())
 
 
@@ -132,4 +132,4 @@ def _is_remark(cells: list[str], filled: list[int], names: list[str]) -> bool:
     """A comment, or the header again where two files were joined."""
     if filled == [0] and cells[0].startswith("#"):
         return True
-    return _column_name(cells[0]) == names[0] and [_column_name(cell) for cell in cells] == names
+    return column_name(cells[0]) == names[0] and [column_name(cell) for cell in cells] == names

@@ -1,11 +1,15 @@
-"""The simulator's two files: the columns of Alibaba's GPU trace, and three more."""
+"""The simulator's two files: the columns of Alibaba's GPU trace, and a few more."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from moorage_cli.simulate.sheet import Row, read_rows
+from moorage_cli.simulate.sheet import Row, column_name, read_rows
 
 GPU = "nvidia.com/gpu"
+RACK = "rack"
+MAX_LEVELS = 15
+_LEVEL_COLUMNS = ("required_topology", "preferred_topology")
 _MIB = 2**20
 _MAX_MIB = 2**42
 
@@ -15,6 +19,8 @@ class TraceNode:
     name: str
     capacity: dict[str, int]
     model: str
+    #: By column, the rack or other domain that it is in.
+    domains: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +33,23 @@ class TracePod:
     group: str = ""
     queue: str = ""
     max_runtime: float = 0.0
+    #: Columns of the nodes file.
+    required: str = ""
+    preferred: str = ""
 
 
-def read_nodes(path: Path) -> list[TraceNode]:
+def read_nodes(path: Path, levels: Collection[str] = ()) -> list[TraceNode]:
+    """`levels` are the columns that pods name. A column `rack` is read in any case."""
     lines: dict[str, int] = {}
+    required = tuple(dict.fromkeys(("sn", "cpu_milli", "memory_mib", "gpu", *levels)))
     return [
         TraceNode(
-            _new_name(row, "sn", lines), _amounts(row, row.count("gpu", 0)), row.optional("model")
+            _new_name(row, "sn", lines),
+            _amounts(row, row.count("gpu", 0)),
+            row.optional("model"),
+            {name: row.optional(name) for name in row.cells if name in (*levels, RACK)},
         )
-        for row in read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
+        for row in read_rows(path, required, ("model", RACK))
     ]
 
 
@@ -44,14 +58,27 @@ def read_pods(path: Path) -> list[TracePod]:
     optional = ("gpu_milli", "gpu_spec", "scheduled_time", "group", "queue", "max_runtime")
     lines: dict[str, int] = {}
     queues: dict[str, str] = {}
+    asked: dict[tuple[str, str], str] = {}
+    levels: set[str] = set()
     pods = []
-    for row in read_rows(path, required, optional):
+    for row in read_rows(path, required, (*optional, *_LEVEL_COLUMNS)):
         pod = _pod(row, _new_name(row, "name", lines))
         if pod.group and queues.setdefault(pod.group, pod.queue) != pod.queue:
             cause = f"group {pod.group!r} is in queue {queues[pod.group]!r} on an earlier line"
             raise row.error("queue", cause)
+        for column, level in zip(_LEVEL_COLUMNS, (pod.required, pod.preferred), strict=True):
+            if level and pod.group and asked.setdefault((pod.group, column), level) != level:
+                cause = f"group {pod.group!r} has {asked[pod.group, column]!r} on an earlier line"
+                raise row.error(column, cause)
+            levels.update([level] if level else [])
+            if len(levels) > MAX_LEVELS:
+                raise row.error(column, f"the pods name more than {MAX_LEVELS} different columns")
         pods.append(pod)
     return pods
+
+
+def levels_named(pods: list[TracePod]) -> list[str]:
+    return sorted({level for pod in pods for level in (pod.required, pod.preferred)} - {""})
 
 
 def _pod(row: Row, name: str) -> TracePod:
@@ -71,6 +98,7 @@ def _pod(row: Row, name: str) -> TracePod:
         row.optional("group"),
         row.optional("queue").lower(),
         row.number("max_runtime") or 0.0,
+        *(column_name(row.optional(column)) for column in _LEVEL_COLUMNS),
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_api.v1.topology_pb2 import Topology
 from moorage_cli.simulate.replay import Job, Pod, Replay
 from moorage_core.engine import commands as cmd
 from moorage_core.model import Labels, ShapeSpec, amounts_of
@@ -46,6 +47,7 @@ class _Stored:
 class Workloads:
     def __init__(self, replay: Replay, policy: str | None) -> None:
         self.flavors: dict[str, pb.Flavor] = {}
+        self.topologies: dict[str, Topology] = {}
         self._replay = replay
         self._policy = policy
         self._settings = pb.AdmissionSettings()
@@ -60,6 +62,8 @@ class Workloads:
         match message.WhichOneof("command"):
             case "put_flavor":
                 self.flavors[message.put_flavor.name] = message.put_flavor
+            case "put_topology":
+                self.topologies[message.put_topology.name] = message.put_topology
             case "put_cluster_queue":
                 queue = self._queues[message.put_cluster_queue.name] = message.put_cluster_queue
                 if self._policy:
@@ -141,6 +145,12 @@ class Workloads:
                 stored.workload.admission.CopyFrom(decision.admitted.admission)
                 stored.workload.answered, stored.waits_for = decision.admitted.revision, ""
                 self._start(stored)
+            case "reassigned" if stored.workload.HasField("admission"):
+                moved = {each.name: each.topology for each in decision.reassigned.pod_sets}
+                for each in stored.workload.admission.pod_sets:
+                    if each.name in moved and moved[each.name].domains:
+                        each.topology.CopyFrom(moved[each.name])
+                self._put(stored)
             case "waiting":
                 stored.waits_for = decision.waiting.message
             case "preempted":

@@ -46,7 +46,7 @@ rules:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, provisioningrequestconfigs]
+    resources: [admissionchecks, provisioningrequestconfigs, topologies]
     verbs: [list, watch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -87,8 +87,8 @@ rules:
     resources: [workloads/status, localqueues/status, clusterqueues/status, cohorts/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, resourceflavors, admissionchecks]
-    verbs: [patch] # to drop the finalizers that Kueue left
+    resources: [clusterqueues, resourceflavors, admissionchecks, topologies]
+    verbs: [patch] # for their finalizers
   {{- if or .Values.ownerReferencesEnforced (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
   {{- include "moorage.kindRules" (list . "own") | nindent 2 }}
   {{- end }}

@@ -14,6 +14,9 @@ rules:
     resources:
       [workloads, localqueues, clusterqueues, cohorts, resourceflavors, workloadpriorityclasses]
     verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [topologies]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]

@@ -197,8 +197,23 @@ class NodeSpec(Fields):
     taints: tuple[Taint, ...] = ()
 
 
+class _NodeCondition(Fields):
+    type: str = ""
+    status: str = ""
+
+
 class NodeStatus(Fields):
     allocatable: Quantities = field(default_factory=dict)
+    #: Only a Ready condition that is not true is kept.
+    conditions: tuple[_NodeCondition, ...] = ()
+
+    def __post_init__(self) -> None:
+        kept = (each for each in self.conditions if each.type == "Ready" and each.status != "True")
+        self.conditions = tuple(kept)
+
+    @property
+    def not_ready(self) -> bool:
+        return bool(self.conditions)
 
 
 class Node(Object):

@@ -14,6 +14,7 @@ from moorage_shim.kube.meta import Meta, parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.settings import Settings
 from moorage_shim.stream.gang_quota import GangQuota, Holder
+from moorage_shim.stream.gang_topology import MembersRequests, Said
 from moorage_shim.stream.shapes import Shapes
 from moorage_shim.translate import gangs, yunikorn
 from moorage_shim.translate.pods import (
@@ -82,6 +83,7 @@ class Application:
     #: By pod set, the gang's members that have done their work.
     finished: Counter[str] | None = None
     holder: Holder | None = None
+    requests: MembersRequests | None = None
     #: Why the core would not have the gang. Its running pods are then counted without one.
     gang_refusal: str = ""
     #: The batch that last changed the gang. Until the core has applied it, it goes by the old one.
@@ -255,7 +257,9 @@ class Applications:
         if app.holder:
             self._quota.changed(app.holder)
         try:
-            gang = self._declared_gang(app, pod.metadata)
+            gang = self._with_topology(
+                app, self._declared_gang(app, pod.metadata), pod.metadata, running=running
+            )
         except (HeldError, yunikorn.AnnotationError):
             if running:
                 return
@@ -284,6 +288,22 @@ class Applications:
             app.holder = Holder(app.key.namespace, gang, app.members, app.finished, on_verdict)
             self._quota.add(app.holder, running=running)
         return app.holder
+
+    def _with_topology(
+        self, app: Application, gang: gangs.Gang | None, meta: Meta, *, running: bool
+    ) -> gangs.Gang | None:
+        group, groups = app.key.group, self._cluster.groups
+        if not (gang or group):
+            return None
+        app.requests = app.requests or MembersRequests()
+        try:
+            notes = self._cluster.owners.topology_notes(meta)
+            own = groups.topology_notes(group) if group else {}
+            return app.requests.applied(gang, own, Said(meta, notes), app.members)
+        except yunikorn.AnnotationError:
+            if running:  # Its gang still counts.
+                return app.gang or gang
+            raise
 
     def _declared_gang(self, app: Application, meta: Meta) -> gangs.Gang | None:
         if group := app.key.group:

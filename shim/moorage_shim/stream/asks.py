@@ -42,6 +42,7 @@ class Plan(msgspec.Struct, gc=False):
     spare: bool = False
     max_runtime: float = 0
     blocked: str = ""
+    rank: int | None = None
 
 
 class Sent(msgspec.Struct, gc=False):
@@ -131,13 +132,14 @@ class Asks:
         if node and not pod.spec.node_name:
             plan.blocked = self._actions.bind_waits_for(meta.uid)[:MAX_MESSAGE]
         if member is not None:
-            plan.application, plan.pod_set = member
+            plan.application, plan.pod_set, plan.rank = member
         elif self._queue_file.fault and not node:
             raise HeldError(NO_QUEUE_FILE, self._queue_file.fault)
         else:
             app = self.applications.join(pod, running=bool(node))
             plan.application, plan.originator = app.id, app.originator == meta.uid
             plan.pod_set = meta.annotations.get(TASK_GROUP_NAME, "")
+            plan.rank = app.gang.rank(meta, plan.pod_set) if app.gang else None
             if pod.spec.node_name and app.members[meta.uid] != submission(pod):
                 self._actions.remember(pod, app.members[meta.uid])
         return plan
@@ -178,6 +180,8 @@ class Asks:
         ask.terminating = plan.terminating
         ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
         ask.blocked = plan.blocked
+        if plan.rank is not None:
+            ask.rank = plan.rank
         if plan.node:
             ask.node = plan.node
             ask.bind_time = bind_time(pod) if pod.spec.node_name else 0

@@ -191,7 +191,7 @@ def _unclaimed(holder: Holder, pods: list[Pod]) -> Counter[str]:
     for pod in sorted(pods, key=lambda pod: not pod.spec.node_name):
         by_set[pod.metadata.annotations.get(TASK_GROUP_NAME, "")].append(pod)
     amounts = Counter[str]()
-    for name, members, shape, _ in holder.gang.pod_sets:
+    for name, members, shape, *_ in holder.gang.pod_sets:
         wanted = max(members - holder.finished[name], 0)
         present = by_set[name][:wanted]
         costs = [_cost(pod) for pod in present if not pod.spec.node_name]

@@ -32,7 +32,6 @@ class Budget(Object):
 
 
 def node_message(node: Node) -> pb.Node:
-    """Conditions are left out: they matter only through the taints that they cause."""
     return pb.Node(
         uid=node.metadata.uid,
         name=node.metadata.name,
@@ -43,6 +42,7 @@ def node_message(node: Node) -> pb.Node:
             for taint in node.spec.taints
         ],
         unschedulable=node.spec.unschedulable,
+        not_ready=node.status.not_ready,
     )
 
 

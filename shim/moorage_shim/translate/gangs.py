@@ -7,10 +7,13 @@ import msgspec
 
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_shim.kube.meta import Fields, Meta
 from moorage_shim.kube.objects import Quantities
+from moorage_shim.translate import topology
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape
+from moorage_shim.translate.topology import Notes
 from moorage_shim.translate.yunikorn import DOMAIN, AnnotationError
 
 TASK_GROUPS = DOMAIN + "task-groups"
@@ -26,6 +29,9 @@ class PodSet(NamedTuple):
     members: int
     shape: Shape
     labels: dict[str, str]
+    #: Its own topology annotations, and what they and its members' ask.
+    notes: Notes
+    topology: TopologyRequest | None
 
 
 class Gang(NamedTuple):
@@ -33,15 +39,36 @@ class Gang(NamedTuple):
     min_members: int = 0
     timeout: float = 0
     soft: bool = False
+    #: Of its `min_members`.
+    topology: TopologyRequest | None = None
+
+    def rank(self, pod: Meta, pod_set: str) -> int | None:
+        if self.topology is not None:
+            return topology.rank(pod, self.min_members)
+        for each in self.pod_sets:
+            if each.name == pod_set and each.topology is not None:
+                return topology.rank(pod, each.members)
+        return None
 
     def message(self, namespace: str, shapes: list[int]) -> pb.Gang:
         """`shapes` numbers the pod sets' shapes."""
         pod_sets = [
-            pb.PodSet(name=name, count=members, shape=number, namespace=namespace, labels=labels)
-            for (name, members, _, labels), number in zip(self.pod_sets, shapes, strict=True)
+            pb.PodSet(
+                name=each.name,
+                count=each.members,
+                shape=number,
+                namespace=namespace,
+                labels=each.labels,
+                topology=each.topology,
+            )
+            for each, number in zip(self.pod_sets, shapes, strict=True)
         ]
         return pb.Gang(
-            pod_sets=pod_sets, min_members=self.min_members, timeout=self.timeout, soft=self.soft
+            pod_sets=pod_sets,
+            min_members=self.min_members,
+            timeout=self.timeout,
+            soft=self.soft,
+            topology=self.topology,
         )
 
 
@@ -97,7 +124,10 @@ def _pod_sets(text: str, namespace: str, per_term_default: bool) -> tuple[PodSet
         )
         cost = {name: n for name, n in parse_resources(group.min_resource).items() if n}
         shape = Shape.of(cost, constraints)
-        pod_sets[group.name] = PodSet(group.name, group.min_member, shape, group.labels or {})
+        notes = topology.notes_in(group.annotations or {})
+        asked = topology.asked_by(notes, group.min_member)
+        labels = group.labels or {}
+        pod_sets[group.name] = PodSet(group.name, group.min_member, shape, labels, notes, asked)
     if (members := sum(each.members for each in pod_sets.values())) > MAX_MEMBERS:
         raise AnnotationError(f"it has {members} members in all, and the limit is {MAX_MEMBERS}")
     if sum(len(each.shape.constraints) for each in pod_sets.values()) > MAX_CONSTRAINT_BYTES:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from moorage_shim.kube.meta import Object
-from moorage_shim.webhook.review import Json, Request, assign
+from moorage_shim.webhook.review import Json, RefusalError, Request, assign
+from moorage_shim.workloads import topology_requests
 from moorage_shim.workloads.api.names import DEFAULT_QUEUE, QUEUE_LABEL
 from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner
 from moorage_shim.workloads.kinds.base import QueuedJob
@@ -29,6 +30,8 @@ def suspend(
         if not (namespace and stands_alone and f"{request.namespace}/{DEFAULT_QUEUE}" in queues):
             return
         yield assign(request.object, ("metadata", "labels", QUEUE_LABEL), DEFAULT_QUEUE)
+    if fault := topology_requests.fault(job):
+        raise RefusalError(fault)
     yield assign(request.object, job.SUSPEND, True)
 
 

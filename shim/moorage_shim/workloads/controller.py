@@ -30,6 +30,7 @@ from moorage_shim.workloads.api.queues import (
     Flavor,
     LocalQueue,
     PriorityClass,
+    Topology,
 )
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
@@ -124,6 +125,7 @@ class WorkloadController:
             tasks.start_soon(self._queues.cohorts.run)
             for queue in (self._takeovers, self._reconciler.queue, *queues):
                 tasks.start_soon(queue.run)
+            tasks.start_soon(self._queues.topologies.run)
             tasks.start_soon(self._provisioning.checks.run)
             tasks.start_soon(self._provisioning.queue.run)
             await self._default.exists.wait()
@@ -288,6 +290,7 @@ class WorkloadController:
                 for api, shape in kind.REFERS_TO.items()
             },
             flavors=watch(names.FLAVORS, Flavor, self._on_flavor),
+            topologies=watch(names.TOPOLOGIES, Topology, self._on_topology),
             cohorts=watch(names.COHORTS, Cohort, self._on_cohort),
             cluster_queues=watch(names.CLUSTER_QUEUES, ClusterQueue, self._on_cluster_queue),
             local_queues=watch(names.LOCAL_QUEUES, LocalQueue, self._on_local_queue),
@@ -379,6 +382,10 @@ class WorkloadController:
 
     def _on_flavor(self, name: str) -> None:
         self._queues.publish_flavor(name)
+        self._review_cluster_queues()
+
+    def _on_topology(self, name: str) -> None:
+        self._queues.publish_topology(name)
         self._review_cluster_queues()
 
     def _on_cohort(self, name: str) -> None:

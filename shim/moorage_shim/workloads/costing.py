@@ -14,25 +14,14 @@ from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Reso
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.resource_quotas import Traits
-from moorage_shim.translate.yunikorn import USER_INFO, user_and_groups
-from moorage_shim.workloads import checks
-from moorage_shim.workloads.api.names import GROUP
+from moorage_shim.translate.yunikorn import USER_INFO, AnnotationError, user_and_groups
+from moorage_shim.workloads import checks, topology_requests
 from moorage_shim.workloads.api.policies import Limit, RuntimeClass
 from moorage_shim.workloads.api.workload import PodSet, Workload
+from moorage_shim.workloads.exclusive_topology import keep_apart
 from moorage_shim.workloads.queue_messages import tolerations
 from moorage_shim.workloads.run_limits import declared_limit
 from moorage_shim.workloads.view import View
-
-# Each as a field of `topologyRequest`, and as an annotation of the template.
-_REQUIRED_TOPOLOGY = (
-    "required",
-    "podSetSliceRequiredTopology",
-    "podsetSliceRequiredTopologyConstraints",
-    f"{GROUP}/podset-required-topology",
-    f"{GROUP}/podset-slice-required-topology",
-    f"{GROUP}/podset-slice-required-topology-constraints",
-)
-_PREFERRED_TOPOLOGY = ("preferred", f"{GROUP}/podset-preferred-topology")
 
 
 class _Placed(msgspec.Struct):
@@ -43,8 +32,6 @@ class Costed(NamedTuple):
     message: WorkloadPodSet
     #: Why no such pod can run. Empty if one can.
     fault: str = ""
-    #: Whether it asks for topology-aware placement.
-    wants_topology: bool = False
     max_runtime: float = 0
     #: Who submitted the template, as the webhook recorded it. Empty if it did not.
     user: str = ""
@@ -72,13 +59,18 @@ class Costing:
             faults = self._fill(message, text, template, workload)
         except (ValueError, MoorageError, RecursionError) as error:
             return Costed(counts_of(workload, pod_set), f"pod set {pod_set.name}: {error}")
-        asked = pod_set.topology_request.keys() | template.metadata.annotations.keys()
-        if not asked.isdisjoint(_REQUIRED_TOPOLOGY):
-            faults.append("a required topology is not supported")
+        try:
+            asked = topology_requests.asked_in(pod_set, template.metadata.annotations)
+            if asked is not None:
+                message.topology.CopyFrom(asked)
+        except AnnotationError as error:
+            faults.append(str(error))
+        keep_apart(
+            message.topology, workload.metadata.namespace, message.labels, message.constraints
+        )
         return Costed(
             message,
             f"pod set {pod_set.name}: {faults[0]}" if faults else "",
-            not asked.isdisjoint(_REQUIRED_TOPOLOGY + _PREFERRED_TOPOLOGY),
             declared_limit(template.metadata),
             user_and_groups(template.metadata)[0]
             if USER_INFO in template.metadata.annotations

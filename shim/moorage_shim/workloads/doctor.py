@@ -59,7 +59,7 @@ async def examine(client: KubeClient) -> list[Finding]:
 
 async def _lost_features(client: KubeClient) -> AsyncIterator[Finding]:
     """It lists each of Kueue's kinds that the scheduler does."""
-    for kind in (names.FLAVORS, names.COHORTS, names.WORKLOAD_PRIORITY_CLASSES):
+    for kind in (names.FLAVORS, names.TOPOLOGIES, names.COHORTS, names.WORKLOAD_PRIORITY_CLASSES):
         await _list(client, kind, Json)
     await _list(client, names.PROVISIONING_CONFIGS, Json)
     checks = await _list(client, names.ADMISSION_CHECKS, AdmissionCheck)

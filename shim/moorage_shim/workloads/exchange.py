@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_shim.workloads.api.conditions import Reason
 from moorage_shim.workloads.lifecycle import Verdicts
 from moorage_shim.workloads.view import Cause
 from moorage_shim.workloads.workload_messages import stored_admission
@@ -19,6 +20,7 @@ _WAIT_REASONS = {
     pb.WORKLOAD_WAIT_REASON_PREEMPTION: "WaitingForPreemptedWorkloads",
     pb.WORKLOAD_WAIT_REASON_ORDER: "WaitingInLine",
     pb.WORKLOAD_WAIT_REASON_PODS_READY: "WaitingForPodsReady",
+    pb.WORKLOAD_WAIT_REASON_TOPOLOGY: "TopologyPlacementFailed",
 }
 _PREEMPTION_REASONS = {
     pb.PREEMPTION_CAUSE_IN_COHORT_RECLAMATION: "InCohortReclamation",
@@ -27,6 +29,7 @@ _PREEMPTION_REASONS = {
     pb.PREEMPTION_CAUSE_NODE_REQUIRED: "NodeRequired",
     pb.PREEMPTION_CAUSE_ROOM_DUE: "ReservedRoomDue",
     pb.PREEMPTION_CAUSE_GUARANTEE: "GuaranteeReclamation",
+    pb.PREEMPTION_CAUSE_NODE_FAILURES: Reason.NODE_FAILURES,
 }
 
 
@@ -67,6 +70,8 @@ class Exchange:
             case "preempted":
                 reason = _PREEMPTION_REASONS.get(decision.preempted.cause, "InClusterQueue")
                 self._verdicts.preemption = Cause(reason, decision.preempted.message)
+            case "reassigned":
+                self._verdicts.reassigned = stored_admission(decision.reassigned)
             case "eviction_overdue":
                 self._verdicts.overdue = decision.eviction_overdue.message
 
@@ -106,6 +111,7 @@ class Exchange:
                 self._answered, self._offer, self._state = offer.revision, None, None
         if not (self._offer or state.HasField("admission")):
             self._verdicts.preemption, self._verdicts.overdue = None, ""
+            self._verdicts.reassigned = None
         if state == self._state:
             return None
         self._state = state

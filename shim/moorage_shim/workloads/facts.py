@@ -1,9 +1,10 @@
 """Everything outside a Workload that its next status depends on, gathered once for each pass."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
-from moorage_shim.workloads import templates
+from moorage_shim.workloads import templates, topology_requests
 from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
 from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule
 from moorage_shim.workloads.api.workload import Workload
@@ -41,6 +42,8 @@ class Facts:
     check_rules: tuple[CheckRule, ...] | None = None
     #: Why its checks' additions cannot be made to its job.
     clash: str = ""
+    #: The flavors that name a Topology.
+    topology_flavors: Collection[str] = ()
 
     @property
     def pods_awaited_until(self) -> float:
@@ -68,13 +71,14 @@ def find_obstacle(
 ) -> Cause | None:
     if any(one.metadata.annotations.get(_GATE) for one in (workload, job) if one):
         return Cause("AdmissionGated", f"The annotation {_GATE} holds it back")
-    if job and (fault := job.fault()):
+    if job and (fault := job.fault() or topology_requests.fault(job)):
         return Cause(MISCONFIGURED, f"Its job cannot start: {fault}")
     if job and not workload.status.reservation and not _is_startable(job, workload):
         return Cause("PendingEvaluation", "Its job has changed, or has yet to stop")
     if isinstance(job, PodJob) and not job.holds_quota and job.has_nothing_to_run():
         return Cause(ON_HOLD, "It has no pods left to run")
     fault = next((cost.fault for cost in costs if cost.fault), "")
+    fault = fault or topology_requests.group_fault(cost.message for cost in costs)
     return _queue_obstacle(workload, view) or (Cause(MISCONFIGURED, fault) if fault else None)
 
 
@@ -105,10 +109,8 @@ def _queue_obstacle(workload: Workload, view: View) -> Cause | None:
     return None
 
 
-def find_unsupported(workload: Workload, job: QueuedJob | None, costs: list[Costed]) -> list[str]:
-    names = [f"the topology of pod set {c.message.name}" for c in costs if c.wants_topology]
-    if workload.spec.preemption_gates:
-        names.append("spec.preemptionGates")
+def find_unsupported(workload: Workload, job: QueuedJob | None) -> list[str]:
+    names = ["spec.preemptionGates"] if workload.spec.preemption_gates else []
     if job:
         given = job.metadata.labels | job.metadata.annotations
         names += [key for key in _UNSUPPORTED_ON_JOBS if key in given]

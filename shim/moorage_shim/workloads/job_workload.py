@@ -1,7 +1,7 @@
 """The Workload that stands for a job: its name, its creation, and keeping it in step."""
 
 from moorage_shim.kube.meta import Meta
-from moorage_shim.workloads import templates, writes
+from moorage_shim.workloads import templates, topology_requests, writes
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.kinds.base import JobError, QueuedJob
@@ -71,7 +71,7 @@ def _provisioning_parameters(job: Meta) -> Json:
 
 
 def _pod_sets(job: QueuedJob) -> Json:
-    if not (parts := job.parts()):
+    if not (parts := topology_requests.parts_of(job)):
         raise JobError("CannotQueue", f"It has no pod sets: {job.fault() or 'it lists none'}")
     return {"podSets": [templates.pod_set_of(part) for part in parts]}
 

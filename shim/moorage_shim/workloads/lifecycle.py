@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass
 
 from moorage_shim.kube.meta import format_time
-from moorage_shim.workloads import checks, deadlines, templates
+from moorage_shim.workloads import checks, deadlines, templates, topology_assignments
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.names import JOB_UID_LABEL
 from moorage_shim.workloads.api.queues import DRAIN, NOT_STOPPED
@@ -38,12 +38,15 @@ class Verdicts:
     waiting: Cause | None = None
     preemption: Cause | None = None
     overdue: str = ""
+    #: The admission with the topology assignments that it has now.
+    reassigned: Admission | None = None
 
 
 def next_status(workload: Workload, facts: Facts, verdicts: Verdicts) -> WorkloadStatus:
     draft = _Draft(workload, facts, verdicts)
     if not draft.finish():
         draft.admit()
+        draft.reassign()
         draft.follow_suspension()
         draft.report_readiness()
         draft.evict()
@@ -102,7 +105,7 @@ class _Draft:
     def admit(self) -> None:
         status = self.status
         if (admission := self.verdicts.admission) and not status.reservation:
-            status.admission = admission
+            status.admission = topology_assignments.delayed(admission, self.facts.topology_flavors)
             reserved = f"Quota is reserved in ClusterQueue {admission.cluster_queue}"
             self.set(Type.QUOTA_RESERVED, True, "QuotaReserved", reserved)
             for kind in (Type.EVICTED, Type.PREEMPTED):
@@ -112,6 +115,12 @@ class _Draft:
             status.admission_checks = checks.reset(status.admission_checks, self.facts.now)
         if status.reservation and not (status.true(Type.ADMITTED) or status.true(Type.EVICTED)):
             self._await_checks(status.reservation)
+
+    def reassign(self) -> None:
+        status, moved = self.status, self.verdicts.reassigned
+        if moved and status.reservation and not status.true(Type.EVICTED):
+            status.admission = topology_assignments.reassigned(status.reservation, moved)
+            status.unhealthy_nodes = ()
 
     def _await_checks(self, reservation: Admission) -> None:
         status, facts = self.status, self.facts
@@ -237,6 +246,8 @@ class _Draft:
                 self.status.requeue_state = RequeueState(count, until)
             return Cause(Reason.ADMISSION_CHECK, checks.quoted(retries))
         if preemption := self.verdicts.preemption:
+            if preemption.reason == Reason.NODE_FAILURES:
+                return preemption
             self.set(Type.PREEMPTED, True, *preemption)
             return Cause(Reason.PREEMPTED, preemption.message)
         if facts.local_stop_policy == DRAIN:
@@ -272,7 +283,11 @@ class _Draft:
             return
         status.admission = None
         if not status.get(Type.SUSPENDED):
-            at_once = eviction.reason in (Reason.PREEMPTED, Reason.JOB_CHANGED, "NodeFailures")
+            at_once = eviction.reason in (
+                Reason.PREEMPTED,
+                Reason.JOB_CHANGED,
+                Reason.NODE_FAILURES,
+            )
             self.set(Type.REQUEUED, at_once, eviction.reason, eviction.message)
         admitted = status.true(Type.ADMITTED)
         seconds = (
@@ -344,7 +359,7 @@ class _Draft:
             cause = Cause("PendingEvaluation", "It has given its quota back")
         if cause:
             self.set(Type.QUOTA_RESERVED, False, *cause)
-        status.admission = None
+        status.admission, status.unhealthy_nodes = None, ()
         status.drop(Type.EVICTION_OVERDUE)
         if (ready := status.get(Type.PODS_READY)) and ready.reason in _OBSERVED:
             status.drop(Type.PODS_READY)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from moorage_shim.kube.meta import Meta
 from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Membership
+from moorage_shim.workloads import topology_requests
 from moorage_shim.workloads.api.names import POD_SET_LABEL, WORKLOAD_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import JOB_KINDS, built_in_owner, is_of_job, is_of_pods, spark
@@ -169,7 +170,10 @@ class Members:
             return None
         claimant = self._claimants[pod.metadata.uid]
         claimant.doubtful = claimant.doubtful and not self._charges(workload, pod)
-        return None if claimant.doubtful else Membership(application_id(workload.metadata), pod_set)
+        if claimant.doubtful:
+            return None
+        rank = topology_requests.rank(pod.metadata, workload, pod_set)
+        return Membership(application_id(workload.metadata), pod_set, rank)
 
     def _find(self, uid: str) -> tuple[Workload | None, str]:
         for owner, pod_set in self.claims(uid).items():

@@ -24,6 +24,11 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
         return Cause(STOPPED, f"{name} is stopped")
     if missing := [quota.name for quota in spec.quotas if quota.name not in view.flavors]:
         return Cause("FlavorNotFound", f"{name} names no existing flavor: {', '.join(missing)}")
+    named = dict.fromkeys(view.flavors[quota.name].spec.topology_name for quota in spec.quotas)
+    if absent := ", ".join(each for each in named if each and each not in view.topologies):
+        return Cause(
+            "TopologyNotFound", f"the flavors of {name} name no existing Topology: {absent}"
+        )
     if problem := _check_problem(queue, view):
         return problem
     for key, values in OPTIONS.items():
@@ -59,9 +64,6 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
         "MultiKueue": uses_multikueue(queue, view),
         "spec.concurrentAdmissionPolicy": bool(spec.concurrent_admission_policy),
     }
-    for quota in spec.quotas:
-        flavor = view.flavors.get(quota.name)
-        used[f"topologyName in flavor {quota.name}"] = bool(flavor and flavor.spec.topology_name)
     for cohort in _cohorts_above(queue, view):
         for fault in unreadable_weight(cohort.spec.fair_sharing):
             used[f"{fault} of cohort {cohort.metadata.name}"] = True

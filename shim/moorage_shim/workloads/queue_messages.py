@@ -3,10 +3,17 @@
 from collections.abc import Iterable
 
 from moorage_api.quantity import QuantityError, parse_quantity
-from moorage_api.v1 import constraints_pb2
+from moorage_api.v1 import constraints_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.workloads.api.names import ADMIT_KEY, POLICY_KEY
-from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, Flavor, QuotaSpec, ResourceQuota
+from moorage_shim.workloads.api.queues import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    QuotaSpec,
+    ResourceQuota,
+    Topology,
+)
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.fair_sharing import weight
 from moorage_shim.workloads.run_limits import declared_limit
@@ -45,7 +52,13 @@ def flavor_message(flavor: Flavor) -> pb.Flavor:
             for taint in flavor.spec.node_taints
         ],
         tolerations=tolerations(flavor.spec.tolerations),
+        topology=flavor.spec.topology_name,
     )
+
+
+def topology_message(topology: Topology) -> topology_pb2.Topology:
+    levels = [level.node_label for level in topology.spec.levels]
+    return topology_pb2.Topology(name=topology.metadata.name, levels=levels)
 
 
 def cohort_message(cohort: Cohort) -> pb.Cohort:

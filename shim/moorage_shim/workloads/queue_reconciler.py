@@ -13,8 +13,16 @@ from moorage_shim.workloads.api.names import (
     COHORTS,
     FLAVORS,
     LOCAL_QUEUES,
+    TOPOLOGIES,
 )
-from moorage_shim.workloads.api.queues import ClusterQueue, Cohort, CohortStatus, Flavor, LocalQueue
+from moorage_shim.workloads.api.queues import (
+    ClusterQueue,
+    Cohort,
+    CohortStatus,
+    Flavor,
+    LocalQueue,
+    Topology,
+)
 from moorage_shim.workloads.queue_health import cluster_queue_problem
 from moorage_shim.workloads.queue_status import RESERVING, Share, Tallies
 from moorage_shim.workloads.view import View
@@ -36,10 +44,12 @@ class QueueReconciler:
         self.cohorts = WorkQueue(self._reconcile_cohort, 1)
         self.statuses = WorkQueue(self._reconcile_queue, WORKERS)
         self.flavors = WorkQueue(self._reconcile_flavor, 1)
+        self.topologies = WorkQueue(self._reconcile_topology, 1)
         self.checks = WorkQueue(self._reconcile_check, 1)
 
     def snapshot(self) -> Iterator[WorkloadCommand]:
         view = self._view
+        yield from map(_put_topology, view.topologies.values())
         yield from map(self._put_flavor, view.flavors.values())
         yield from map(self._put_cohort, view.cohorts.values())
         self._sent = {name: self._put_queue(queue) for name, queue in view.cluster_queues.items()}
@@ -63,6 +73,11 @@ class QueueReconciler:
         flavor = self._view.flavors.get(name)
         command = self._put_flavor(flavor) if flavor else WorkloadCommand(remove_flavor=name)
         self._host.send(f"flavor/{name}", command)
+
+    def publish_topology(self, name: str) -> None:
+        topology = self._view.topologies.get(name)
+        command = _put_topology(topology) if topology else WorkloadCommand(remove_topology=name)
+        self._host.send(f"topology/{name}", command)
 
     def publish_cohort(self, name: str) -> None:
         cohort = self._view.cohorts.get(name)
@@ -105,6 +120,8 @@ class QueueReconciler:
         for name, flavor in self._view.flavors.items():
             if flavor.metadata.deletion_timestamp:
                 self.flavors.add(name)
+        for name in self._view.topologies:
+            self.topologies.add(name)
         for name, check in self._view.checks.items():
             if check.metadata.deletion_timestamp:
                 self.checks.add(name)
@@ -156,6 +173,16 @@ class QueueReconciler:
         if write := writes.status(COHORTS, cohort.metadata, cohort.status, status):
             await self._writer.send(write)
 
+    async def _reconcile_topology(self, name: str) -> None:
+        """It has the finalizer for as long as a flavor names it."""
+        topology = self._view.topologies.get(name)
+        if not topology or self._writer.is_stale(topology):
+            return
+        in_use = any(one.spec.topology_name == name for one in self._view.flavors.values())
+        change = writes.add_finalizer if in_use else writes.drop_finalizer
+        if write := change(TOPOLOGIES, topology.metadata):
+            await self._writer.send(write)
+
     async def _reconcile_flavor(self, name: str) -> None:
         flavor, queues = self._view.flavors.get(name), self._view.cluster_queues.values()
         in_use = any(quota.name == name for queue in queues for quota in queue.spec.quotas)
@@ -167,3 +194,7 @@ class QueueReconciler:
 
 def _put_local_queue(queue: LocalQueue) -> WorkloadCommand:
     return WorkloadCommand(put_local_queue=fair_sharing.local_queue_message(queue))
+
+
+def _put_topology(topology: Topology) -> WorkloadCommand:
+    return WorkloadCommand(put_topology=queue_messages.topology_message(topology))

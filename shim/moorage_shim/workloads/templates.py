@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from moorage_shim.workloads import checks
+from moorage_shim.translate.topology import UNCONSTRAINED
+from moorage_shim.workloads import checks, topology_requests
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.queues import Flavor
 from moorage_shim.workloads.api.workload import Json, PodSet, PodSetAssignment, Workload
@@ -19,6 +20,7 @@ _OWN_KEYS = frozenset(
         names.WORKLOAD_ANNOTATION,
     }
 )
+_TOPOLOGY_GATE = f"{names.GROUP}/topology"
 _MAX_LABEL_VALUE = 63
 # Lists in which Kubernetes lets these keys repeat, and Kueue's schema of the Workload does not.
 _KEYED_LISTS: dict[str, Json] = {
@@ -30,9 +32,12 @@ _KEYED_LISTS: dict[str, Json] = {
 
 
 def pod_set_of(part: Part) -> Json:
-    template = _edited(part.template, labels=part.labels or {})
+    """Of one of `topology_requests.parts_of`."""
+    template = _edited(part.template, labels=part.labels, annotations=part.annotations)
     template["spec"] = _without_repeats(template["spec"])
     pod_set = {"name": part.name, "count": part.pods, "template": template}
+    if request := topology_requests.stored_request(part):
+        pod_set["topologyRequest"] = request
     return pod_set | {"minCount": part.min_pods} if part.min_pods else pod_set
 
 
@@ -47,7 +52,7 @@ def is_at_rest(job: QueuedJob) -> bool:
 
 def matches(job: QueuedJob, workload: Workload) -> bool:
     """Whether the Workload still describes the job."""
-    parts, pod_sets = job.parts(), workload.spec.pod_sets
+    parts, pod_sets = topology_requests.parts_of(job), workload.spec.pod_sets
     if [part.name for part in parts] != [pod_set.name for pod_set in pod_sets]:
         return False
     # Once started, the templates hold the flavor too, and only the counts can be edited.
@@ -56,7 +61,8 @@ def matches(job: QueuedJob, workload: Workload) -> bool:
         part.pods == pod_set.count or (pod_set.min_count > 0 and part.pods < pod_set.count)
         if started
         else (part.pods, part.min_pods) == (pod_set.count, pod_set.min_count)
-        and _essence(part.template) == _essence(_decoded(pod_set))
+        and _essence(part.template) == _essence(recorded := _decoded(pod_set))
+        and part.annotations == topology_requests.notes_of(recorded)
         for part, pod_set in zip(parts, pod_sets, strict=True)
     )
 
@@ -88,6 +94,7 @@ def injected(
 def restored(part: Part, workload: Workload) -> Json:
     selector, tolerations = _placement(part, workload)
     template = _without_updates(part.template, part, workload)
+    template = _without_kueues_gate(template, part, workload)
     return _edited(template, nodeSelector=selector, tolerations=tolerations)
 
 
@@ -112,6 +119,18 @@ def _without_updates(template: Json, part: Part, workload: Workload) -> Json:
         if not added.isdisjoint(present := _meta(template, field)):
             kept = {key: value for key, value in present.items() if key not in added}
             template = template | {"metadata": template["metadata"] | {field: kept}}
+    return template
+
+
+def _without_kueues_gate(template: Json, part: Part, workload: Workload) -> Json:
+    """Under a topology Kueue adds a gate, and an annotation if the template has no request."""
+    gates = (template.get("spec") or {}).get("schedulingGates") or []
+    if len(kept := [one for one in gates if one.get("name") != _TOPOLOGY_GATE]) == len(gates):
+        return template
+    template = _edited(template, schedulingGates=kept)
+    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
+    if recorded and UNCONSTRAINED not in _meta(_decoded(recorded), "annotations"):
+        _meta(template, "annotations").pop(UNCONSTRAINED, None)
     return template
 
 

@@ -14,6 +14,7 @@ from moorage_shim.workloads.api.queues import (
     Flavor,
     LocalQueue,
     PriorityClass,
+    Topology,
 )
 from moorage_shim.workloads.api.workload import Workload
 
@@ -31,6 +32,7 @@ class View:
 
     namespaces: Mapping[str, Object] = field(default_factory=dict)
     flavors: Mapping[str, Flavor] = field(default_factory=dict)
+    topologies: Mapping[str, Topology] = field(default_factory=dict)
     cohorts: Mapping[str, Cohort] = field(default_factory=dict)
     cluster_queues: Mapping[str, ClusterQueue] = field(default_factory=dict)
     local_queues: Mapping[str, LocalQueue] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from moorage_api.quantity import QuantityError, format_resources, parse_resource
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.kube.meta import OwnerReference, parse_time
 from moorage_shim.translate.yunikorn import user_and_groups
-from moorage_shim.workloads import checks
+from moorage_shim.workloads import checks, topology_assignments
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.workload import Admission, PodSetAssignment, Workload
 from moorage_shim.workloads.costing import Costed, counts_of
@@ -69,7 +69,11 @@ def stored_admission(admission: pb.Admission) -> Admission:
         admission.cluster_queue,
         tuple(
             PodSetAssignment(
-                one.name, one.count, dict(one.flavors), dict(format_resources(one.usage))
+                one.name,
+                one.count,
+                dict(one.flavors),
+                dict(format_resources(one.usage)),
+                topology_assignments.stored(one.topology),
             )
             for one in admission.pod_sets
         ),
@@ -92,7 +96,12 @@ def _admission_message(workload: Workload) -> pb.Admission | None:
     message = pb.Admission(cluster_queue=reservation.cluster_queue, time=reserved.since)
     for one in reservation.pod_set_assignments:
         count = workload.admitted_count(one)
-        pod_set = message.pod_sets.add(name=one.name, count=count, flavors=one.flavors)
+        pod_set = message.pod_sets.add(
+            name=one.name,
+            count=count,
+            flavors=one.flavors,
+            topology=topology_assignments.message(one.topology_assignment),
+        )
         with suppress(QuantityError):  # Only a hand-written status can hold such an amount.
             pod_set.usage.update(parse_resources(one.resource_usage))
     return message

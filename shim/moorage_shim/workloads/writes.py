@@ -66,6 +66,12 @@ def status(kind: Kind, meta: Meta, old: object, new: object, *notes: Note) -> Wr
     return merge(kind, meta, {"status": change}, *notes)
 
 
+def add_finalizer(kind: Kind, meta: Meta) -> Write | None:
+    if IN_USE_FINALIZER in meta.finalizers or meta.deletion_timestamp:
+        return None
+    return merge(kind, meta, {"metadata": {"finalizers": [*meta.finalizers, IN_USE_FINALIZER]}})
+
+
 def drop_finalizer(kind: Kind, meta: Meta) -> Write | None:
     if IN_USE_FINALIZER not in meta.finalizers:
         return None

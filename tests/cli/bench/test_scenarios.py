@@ -40,6 +40,13 @@ async def test_a_scenario_runs_to_a_checked_result(scenario, target):
         assert result.figures["evictions"] == 40
 
 
+async def test_the_topology_scenarios_run_to_a_checked_result():
+    names = ["topology", "topology-refusal", "topology-preemption"]
+    trials = plan(names, ["core"], {"nodes": 200, "gang_size": 30}, remote=False)
+    placed, refused, cleared = [(await carry_out(each, 1, None, None)).figures for each in trials]
+    assert (placed["pods"], refused["pods"], cleared["evictions"]) == (150, 0, 30)
+
+
 def test_the_command_reports_medians_versions_and_plots(tmp_path):
     page = tmp_path / "bench.html"
     sizes = ["--nodes", "10", "--pods", "20", "--seconds", "2", "--runs", "2"]

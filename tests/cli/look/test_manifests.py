@@ -104,3 +104,23 @@ async def test_a_pod_group_in_the_file_gives_the_gang_its_size(read, minimum, ga
     (question,) = read(yaml.safe_dump_all([pod_group("other", 9), job, pod_group("g", minimum)]))
     await resolve(question, None)
     assert (question.request.gang, pod_sets(question)) == (gang, [("main", pods, 500)])
+
+
+async def test_a_topology_is_asked_about_wherever_its_annotation_is(read):
+    notes = {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
+    member = {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "spec": SPEC}
+    grouped = {"kind": "Job", "spec": JOB_SPEC | {"template": member}}
+    group = pod_group("g", 3)
+    pod_set = {"count": 3, "template": {"spec": SPEC}, "topologyRequest": {"required": "rack"}}
+    for objects in (
+        [{"kind": "Job", "metadata": QUEUED | notes, "spec": JOB_SPEC}],
+        [{"kind": "Workload", "spec": {"queueName": "lq", "podSets": [pod_set]}}],
+        [grouped | {"metadata": notes}, group],
+        [grouped, group | {"metadata": {"name": "g"} | notes}],
+    ):
+        (question,) = read(yaml.safe_dump_all(objects))
+        await resolve(question, None)
+        assert [pods.topology.required for pods in question.request.pod_sets] == ["rack"]
+    notes["annotations"]["kueue.x-k8s.io/podset-slice-size"] = "2"
+    with pytest.raises(MoorageError, match="must be given together"):
+        read({"kind": "Job", "metadata": QUEUED | notes, "spec": JOB_SPEC})

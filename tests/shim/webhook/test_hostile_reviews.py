@@ -9,8 +9,10 @@ from aiohttp import web
 
 from moorage_api.address import Address
 from moorage_api.http_server import serve_http
+from moorage_shim.translate.topology import SLICE_LEVEL, SLICE_SIZE
 from moorage_shim.translate.yunikorn import USER_INFO
 from moorage_shim.webhook import server
+from tests.shim.workloads.kind_manifests import manifest_of
 from tests.support import fuzz
 
 TEMPLATE = {"metadata": {"annotations": {USER_INFO: '{"user": "ann"}'}}, "spec": {}}
@@ -19,6 +21,13 @@ METADATA = {
     "ownerReferences": [{"kind": "JobSet", "controller": True}],
 }
 JOBS = {"replicatedJobs": [{"template": {"spec": {"template": TEMPLATE}}}]}
+SLICED = {"metadata": {"annotations": {SLICE_LEVEL: "rack", SLICE_SIZE: "2"}}}
+STAGE = {"name": "a", "template": {"spec": {"parallelism": 2, "template": SLICED}}}
+IN_A_RACK = {
+    "apiVersion": "jobset.x-k8s.io/v1alpha2",
+    "metadata": {"labels": METADATA["labels"]},
+    "spec": {"replicatedJobs": [STAGE]},
+}
 QUEUES = {"data": {"service.policyGroup": "q"}, "binaryData": {"q.yaml.gz": "H4sI"}}
 
 
@@ -52,9 +61,10 @@ async def post():
     [
         ("/manage", review("Pod", TEMPLATE, oldObject=TEMPLATE)),
         ("/manage", review("JobSet", {"metadata": METADATA, "spec": JOBS})),
+        ("/manage", review("JobSet", IN_A_RACK)),
         ("/check-queues", review("ConfigMap", QUEUES)),
     ],
-    ids=["update", "creation", "queues"],
+    ids=["update", "creation", "topology", "queues"],
 )
 async def test_no_review_makes_it_fail(post, path, good):
     statuses = set()
@@ -63,6 +73,19 @@ async def test_no_review_makes_it_fail(post, path, good):
         assert status in (200, 400), (body[:2000], text)
         statuses.add(status)
     assert statuses == {200, 400}
+
+
+@pytest.mark.parametrize("kind", ["RayJob", "PyTorchJob", "SparkApplication"])
+async def test_no_job_makes_the_check_of_its_topology_fail(post, kind):
+    for body in fuzz.replaced(review(kind, manifest_of(kind)), most=300):
+        assert (await post("/manage", body))[0] in (200, 400), body[:2000]
+
+
+async def test_a_malformed_topology_request_is_refused_with_its_cause(post):
+    good = json.dumps(review("JobSet", IN_A_RACK))
+    assert json.loads((await post("/manage", good))[1])["response"]["allowed"]
+    answer = json.loads((await post("/manage", good.replace('"2"', '"3"')))[1])["response"]
+    assert answer["status"]["message"] == "pod set a: a slice of 3 pods is larger than all 2"
 
 
 async def test_an_object_that_nests_deeply_is_still_reviewed(post):

@@ -76,19 +76,3 @@ def test_an_excluded_resource_needs_room_and_any_quota_that_its_queue_does_set()
 )
 def test_a_template_that_can_make_no_pod_says_why(resources, limits, cause):
     assert cause in cost(resources, *limits).fault
-
-
-@pytest.mark.parametrize(
-    ("request_", "reported", "blocks"),
-    [
-        ({"required": "rack"}, True, True),
-        ({"preferred": "rack"}, True, False),
-        ({"podIndexLabel": "i"}, False, False),
-    ],
-)
-def test_a_topology_is_reported_and_a_required_one_keeps_the_workload_waiting(
-    request_, reported, blocks
-):
-    pod_set = {"template": {"spec": {}}, "topologyRequest": request_}
-    [found] = Costing(View()).of(workload(podSets=[pod_set]))
-    assert (found.wants_topology, bool(found.fault)) == (reported, blocks)

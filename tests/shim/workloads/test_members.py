@@ -19,7 +19,7 @@ VERSIONS = {
     "SparkApplication": "spark.apache.org/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
 }
-MEMBER = ("w-01234567", "main")
+MEMBER = ("w-01234567", "main", None)
 
 
 def owned_by(kind, uid="uid"):
@@ -72,7 +72,7 @@ def follow(members, *versions):
 )
 def test_a_pod_finds_its_workload_and_pod_set(on_workload, on_pod, pod_set):
     members = members_of(item := workload(metadata=on_workload))
-    assert follow(members, pod(**on_pod)) == (pod_set and ("w-01234567", pod_set))
+    assert follow(members, pod(**on_pod)) == (pod_set and ("w-01234567", pod_set, None))
     assert bool(members.pods_of(item).members) == bool(pod_set)
 
 

@@ -95,7 +95,7 @@ def read(item, owner, view):
         owner,
         suspended=facts.is_marked(item, owner),
         obstacle=facts.find_obstacle(item, owner, costs, view),
-        unsupported=facts.find_unsupported(item, owner, costs),
+        unsupported=facts.find_unsupported(item, owner),
     )
     message = workload_message(item, "cq", costs, known)
     assert message.HasField("admission") == bool(item.status.admission)

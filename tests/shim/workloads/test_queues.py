@@ -95,7 +95,7 @@ def test_a_crd_that_prunes_the_old_spelling_causes_no_further_write():
     [
         ({"fairSharing": {"weight": "500m"}}, "True/Ready", ""),
         ({"fairSharing": {"weight": -2}}, "True/Ready", "the weight -2"),
-        ({"flavor": {"topologyName": "racks"}}, "True/Ready", "topologyName in flavor spot"),
+        ({"flavor": {"topologyName": "racks"}}, "False/TopologyNotFound", ""),
         ({"admissionChecks": ["x"]}, "False/AdmissionCheckNotFound", ""),
         (
             {"cohort": "a", "cohorts": {"a": {"fairSharing": {"weight": "99E"}}}},

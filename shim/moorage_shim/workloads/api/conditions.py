@@ -35,6 +35,7 @@ class Reason(StrEnum):
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
     ADMISSION_CHECK = "AdmissionCheck"
+    NODE_FAILURES = "NodeFailures"
     DEACTIVATED = "Deactivated"
     REQUEUING_LIMIT = "DeactivatedDueToRequeuingLimitExceeded"
     EXECUTION_LIMIT = "DeactivatedDueToMaximumExecutionTimeExceeded"

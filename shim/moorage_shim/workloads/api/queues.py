@@ -23,6 +23,18 @@ class Flavor(Object):
     spec: FlavorSpec = field(default_factory=FlavorSpec)
 
 
+class Level(Fields):
+    node_label: str = ""
+
+
+class TopologySpec(Fields):
+    levels: tuple[Level, ...] = ()
+
+
+class Topology(Object):
+    spec: TopologySpec = field(default_factory=TopologySpec)
+
+
 class ResourceQuota(Fields):
     name: str
     nominal_quota: str | int = 0

@@ -51,6 +51,8 @@ class PodSetAssignment(Fields):
     count: int | None = None
     flavors: dict[str, str] = field(default_factory=dict)
     resource_usage: Quantities = field(default_factory=dict)
+    topology_assignment: Json = field(default_factory=dict)
+    delayed_topology_request: str = ""
 
 
 class Admission(Fields):
@@ -100,6 +102,8 @@ class WorkloadStatus(Conditions):
     requeue_state: RequeueState | None = None
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
     admission_checks: tuple[CheckState, ...] = ()
+    #: Only Kueue lists any.
+    unhealthy_nodes: tuple[Json, ...] = ()
     past_seconds: int = field(name="accumulatedPastExecutionTimeSeconds", default=0)
     past_seconds_v1beta1: int = field(name="accumulatedPastExexcutionTimeSeconds", default=0)
 

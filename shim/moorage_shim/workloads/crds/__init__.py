@@ -96,6 +96,12 @@ def definitions() -> list[Json]:
             columns=(column("Node labels", ".spec.nodeLabels"),),
         ),
         kueue(
+            "Topology",
+            queues.TOPOLOGY,
+            short_names=("topo",),
+            columns=(column("Levels", ".spec.levels"),),
+        ),
+        kueue(
             "WorkloadPriorityClass",
             record("value", value=INT32, description=STRING),
             short_names=("wpc",),

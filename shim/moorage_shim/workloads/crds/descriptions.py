@@ -103,6 +103,8 @@ _TEXTS = {
     "nodeLabels": "The labels of its nodes. Admitted pods get them as a node selector.",
     "nodeTaints": "The taints of its nodes. A pod must tolerate them to get this flavor.",
     "tolerations": "Added to the pods that get this flavor.",
+    "Topology": "How nodes are grouped: into blocks, racks and hosts, say.",
+    "levels": "The node labels that name the domains, the widest first.",
     "topologyName": "The Topology of its nodes.",
     "WorkloadPriorityClass.value": "The priority. Higher goes first.",
     "description": "When to use this class.",

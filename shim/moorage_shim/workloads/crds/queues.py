@@ -1,5 +1,6 @@
 """The schemas of queues, cohorts and flavors."""
 
+from moorage_shim.translate.topology import LABEL_NAME
 from moorage_shim.workloads.crds.schema import (
     ANY_OBJECT,
     CONDITIONS,
@@ -135,10 +136,47 @@ TOLERATION = record(
 )
 
 FLAVOR = record(
-    spec=record(
-        nodeLabels=map_of(STRING),
-        nodeTaints=list_of(_TAINT, most=8),
-        tolerations=list_of(TOLERATION, most=8),
-        topologyName=STRING,
+    spec=checked(
+        record(
+            nodeLabels=map_of(STRING),
+            nodeTaints=list_of(_TAINT, most=8),
+            tolerations=list_of(TOLERATION, most=8),
+            topologyName=STRING | {"maxLength": 253},
+        ),
+        {
+            "a flavor with a topologyName needs at least one of nodeLabels": (
+                "!has(self.topologyName) || has(self.nodeLabels) && size(self.nodeLabels) > 0"
+            ),
+            "topologyName cannot change once it is set": (
+                "!has(oldSelf.topologyName)"
+                " || has(self.topologyName) && self.topologyName == oldSelf.topologyName"
+            ),
+        },
     )
+)
+
+_HOSTNAME = "kubernetes.io/hostname"
+_LEVEL = record("nodeLabel", nodeLabel=STRING | {"maxLength": 316, "pattern": f"^{LABEL_NAME}$"})
+_ENDS_AT_HOSTS = "{0}[size({0}) - 1].nodeLabel == '" + _HOSTNAME + "'"
+
+TOPOLOGY = record(
+    "spec",
+    spec=record(
+        "levels",
+        levels=checked(
+            list_of(_LEVEL, least=1, most=16),
+            {
+                "the levels must differ": (
+                    "self.all(a, self.exists_one(b, a.nodeLabel == b.nodeLabel))"
+                ),
+                f"{_HOSTNAME} can only be the last level": (
+                    f"{_ENDS_AT_HOSTS.format('self')} || self.all(a, a.nodeLabel != '{_HOSTNAME}')"
+                ),
+                f"the levels can change only if the last is, and stays, {_HOSTNAME}": (
+                    f"self == oldSelf || {_ENDS_AT_HOSTS.format('self')}"
+                    f" && {_ENDS_AT_HOSTS.format('oldSelf')}"
+                ),
+            },
+        ),
+    ),
 )

@@ -1,5 +1,7 @@
 """Short ways to write the OpenAPI schemas of custom resources."""
 
+import re
+
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.crds.descriptions import described
 
@@ -60,7 +62,7 @@ def definition(
 ) -> Json:
     """A CRD that stores `api_version`. An older version shares the schema, so nothing is pruned."""
     group, stored = api_version.split("/")
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    plural = re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s"))
     header = {"apiVersion": STRING, "kind": STRING, "metadata": {"type": "object"}}
     body = described(body, kind)
     version: Json = {

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from moorage_api.errors import MoorageError
 from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
+from moorage_shim.translate.topology import notes_in
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.access import Access
@@ -30,6 +31,11 @@ class Part(NamedTuple):
     min_pods: int = 0
     #: What the job's controller adds to the pods. Their affinity terms may select these.
     labels: Json | None = None
+    #: Those that bear on topology, from wherever the job has them.
+    annotations: Json | None = None
+    #: The label that numbers its pods; and, in a JobSet, how many Jobs they are divided among.
+    index_label: str = ""
+    jobs: int = 0
 
 
 class Outcome(NamedTuple):
@@ -109,6 +115,10 @@ class QueuedJob(Object):
     def edits(self, templates: dict[str, Json]) -> Json:
         """By JSON pointer, the values that give its parts these templates."""
         return {part.pointer: templates[part.name] for part in self.parts()}
+
+    def topology_notes(self) -> dict[str, str]:
+        """The topology annotations that are on the job rather than on its templates."""
+        return notes_in(self.metadata.annotations)
 
     def priority_class(self) -> str:
         specs = (part.template.get("spec") or {} for part in self.parts())

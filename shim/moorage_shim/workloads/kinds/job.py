@@ -5,6 +5,7 @@ from typing import ClassVar
 from msgspec import field
 
 from moorage_shim.kube.meta import Fields, Kind, Meta
+from moorage_shim.translate.topology import COMPLETION_INDEX
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.names import GROUP
 from moorage_shim.workloads.api.workload import Json
@@ -64,7 +65,8 @@ class Job(QueuedJob):
     def parts(self) -> list[Part]:
         least = self.metadata.annotations.get(MIN_PARALLELISM, "")
         min_pods = min(int(least[:10]), self.spec.pods) if least.isdecimal() else 0
-        return [Part(POD_SET, self.spec.pods, self.spec.template, "/spec/template", min_pods)]
+        part = Part(POD_SET, self.spec.pods, self.spec.template, "/spec/template", min_pods)
+        return [part._replace(index_label=COMPLETION_INDEX)]
 
     def is_suspended(self) -> bool:
         return self.spec.suspend

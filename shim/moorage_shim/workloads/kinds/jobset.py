@@ -5,6 +5,7 @@ from typing import ClassVar
 from msgspec import field
 
 from moorage_shim.kube.meta import Fields, Kind, Meta
+from moorage_shim.translate.topology import COMPLETION_INDEX, notes_in
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.base import Children, Claim, Outcome, Part, QueuedJob, outcome_of
@@ -13,6 +14,8 @@ from moorage_shim.workloads.kinds.job import Job, JobSpec
 NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 UID_LABEL = "jobset.sigs.k8s.io/jobset-uid"
 STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
 class JobTemplate(Fields):
@@ -70,6 +73,9 @@ class JobSet(QueuedJob):
                 stage.template.spec.template,
                 f"/spec/replicatedJobs/{index}/template/spec/template",
                 labels={NAME_LABEL: self.metadata.name, STAGE_LABEL: stage.name},
+                annotations=notes_in(stage.template.metadata.annotations) | self._exclusive(stage),
+                index_label=COMPLETION_INDEX,
+                jobs=stage.replicas,
             )
             for index, stage in enumerate(self.spec.replicated_jobs)
         ]
@@ -103,6 +109,14 @@ class JobSet(QueuedJob):
     def part_of(self, child: Meta) -> str:
         is_own = child.controller and child.controller.uid == self.metadata.uid
         return child.labels.get(STAGE_LABEL, "").lower() if is_own else ""
+
+    def _exclusive(self, stage: ReplicatedJob) -> Json:
+        """With the node selector strategy, an administrator has chosen each Job's nodes."""
+        places = (stage.template.metadata.annotations, self.metadata.annotations)
+        given = [each for each in places if EXCLUSIVE in each]
+        if not given or any(_BY_NODE_SELECTOR in each for each in given):
+            return {}
+        return {EXCLUSIVE: given[0][EXCLUSIVE]}
 
     def _stages(self) -> list[tuple[ReplicatedJob, Counts]]:
         by_name = {counts.name: counts for counts in self.status.replicated_jobs_status}

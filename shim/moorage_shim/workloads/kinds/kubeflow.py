@@ -6,6 +6,7 @@ import msgspec
 from msgspec import field
 
 from moorage_shim.kube.meta import Fields, Kind, Meta
+from moorage_shim.translate.topology import REPLICA_INDEX
 from moorage_shim.workloads.api.conditions import Conditions
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.kinds.base import Claim, Outcome, Part, QueuedJob, outcome_of
@@ -74,6 +75,7 @@ class TrainingJob(QueuedJob):
                 replicas[name].template,
                 f"/spec/{self.REPLICAS}/{name}/template",
                 labels={NAME_LABEL: self.metadata.name, self.SET_LABEL: name.lower()},
+                index_label=REPLICA_INDEX,
             )
             for name in sorted(replicas, key=_place)
         ]

@@ -12,6 +12,7 @@ from msgspec import field
 
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.objects import Pod
+from moorage_shim.translate.topology import notes_in
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.kinds.access import Access
@@ -87,6 +88,10 @@ class PodJob(QueuedJob, kw_only=True):
         return [
             Part(one.name, one.count, msgspec.json.decode(one.template), "") for one in pod_sets
         ]
+
+    def topology_notes(self) -> dict[str, str]:
+        """Its metadata is a pod's, whose annotations count only for that pod's set."""
+        return {}
 
     def is_suspended(self) -> bool:
         return not any(self.runs(pod) for pod, _ in self.live())
@@ -164,6 +169,9 @@ class OwnedPods(PodJob, kw_only=True):
 
     def parts(self) -> list[Part]:
         return self.owner.parts() if self.owner and not self.holds_quota else super().parts()
+
+    def topology_notes(self) -> dict[str, str]:
+        return notes_in(self.owner.metadata.annotations) if self.owner else {}
 
     def remaining(self) -> dict[str, int]:
         wanted = {part.name: part.pods for part in self.owner.parts()} if self.owner else {}

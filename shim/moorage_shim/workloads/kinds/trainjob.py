@@ -205,7 +205,7 @@ class TrainJob(QueuedJob):
         return structs.replace(
             stage,
             replicas=1 if step in _STEPS else stage.replicas,
-            template=jobset.JobTemplate(spec),
+            template=jobset.JobTemplate(spec, stage.template.metadata),
         )
 
     def _pods(self, stage: ReplicatedJob, policy: MLPolicy | None) -> int:

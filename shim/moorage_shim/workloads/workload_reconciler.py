@@ -268,8 +268,11 @@ class WorkloadReconciler:
             return steps.next_write(workload, known, verdicts, self._view)
         if control.awaits_deletions(job, workload, known):
             return None
-        write = steps.next_write(workload, known, verdicts, self._view)
-        return write or control.upkeep(job, workload, known)
+        return (
+            control.record_successes(job, workload)
+            or steps.next_write(workload, known, verdicts, self._view)
+            or control.upkeep(job, workload, known)
+        )
 
     def _warn_of_name_clash(self, workload: Workload) -> None:
         message = f"A Workload named {workload.metadata.name} exists, and is not a pod group's"

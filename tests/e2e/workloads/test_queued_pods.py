@@ -117,8 +117,7 @@ async def test_a_group_finishes_though_a_pod_that_succeeded_was_deleted_before_a
     await world.kubelet.finish(world.get("Pod", "a"))
     await world.until(lambda: workloads(world)["duo"]["status"].get("reclaimablePods"))
     await world.api.delete("Pod", "a", world.name)
-    await world.batch.restart()
-    await world.kubelet.finish(world.get("Pod", "b"))
+    await world.batch.restart(meanwhile=lambda: world.kubelet.finish(world.get("Pod", "b")))
     await reaches(world, "duo", Finished="True/Succeeded")
     assert len(ever_bound(world, "duo")) == 2
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from typing import ClassVar
 
 import msgspec
@@ -23,6 +24,8 @@ FAST_ADMISSION = f"{GROUP}/pod-group-fast-admission"
 SERVING = f"{GROUP}/pod-group-serving"
 RETRIABLE = f"{GROUP}/retriable-in-group"
 ROLE_HASH = f"{GROUP}/role-hash"
+#: On a group's Workload. The pods have no finalizer, and may be deleted once they have succeeded.
+SUCCESSES = "moorage.io/succeeded-pods"
 MAX_POD_SETS = 18
 
 
@@ -74,11 +77,29 @@ def _value(raw: msgspec.Raw) -> object:
     return msgspec.json.decode(raw) if raw else None
 
 
-class GroupOfPods(PodJob):
+def success_of(pod: Pod, pod_set: str) -> str:
+    return f"{pod_set}:{pod.metadata.uid[:8]}"
+
+
+class GroupOfPods(PodJob, kw_only=True):
     """Its Workload has no owner: it outlives an eviction, which deletes every pod."""
 
     KIND: ClassVar[str] = "Pod"
     API: ClassVar[Kind] = PODS
+
+    #: What its Workload's annotation should say.
+    successes: str = ""
+
+    def count_successes(self, seen: Iterable[str]) -> None:
+        """`seen` has those of pods that may have gone before they were recorded."""
+        assert self.workload
+        if self._says(SERVING, "true"):
+            return
+        known = {*seen, *self.workload.metadata.annotations.get(SUCCESSES, "").split()}
+        known.update(success_of(*one) for one in self.members if one.pod.did_its_work)
+        self.successes = " ".join(sorted(known))
+        counted = Counter(one.partition(":")[0] for one in known)
+        self.succeeded = counted | Counter(self.workload.status.reclaimable)
 
     def is_spent(self) -> bool:
         assert self.workload
@@ -135,11 +156,6 @@ class GroupOfPods(PodJob):
         # As in Kueue, a group that may not be retried also ends as succeeded.
         message = f"Pods succeeded: {done}/{done + left}"
         return Outcome(True, message) if is_over or not left else None
-
-    def remaining(self) -> dict[str, int]:
-        if self.workload and self._says(SERVING, "true"):
-            return {one.name: one.count for one in self.workload.spec.pod_sets}
-        return super().remaining()
 
     def _has_place(self, pod: Pod) -> bool:
         return bool(pod.spec.node_name) or self.has_started(pod)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +14,7 @@ from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.names import QUEUE_LABEL
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import POD_OWNERS
-from moorage_shim.workloads.kinds.pod import ROLE_HASH, GroupOfPods, SinglePod, role_of
+from moorage_shim.workloads.kinds.pod import ROLE_HASH, GroupOfPods, SinglePod, role_of, success_of
 from moorage_shim.workloads.kinds.pod_job import (
     MAIN,
     OwnedPods,
@@ -53,15 +52,6 @@ class Entry(NamedTuple):
         return {**self.pod.metadata.labels, **self.slot.labels}
 
 
-@dataclass(slots=True)
-class _Successes:
-    """The pods of one Workload that did their work. They count also once they are deleted."""
-
-    roles: dict[str, str] = field(default_factory=dict)
-    #: Those that only its status still knows of.
-    earlier: Counter[str] = field(default_factory=Counter)
-
-
 class Assembly:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -69,7 +59,8 @@ class Assembly:
         self.owners: dict[str, PodOwner] = {}
         self._keys_of: dict[str, list[str]] = {}
         self._with_pods: dict[str, Counter[str]] = {}
-        self._successes: dict[str, _Successes] = {}
+        #: By the UID of a Workload, what is to be added to its record of successes.
+        self._successes: dict[str, set[str]] = {}
         #: By the key of the Workload.
         self._entries: dict[str, dict[str, Entry]] = {}
         self._listed_by: dict[str, str] = {}
@@ -79,8 +70,8 @@ class Assembly:
         if uid := entry.slot.owner_uid:
             self._with_pods.setdefault(uid, Counter())[entry.key] += 1
         if workload and entry.pod.did_its_work:
-            known = self._successes.setdefault(workload.metadata.uid, _Successes())
-            known.roles[entry.pod.metadata.uid] = entry.role
+            known = self._successes.setdefault(workload.metadata.uid, set())
+            known.add(success_of(entry.pod, entry.role))
 
     def remove(self, entry: Entry) -> None:
         del self._entries[entry.key][entry.pod.metadata.uid]
@@ -196,16 +187,9 @@ class Assembly:
                 job.members.append(Member(one.pod, role))
             elif is_live(one.pod):
                 job.strangers.append(one.pod)
-        if workload and kind is GroupOfPods:
-            job.succeeded = self._succeeded(workload, job.members)
+        if workload and isinstance(job, GroupOfPods):
+            job.count_successes(self._successes.get(workload.metadata.uid, ()))
         return job
-
-    def _succeeded(self, workload: Workload, pods: Iterable[tuple[Pod, str]]) -> Counter[str]:
-        known = self._successes.setdefault(workload.metadata.uid, _Successes())
-        known.roles.update({pod.metadata.uid: role for pod, role in pods if pod.did_its_work})
-        seen = Counter(known.roles.values())
-        known.earlier |= Counter(workload.status.reclaimable) - seen
-        return seen + known.earlier
 
     def _unlist(self, uid: str) -> list[str]:
         keys = self._keys_of.pop(uid, [])

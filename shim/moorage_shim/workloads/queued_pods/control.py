@@ -20,7 +20,7 @@ from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.workload import Json, PodSet, Workload, WorkloadSpec
 from moorage_shim.workloads.facts import Facts
 from moorage_shim.workloads.kinds.base import JobError, Part
-from moorage_shim.workloads.kinds.pod import GroupOfPods
+from moorage_shim.workloads.kinds.pod import SUCCESSES, GroupOfPods
 from moorage_shim.workloads.kinds.pod_job import OwnedPods, PodJob
 from moorage_shim.workloads.pods import Member
 from moorage_shim.workloads.settings import Settings
@@ -46,6 +46,16 @@ def seconds_kept(job: PodJob, workload: Workload, facts: Facts) -> float:
         return 0
     is_paused = not workload.spec.active or workload.status.true(Type.SUSPENDED)
     return math.inf if is_paused else max(eviction.since + REPLACEMENT_SECONDS - facts.now, 0)
+
+
+def record_successes(job: PodJob, workload: Workload) -> Write | None:
+    meta = workload.metadata
+    if not isinstance(job, GroupOfPods) or job.outcome():
+        return None
+    if job.successes in ("", meta.annotations.get(SUCCESSES)):
+        return None
+    change = {"metadata": {"annotations": {SUCCESSES: job.successes}}}
+    return writes.merge(names.WORKLOADS, meta, change)
 
 
 def upkeep(job: PodJob, workload: Workload, facts: Facts) -> Write | None:

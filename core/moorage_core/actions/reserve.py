@@ -145,6 +145,7 @@ class Reserve:
     def _add(self, plan: Reservation, line: Hashable, position: int) -> None:
         sources, own = self._cluster.changes.sources, self._timeline.of.get(plan.owner)
         plan.line, plan.place = line, position
+        plan.serial = own.serial if own and own.line == line else next(self._cluster.serials)
         for ask in own.borrowers if own else ():
             must_go = is_guest(ask) or ask.end <= plan.start < inf
             if must_go and ask.binding is not None and ask.binding.node in plan.amounts:

@@ -33,6 +33,7 @@ class Reservation:
 
     line: Hashable = None
     place: int = 0  # only the first in its line has its date guaranteed: the rest give way to it
+    serial: int = 0  # of its owner's first in this line
     broken: bool = False
     """Something that it does not bind has taken its room, so it must be planned again."""
     borrowers: dict[Ask, None] = field(default_factory=dict)

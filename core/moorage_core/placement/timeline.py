@@ -386,9 +386,14 @@ def _seniority(app: Application) -> tuple[int, float, str, int]:
 
 
 def _follows(other: Reservation, own: Reservation, now: float) -> bool:
-    """One that is late must not wait for those that were to come after it."""
+    """One that is late must not wait for those that were to come after it.
+
+    With no dates the older goes first, or each could keep a part of the room that would start one.
+    """
     if other.place != own.place:
         return other.place > own.place
+    if not (own.is_dated or other.is_dated):
+        return own.serial < other.serial
     return own.start + LATE <= now and own.start < other.start < inf
 
 

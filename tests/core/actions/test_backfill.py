@@ -271,3 +271,22 @@ def test_an_estimate_counts_every_pod_that_is_ahead():
     rig.asks("many", 5, max_runtime=100)
     small(rig, "last", max_runtime=100)
     assert start_of(rig, "last") == START + 500
+
+
+def test_two_queues_reservations_with_no_dates_do_not_keep_each_other_waiting():
+    rig = Rig([{"name": "q"}, {"name": "r"}])
+    rig.nodes(a=1, b=1, c=1, d=1)
+    rig.app("servers")
+    for node in "abcd":
+        rig.ask(node, "servers", node=node)
+    for name, queue in (("older", "root.q"), ("younger", "root.r")):
+        rig.app(name, queue, gang=GangSpec(min_members=2))
+        rig.asks(name, 2)
+        rig.settle()
+    assert [sorted(n.name for n in each.amounts) for each in rig.s.timeline.of.values()] == [
+        ["a", "b"],
+        ["c", "d"],
+    ]
+    rig.release("a", "c")
+    rig.settle()
+    assert (rig.running("older"), rig.running("younger")) == (2, 0)

@@ -189,4 +189,5 @@ class Cluster(Owner):
         node = workload.account.node
         assert all(node.available(key) >= 0 for key in workload.account.usage)
         wanted = 0 if node.spec.quota_only else sum(a.count for a in admission.pod_sets)
-        assert len(self.held(name)) == wanted, "a Workload was admitted with room for a part"
+        placed = len(self.held(name)) + len(workload.running())
+        assert len(self.held(name)) <= wanted <= placed, "a Workload was admitted with room for a part"

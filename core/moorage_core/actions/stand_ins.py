@@ -8,6 +8,7 @@ changed, and only while a job lacks room.
 from collections import deque
 from collections.abc import Iterator
 from heapq import heappop, merge
+from zlib import crc32
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.actions.admit import Admit
@@ -30,6 +31,8 @@ JOBS_TRIED = 500
 TURN_SECONDS = HOLD_SECONDS
 """No node may be on sale for a job. After so long it lets the others be shown first."""
 _RETRY_SECONDS, _RETRIES = 0.05, 100
+
+_DOMAIN_LABEL = "moorage.io/domain"
 
 
 class StandIns:
@@ -216,4 +219,11 @@ def _pod_set(lane: JobLane, members: PodSetRequest) -> pb.StandInSet:
         priority=next(priorities, job.priority),
     )
     message.constraints.MergeFromString(sample.shape.spec.constraints)
+    if members.topology and (layout := members.topology.layout).required:
+        # Autoscalers know no Topology, but they do keep pods together that are affine.
+        name = str(crc32(f"{job.app.id}/{layout.group or sample.pod_set}".encode()))
+        message.labels[_DOMAIN_LABEL] = name
+        term = message.constraints.pod_affinity.add(namespaces=[message.namespace])
+        term.topology_key = layout.levels[layout.required - 1]
+        term.selector.requirements.add(key=_DOMAIN_LABEL, operator="In", values=[name])
     return message

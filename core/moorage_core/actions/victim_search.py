@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from heapq import heappop, heappush
 from itertools import accumulate, groupby, islice
 from math import inf
 from operator import or_
@@ -31,6 +32,9 @@ _PODS_COMPARED = 256  # a small gang with a topology is tried in more domains
 _STAGES = 8
 _REPRIEVE_WORK = 10_000
 
+Offer = tuple[Cost, int, int, list[Victim]]
+"""The cost of room on the node with that index, as of that checkpoint, and the victims."""
+
 
 class VictimSearch:
     """It is the `Clearing` of its own `place_gang`. The caller rolls the transaction back."""
@@ -50,6 +54,7 @@ class VictimSearch:
         self.patience = inf  # how many more useless nodes it may look at
         self.barren: dict[Shape, int] = {}  # the nodes where no set of victims is enough
         self.lacks_room = False
+        self._offers: dict[tuple[Shape, int], list[Offer]] = {}
         self._evicting = True
         reached = sorted((k for k, _ in running.items() if rule.reaches(*k[:2])), key=_tier)
         tiers = groupby(reached, _tier)
@@ -123,7 +128,7 @@ class VictimSearch:
         start, before, ways = tx.checkpoint(), len(victims.taken), []
         found = ways_to_place(tx, self.request, self._room, self)
         ranked, count = self.request.has_topology, max(self.request.count, 1)
-        compared = max(_PODS_COMPARED // count, 2) if ranked else _DOMAINS_COMPARED
+        compared = max(_PODS_COMPARED // count, 1) if ranked else _DOMAINS_COMPARED
         for placements in islice(found, compared):
             leaving = [ask for ask in tx.removed if ask.leaving]
             ways.append((placements, list(victims.taken)[before:], leaving))
@@ -141,31 +146,50 @@ class VictimSearch:
         return placements
 
     def _cheapest_node(self, ask: Ask, within: int) -> Node | None:
-        best: tuple[Cost, list[Victim], Node] | None = None
-        sample, found, shape = max(2, NODES_COMPARED // self.request.count), 0, ask.shape
+        """Nodes are priced once for all of a gang's members, and again when their turn comes."""
+        shape, tx = ask.shape, self._tx
         if shape not in self.barren and self.request.count > 1:
-            self._tx.on_rollback(partial(self.barren.pop, shape, None))
-        within &= ~self.barren.setdefault(shape, 0)
-        for only_opted_out, node in self._candidates(ask, within):
-            if best and found >= sample:
+            tx.on_rollback(partial(self.barren.pop, shape, None))
+        self.barren.setdefault(shape, 0)
+        offers = self._offers.setdefault((shape, within), [])
+        tx.on_rollback(offers.clear)
+        while offers or self._price(ask, within, offers):
+            cost, index, priced, victims = heappop(offers)
+            node = self._nodes.by_index[index]
+            assert node is not None
+            if priced != tx.checkpoint():
+                if not (choice := self._victims_on(node, ask)):
+                    self.barren[shape] |= 1 << index
+                    continue
+                cost, victims = choice
+                if offers and cost > offers[0][0]:
+                    heappush(offers, (cost, index, tx.checkpoint(), victims))
+                    continue
+            self._remove_leaving(node)
+            for victim in victims:
+                self.victims.take(victim)
+            heappush(offers, (cost, index, -1, []))  # it may have room for another
+            return node
+        return None
+
+    def _price(self, ask: Ask, within: int, offers: list[Offer]) -> bool:
+        """Adds a sample of the nodes on which victims would make room."""
+        sample, shape = NODES_COMPARED + 3 * (self.request.count - 1) // 2, ask.shape
+        for only_opted_out, node in self._candidates(ask, within & ~self.barren[shape]):
+            if len(offers) >= sample:
                 # A pod that opted out is the last resort, so look at every node that has others.
-                hope = not only_opted_out and any(a.spare for each in best[1] for a in each.asks)
-                if not hope and (found >= 8 * sample or not any(best[0].harm)):
+                cost, *_, victims = offers[0]
+                hope = not only_opted_out and any(a.spare for each in victims for a in each.asks)
+                if not hope and (len(offers) >= sample + 7 * NODES_COMPARED or not any(cost.harm)):
                     break
             if choice := self._victims_on(node, ask):
-                found += 1
-                best = best if best and best[0] <= choice[0] else (*choice, node)
+                heappush(offers, (choice[0], node.index, self._tx.checkpoint(), choice[1]))
                 continue
             self.barren[shape] |= 1 << node.index
             self.patience -= 1
-            if self.patience < 0 and best is None:
-                return None
-        if best is None:
-            return None
-        self._remove_leaving(best[2])
-        for victim in best[1]:
-            self.victims.take(victim)
-        return best[2]
+            if self.patience < 0 and not offers:
+                break
+        return bool(offers)
 
     def _candidates(self, ask: Ask, within: int) -> Iterator[tuple[bool, Node]]:
         """Those with the cheapest kind of victim first."""

@@ -8,9 +8,12 @@ from functools import cache
 from math import inf
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from moorage_core.placement.capacity import Capacity
+
+_AT_ONCE = 32
 
 Option = tuple[int, float]  # so many pods, at this cost
 Table = NDArray[np.float64]  # the least cost of holding at least each number of pods
@@ -25,7 +28,7 @@ class Fewest:
         for depth in range(deepest, 0, -1):
             most = min(self._domains.count(depth), count)
             self._weights[depth - 1] = self._weights[depth] * (most + 1)
-        self._options = cache(self._find_options)
+        self._options, self._tables = cache(self._find_options), cache(self._find_tables)
 
     def cost(self, depth: int, domain: int) -> float:
         """Of holding all the pods inside one domain."""
@@ -57,16 +60,19 @@ class Fewest:
         costs = costs[gains] + self._weights[depth]
         return list(zip(sizes[gains].tolist(), costs.tolist(), strict=True))
 
-    def _tables(self, depth: int, domain: int) -> list[Table]:
+    def _find_tables(self, depth: int, domain: int) -> list[Table]:
         """One with no child, and one more as each child is allowed too."""
         children = self._children(depth, domain)
         most = int(self._capacity.at[depth + 1][children].sum())
         tables = [np.append(0.0, np.full(min(most, self._count), inf))]
         for child in children:
-            before, table = tables[-1], tables[-1].copy()
-            for size, cost in self._options(depth + 1, child):
-                np.minimum(table[size:], before[:-size] + cost, out=table[size:])
-                np.minimum(table[:size], cost, out=table[:size])
+            table, options = tables[-1].copy(), self._options(depth + 1, child)
+            # Row -1 - n is the table before this child, for n pods fewer.
+            fewer = sliding_window_view(np.append(np.zeros(len(table)), table), len(table))
+            for first in range(0, len(options), _AT_ONCE):
+                sizes, costs = np.array(options[first : first + _AT_ONCE]).T
+                ways = fewer[-1 - sizes.astype(int)] + costs[:, None]
+                np.minimum(table, ways.min(axis=0), out=table)
             tables.append(table)
         return tables
 

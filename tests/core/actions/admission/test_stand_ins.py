@@ -10,6 +10,7 @@ from moorage_core.model import GangSpec, Labels, PodSet, WaitReason
 from moorage_core.model.decisions import StandIns
 from tests.core.actions.admission.owner import Owner, pod_set
 from tests.core.engine.rig import shape
+from tests.core.placement.topology.racks import Racks
 
 
 def showing(most=1000, **fields):
@@ -165,3 +166,13 @@ def test_a_client_that_has_not_asked_hears_nothing_and_costs_no_timer(bare):
     bare.queue("q", 4)
     bare.start("a")
     assert (shown(bare), bare.of(StandIns), bare.engine.next_deadline()) == ({}, [], None)
+
+
+def test_the_stand_ins_of_a_job_that_needs_one_rack_are_affine_to_one_another():
+    rig = Racks()
+    rig.send(cmd.SetScheduling(True, 1000))
+    rig.job("j", 4, required="rack")
+    [shown] = jobs(rig)["j"].pod_sets
+    [term] = shown.constraints.pod_affinity
+    [selects] = term.selector.requirements
+    assert (term.topology_key, list(selects.values)) == ("rack", [shown.labels[selects.key]])

@@ -190,4 +190,6 @@ class Cluster(Owner):
         assert all(node.available(key) >= 0 for key in workload.account.usage)
         wanted = 0 if node.spec.quota_only else sum(a.count for a in admission.pod_sets)
         placed = len(self.held(name)) + len(workload.running())
-        assert len(self.held(name)) <= wanted <= placed, "a Workload was admitted with room for a part"
+        assert len(self.held(name)) <= wanted <= placed, (
+            "a Workload was admitted with room for a part"
+        )

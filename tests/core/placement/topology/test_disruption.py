@@ -161,3 +161,11 @@ def test_an_assignment_that_was_not_stored_is_sent_again():
     c.edit("j", admission=old)
     c.settle()
     assert (len(c.heard("reassigned")), c.assigned("j")) == (2, ["xa3", "xa2"])
+
+
+def test_inside_the_rack_the_cheapest_nodes_are_cleared_wherever_they_are():
+    c = Racks(queue=PREEMPTING, xa=[4] * 20)
+    for number in range(20):
+        c.job(f"low{number}", 1, cpu=4 if number < 12 else 3)
+    c.job("urgent", 8, cpu=4, required="rack", priority=10)
+    assert set(c.preempted()) == {f"low{number}" for number in range(12, 20)}

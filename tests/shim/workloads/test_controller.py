@@ -265,3 +265,21 @@ async def test_crds_are_picked_up_when_they_appear(api, control_plane):
     async with started(control_plane) as core:
         await submit(api, "Job")
         assert (await core.admit()).admission.cluster_queue == "cq"
+
+
+async def test_a_job_that_is_seen_before_its_queued_parent_gets_no_workload(api, control_plane):
+    async def owners():
+        return [w["metadata"]["ownerReferences"][0]["name"] for w in await api.list_all("Workload")]
+
+    await install_crds(api)
+    async with started(control_plane) as core:
+        core.client.stalled = "jobsets"
+        await submit(api, "JobSet")
+        part = objects.job("part", queue="q")
+        labels = part["metadata"]["labels"]
+        part["metadata"] = metadata_under(await api.get("JobSet", "a"), "part", labels)
+        await api.create(part)
+        await api.create(objects.job("later", queue="q"))
+        await eventually(owners)
+        await never(lambda: len({put.application for put in core.puts}) > 1)
+        assert await owners() == ["later"]

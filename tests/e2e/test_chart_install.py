@@ -210,6 +210,9 @@ async def claim_volumes(api):
 async def admit_evict_and_delete_jobs(api):
     queue = objects.cluster_queue("jobs", {"cpu": 8, "memory": "8Gi"})
     await api.create_all([objects.resource_flavor(), queue, objects.local_queue("jobs", "jobs")])
+    await api.create(objects.cohort("all", {"cpu": 1}))
+    stale = {"status": {"fairSharing": {"weightedShare": 1}}}  # which the shim must clear
+    await api.patch("Cohort", "all", stale, subresource="status")
     stage = {"name": "a", "replicas": 1, "template": {"spec": job("stage")["spec"]}}
     job_set = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "j", spec={"replicatedJobs": [stage]})
     job_set["metadata"]["labels"] = QUEUE

@@ -88,6 +88,9 @@ async def test_a_researcher_serves_herself(api, control_plane, moorage, monkeypa
     assert "merger" not in str(answer)
     assert "secret" not in str(answer)
     await explained("lq/q", summary="1 WaitingForQuota")
+    labels = {"kueue.x-k8s.io/queue-name": "q", "jobset.sigs.k8s.io/jobset-name": "crew"}
+    await api.create(pod("crew-0", namespace="mine", labels=labels))
+    await explained("jobset/crew", kind="workload", reason="WaitingForQuota")
     for words, where in (("merger", "secret"), ("secret/merger", ""), ("job/secret/merger", "")):
         with pytest.raises(ForbiddenError):
             await from_cluster.explain(kubeconfig, words, where)

@@ -105,12 +105,15 @@ async def _look_up(namespace: _Namespace, kind: str, name: str) -> Explanation |
         return await _local_queue(namespace, name)
     workloads = await namespace.all(names.WORKLOADS, Workload)
     pods = await namespace.all(PODS, Pod)
-    if workload := _one([each for each in workloads if _stands_for(each, kind, name)], name):
-        queues = await namespace.all(names.LOCAL_QUEUES, LocalQueue)
-        return _workload(workload, queues, pods)
+    workload = _one([each for each in workloads if _stands_for(each, kind, name)], name)
     named = [pod for pod in pods if pod.metadata.name == name and kind in ("", "pod")]
-    if members := named or [pod for pod in pods if _belongs_to(pod, kind, name)]:
-        return _pod(min(members, key=lambda pod: bool(pod.spec.node_name)))
+    if not workload and (members := named or [p for p in pods if _belongs_to(p, kind, name)]):
+        pod = min(members, key=lambda pod: bool(pod.spec.node_name))
+        waiting = (each for each in workloads if not each.status.true(Type.ADMITTED))
+        if not (workload := next((each for each in waiting if _has(each, pod)), None)):
+            return _pod(pod)
+    if workload:
+        return _workload(workload, await namespace.all(names.LOCAL_QUEUES, LocalQueue), pods)
     refusal = await _refusal(namespace, kind, name)
     return refusal or (None if kind else await _local_queue(namespace, name))
 
@@ -119,6 +122,12 @@ def _stands_for(workload: Workload, kind: str, name: str) -> bool:
     meta = workload.metadata
     known = [("workload", meta.name), *((o.kind.lower(), o.name) for o in meta.owner_references)]
     return any(called == name and kind in (*_ANY_JOB, what) for what, called in known)
+
+
+def _has(workload: Workload, pod: Pod) -> bool:
+    meta = workload.metadata
+    named = pod.metadata.annotations.get(names.WORKLOAD_ANNOTATION) == meta.name
+    return named or any(owner.uid == pod.metadata.uid for owner in meta.owner_references)
 
 
 def _belongs_to(pod: Pod, kind: str, name: str) -> bool:
@@ -165,8 +174,7 @@ def _workload(workload: Workload, queues: list[LocalQueue], pods: list[Pod]) -> 
     elif not status.true(Type.ADMITTED):
         answer.state, answer.summary = "Waiting", "it has quota, and waits for admission checks"
     else:
-        key = names.WORKLOAD_ANNOTATION
-        members = [pod for pod in pods if pod.metadata.annotations.get(key) == meta.name]
+        members = [pod for pod in pods if _has(workload, pod)]
         waiting = [pod for pod in members if not pod.spec.node_name]
         answer.state = "Admitted"
         answer.summary = f"{len(members) - len(waiting)} of its pods are on nodes"

@@ -17,7 +17,7 @@ from moorage_core.pending.topics import AnyChange, At
 from moorage_core.pending.unschedulable import Wait
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
-from moorage_core.placement.timeline import Timeline, suppose_quota_at
+from moorage_core.placement.timeline import Timeline, shares_quota, suppose_quota_at
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.policies import Policies
@@ -99,7 +99,11 @@ class Preempt:
         nomination = self._nominate(request, preemption.placements)
         pods = (ask for each in victims for ask in each.asks if ask.leaving)
         nomination.awaited = [*preemption.leaving, *pods]
-        nomination.victims = [v.app for v in victims if v.whole and request.app.queue.external]
+        if request.app.queue.external:  # it may count on other preemptors' victims too
+            heads = self._timeline.heads.items()
+            rivals = (head for queue, head in heads if shares_quota(queue, request.app.queue))
+            others = filter(_is_giving_up, (app for head in rivals for app in head.victims))
+            nomination.victims = [*dict.fromkeys((*(v.app for v in victims if v.whole), *others))]
         return True
 
     def restore_nomination(self, ask: Ask, node_name: str) -> None:

@@ -92,7 +92,7 @@ class VictimSearch:
             return None
         if 1 < len(taken) <= _REPRIEVE_WORK // max(len(placements), 1):
             needed(taken, self.victims.take, self.victims.put_back, holds)
-        return placements
+        return placements if self._rule.accepts(self.victims.taken) else None
 
     # Room
 

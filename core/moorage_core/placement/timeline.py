@@ -297,7 +297,8 @@ class Timeline:
                     tx.charge(account, amounts.items())
             return
         rivals = (each for each in self.heads.values() if shares_quota(queue, each.app.queue))
-        for each in [r for r in rivals if request.assignment is None or _is_ahead(r, request)]:
+        preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
+        for each in [r for r in rivals if _is_ahead(r, request, preempts)]:
             if each not in waived:
                 tx.charge(each.app.account, each.quota.items())
                 for victim in (account_of(app) for app in each.victims if not app.removed):
@@ -367,17 +368,24 @@ def label_keys(request: Request) -> frozenset[str]:
     return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
 
 
-def _is_ahead(head: Reservation, request: Request) -> bool:
-    """Among the heads of a cohort's queues. A victim must not take its quota straight back."""
+def _is_ahead(head: Reservation, request: Request, preempts: bool) -> bool:
+    """Among the heads of a cohort's queues. `preempts`: the request has victims of its own."""
+    if request.assignment is None:
+        return True
     ours, theirs = account_of(head.app).node, account_of(request.app).node
     is_senior = _seniority(head.app) < _seniority(request.app)
     if not ours.shares_fairly:
         return head.borrowing < request.borrowing + is_senior
     if ours is theirs:
         return is_senior
+    # Shares move as victims leave, so only an owner passes a preemptor, or a victim could.
+    if head.is_preemptors or preempts:
+        if bool(head.borrowing) != bool(request.borrowing):
+            return not head.borrowing
+        return head.is_preemptors
     one, other = branches(ours, theirs)
     own, rival = standing(one, ours.queue, head.quota), standing(other, theirs.queue, request.quota)
-    return own < rival or (own == rival and (is_senior or head.is_preemptors))
+    return own < rival or (own == rival and is_senior)
 
 
 def _seniority(app: Application) -> tuple[int, float, str, int]:

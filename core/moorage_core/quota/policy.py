@@ -88,6 +88,10 @@ class VictimRule:
         """It is read lazily, for a rule whose order depends on what has been taken."""
         return candidates
 
+    def accepts(self, victims: Iterable[Victim]) -> bool:
+        """The last word on the fewest that are needed, with all of them taken."""
+        return True
+
     def reserved(self, charges: list[tuple[Queue, Resource]]) -> None:
         """The ledgers hold these too, for the reservations that it does not displace."""
 

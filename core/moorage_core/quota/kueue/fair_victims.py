@@ -58,6 +58,19 @@ class FairOrder:
                         break
             lines = refused
 
+    def stays_out(self, victim: WorkloadInfo) -> bool:
+        """Whether, with all the victims gone, it would not have the better claim to come back.
+
+        Victims that were spared again may be what made the preemptor's share low enough.
+        """
+        if self.owed or victim.evicted or victim.node is self._queue:
+            return True
+        ours, theirs = branches(self._queue, victim.node)
+        with self._as_if_admitted(), once_left(victim, theirs):
+            own, final = share(ours), share(theirs)
+            with supposing([(victim.node.queue, victim.usage, 1)]):
+                return own <= final or own < share(theirs)
+
     def _allows(self, strategy: int, victim: WorkloadInfo, last_resort: bool) -> bool:
         if self.owed or victim.node is self._queue:
             return True

@@ -148,6 +148,9 @@ class _ByFairShare(_ByPolicy):
     def in_turn(self, candidates: list[T], app_of: Callable[[T], Application]) -> Iterable[T]:
         return self._order.in_turn(candidates, lambda each: account_of(app_of(each)))
 
+    def accepts(self, victims: Iterable[Victim]) -> bool:
+        return all(self._order.stays_out(account_of(each.app)) for each in victims)
+
     def reserved(self, charges: list[tuple[Queue, Resource]]) -> None:
         self._order.reserved = charges
 

@@ -21,10 +21,10 @@ def cohort(rig, cpu, strategies=(FINAL, INITIAL), reclaims=ANY, **weights):
 def obey(rig):
     """Owners give up what is evicted, one at a time, until nothing is."""
     for _ in range(50):
-        rig.settle()
+        rig.wait(5)  # the longest pause between searches
         if not (evicted := [name for name, spec in rig.stored.items() if spec.evicted]):
             return
-        rig.give_up(evicted[0])
+        rig.give_up(min(evicted, key=lambda name: rig.stored[name].evicted_time))
     raise AssertionError("preemption does not come to rest")
 
 

@@ -14,6 +14,7 @@ from moorage_shim.translate.yunikorn import AnnotationError
 from moorage_shim.workloads.kinds.jobset import EXCLUSIVE, NAME_LABEL, STAGE_LABEL
 
 _JOB_KEY = "jobset.sigs.k8s.io/job-key"
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 def sliced(asked: TopologyRequest | None, level: str, size: int) -> TopologyRequest:
@@ -47,8 +48,9 @@ def keep_apart(
 
     for key in (NAME_LABEL, STAGE_LABEL):
         shun(_other_than(key, labels.get(key, ""))).namespaces.append(namespace)
-    elsewhere = _other_than("kubernetes.io/metadata.name", namespace)
-    shun().namespace_selector.requirements.append(elsewhere)
+    # With only NotIn, a selector would be read as kube-scheduler reads it: as every namespace.
+    named = pb.Requirement(key=_NAMESPACE_NAME, operator="Exists")
+    shun().namespace_selector.requirements.extend([named, _other_than(_NAMESPACE_NAME, namespace)])
 
 
 def _other_than(key: str, value: str) -> pb.Requirement:

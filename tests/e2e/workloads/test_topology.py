@@ -1,16 +1,20 @@
 """Gangs that are kept in one rack."""
 
+from functools import partial
+
 import pytest
 
 from moorage_cli.cluster import objects
-from moorage_shim.translate.topology import PREFERRED, REQUIRED
-from moorage_shim.workloads.kinds.jobset import EXCLUSIVE
+from moorage_shim.translate.topology import COMPLETION_INDEX, JOB_INDEX, PREFERRED, REQUIRED
+from moorage_shim.workloads.kinds.jobset import EXCLUSIVE, NAME_LABEL, STAGE_LABEL
 from tests.e2e.shim.helpers import group_pod, pod_group
+from tests.e2e.workloads.owners import metadata_under
 from tests.e2e.workloads.scenario import scenario
 from tests.e2e.workloads.world import state
 from tests.support import ApiError, condition
 
 HOST = "kubernetes.io/hostname"
+JOB_KEY = "jobset.sigs.k8s.io/job-key"
 
 
 def rack_label(world):
@@ -111,12 +115,27 @@ async def test_a_pod_group_needs_only_a_topology_and_an_annotation(world):
     assert racks_of(await world.until(bound)) == {"b"}
 
 
+def as_job_set_adds(level, key):
+    """To the first pod of each Job. The others are made once it is bound."""
+
+    def rule(*requirements):
+        selector = {"matchExpressions": [{"key": JOB_KEY} | each for each in requirements]}
+        term = {"topologyKey": level, "namespaceSelector": {}, "labelSelector": selector}
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+
+    return {
+        "podAffinity": rule({"operator": "In", "values": [key]}),
+        "podAntiAffinity": rule({"operator": "Exists"}, {"operator": "NotIn", "values": [key]}),
+    }
+
+
 @scenario
 async def test_exclusive_job_sets_share_no_rack(world):
     level = await open_racks(world, a=4, b=2, c=1)
 
     async def job_set(name, replicas):
         stage = world.stage("crew", pods=2) | {"replicas": replicas}
+        stage["template"]["spec"]["managedBy"] = "example.com/this-test"
         manifest = objects.job(name, namespace=world.name, queue="q")
         manifest["metadata"]["annotations"] = {EXCLUSIVE: level}
         manifest |= {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"}
@@ -129,6 +148,22 @@ async def test_exclusive_job_sets_share_no_rack(world):
     assert [host[-2] for host in assigned(await world.sees("two", Admitted="True"))] == list("aabb")
     await job_set("late", 1)
     await world.sees("late", QuotaReserved="False/TopologyPlacementFailed")
+
+    async def member(job, index, **spec):
+        """Returns its rack."""
+        labels = {NAME_LABEL: "two", STAGE_LABEL: "crew", JOB_KEY: f"key{job}"}
+        labels |= {JOB_INDEX: str(job), COMPLETION_INDEX: str(index)}
+        owner = await world.until(lambda: world.get("Job", "two-crew"))
+        metadata = metadata_under(owner, f"two-{job}-{index}", labels)
+        await world.api.create(objects.pod("", **spec) | {"metadata": metadata})
+        pod = partial(world.get, "Pod", metadata["name"])
+        return (await world.until(lambda: pod() and pod()["spec"].get("nodeName")))[-2]
+
+    for job, rack in ((1, "b"), (0, "a")):
+        assert await member(job, 0, affinity=as_job_set_adds(level, f"key{job}")) == rack
+    for job, rack in ((0, "a"), (1, "b")):
+        assert await member(job, 1, nodeSelector={level: rack}) == rack
+    assert world.states("late", "Admitted") <= {"", "False/NoReservation"}
 
 
 @scenario

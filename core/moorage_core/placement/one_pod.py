@@ -22,7 +22,8 @@ def choose(
     packs = tightest or nodes.packs(shape)
     ranking = nodes.packed if packs else nodes.spread
     prefers, by_end = filters.prefers(shape.rules, ask.labels), packs and ask.max_runtime
-    spares_racks = packs and nodes.topologies
+    # A gang that reserves in one domain needs nearly all the room there.
+    spares_racks = packs and nodes.topologies and (within == -1 or room.withheld is None)
     if not (prefers or by_end or room.withheld is not None):
         node = ranking.best(shape.requests, allowed, shape if narrower == -1 else None)
         if not (spares_racks and node and _is_idle(node)):

@@ -20,7 +20,8 @@ class Restart:
         if not (has_lost and job.can_restart) or wait.nominated or wait.preempts_later:
             return False
         victims = [Victim(job.app, tuple(job.running()), whole=True)]
-        if (ready := self._evict.ready_at(victims)) > self._clock.now:
+        ready = max(self._evict.ready_at(victims), job.may_lose_more_until())
+        if ready > self._clock.now:
             wait.sources += [At(ready)] if ready < inf else []
             return False
         why = "it has lost nodes, and its topology leaves no room to replace them"

@@ -29,6 +29,7 @@ from moorage_core.placement.request import (
 HOLD_SECONDS = 900.0  # as long as YuniKorn's placeholders last
 MAX_MEMBERS = 100_000
 REFUSED_SECONDS = 20.0  # how long room is held for members whose binds keep failing
+EMPTYING_SECONDS = 60.0  # how long the next pod may take to leave a failed or drained node
 _REFUSALS_FORGOTTEN = 300.0
 
 Choose = Callable[[Iterable[Ask]], list[Ask]]
@@ -45,6 +46,7 @@ class Job:
         self._changed = changed
         self._holds_until = inf  # until then it wants room for members that have no pod
         self._repairs = False
+        self._last_loss = -inf
         self._backing_off: dict[Ask, None] = {}
         self._refusals = (-inf, -inf)  # when its binds began to fail, and last did
         app.managed = True
@@ -339,6 +341,7 @@ class Job:
         each = self.set_of(ask)
         if each.missing and self.phase is not Phase.EVICTING:
             each.lose(ask)
+            self._last_loss = self._cluster.clock.now
             self._repairs = True
             self._hold_for(self.hold_seconds)
 
@@ -378,6 +381,11 @@ class Job:
                 self.drop_hold(hold)
                 self._repairs = True
             each.ranks.adopt(stored, each.running)
+
+    def may_lose_more_until(self) -> float:
+        """Pods leave a node one by one, and until the last has gone it ties their slice there."""
+        emptying = any(each.ranks and each.ranks.is_being_emptied() for each in self.sets.values())
+        return self._last_loss + EMPTYING_SECONDS if emptying else -inf
 
     def _anchor(self, ranks: Ranks) -> Node | None:
         others = (each.ranks for each in self.sets.values() if each.ranks and ranks.layout.group)

@@ -69,6 +69,12 @@ class Ranks:
     def taken(self) -> dict[int, Node]:
         return {rank: ask.binding.node for rank, ask in self.members.items() if ask.binding}
 
+    def is_being_emptied(self) -> bool:
+        """Whether members still run on a failed or cordoned node that another has left."""
+        left = {self.places[rank].node for rank in self._free() if rank in self.places}
+        nodes = (node for node in self.taken().values() if node.name in left)
+        return any(node.not_ready or node.unschedulable for node in nodes)
+
     def earlier(self) -> dict[int, int]:
         """The nodes of each free rank's last place."""
         places = {rank: self.places[rank] for rank in self._free() if rank in self.places}

@@ -1,6 +1,9 @@
 """Preemption, reservations, lost nodes and restarts under a topology."""
 
+import pytest
+
 from moorage_core.engine import commands as cmd
+from moorage_core.jobs.job import EMPTYING_SECONDS
 from moorage_core.model.decisions import Evict, EvictionCause
 from tests.core.actions.admission.owner import LOWER
 from tests.core.engine.rig import shape
@@ -76,6 +79,22 @@ def test_a_broken_slice_is_repaired_where_it_is_and_a_lost_one_moves_whole():
     assert c.assigned("j") == ["xa1", "xa2", "xb1", "xb1"]
     c.lose("xa2", "xb1")
     assert c.assigned("j") == ["xa1", "xa3", "xd1", "xd1"]
+
+
+@pytest.mark.parametrize("fault", ["not_ready", "unschedulable"])
+@pytest.mark.parametrize("follows", [True, False])
+def test_a_slice_whose_pods_leave_a_failed_node_one_by_one_is_given_time(fault, follows):
+    c = started(Racks(xa=[2, 2, 2]), 4, required="rack", slices={HOST: 2})
+    c.send(cmd.UpdateNode("xa1", **{fault: True}))
+    c.release("j-0", replace=True)
+    c.settle()
+    if follows:
+        c.release("j-1", replace=True)
+        c.settle()
+        assert c.assigned("j") == ["xa3", "xa3", "xa2", "xa2"]
+    assert not c.preempted()
+    c.wait(EMPTYING_SECONDS + 1)
+    assert c.preempted() == ([] if follows else ["j"])
 
 
 def test_a_failed_pod_returns_to_its_place():

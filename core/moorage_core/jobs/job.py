@@ -5,7 +5,6 @@ pod yet, the room is kept by a *hold*: an ask that is placed and never published
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from math import inf
 
 from moorage_api.v1.topology_pb2 import TopologyAssignment, TopologyRequest
@@ -14,13 +13,12 @@ from moorage_core.cluster.reservation import Placement
 from moorage_core.jobs.confine import confine
 from moorage_core.jobs.phases import TRANSITIONS, Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
-from moorage_core.jobs.ranks import Ranks
+from moorage_core.jobs.ranks import Ranks, has_lost_nodes
 from moorage_core.model import Application, Ask, Blocker, Node, PodSet, Shape
 from moorage_core.model.resource import covers
 from moorage_core.model.topology import Layout, Levels, layout_of, named_levels
 from moorage_core.placement.request import (
     PodSetRequest,
-    PodSetTopology,
     Request,
     draft,
     request_for,
@@ -138,7 +136,7 @@ class Job:
         request.urgent = self.is_urgent
         request.may_preempt = any(ask.may_preempt for ask in waiting)
         request.since = min((ask.created for ask in waiting), default=inf)
-        request.lost_nodes = any(map(self._has_lost_nodes, pod_sets))
+        request.lost_nodes = any(has_lost_nodes(self._cluster.nodes, each) for each in pod_sets)
         return request
 
     def absent(self, template: PodSet, count: int) -> PodSetRequest:
@@ -163,13 +161,7 @@ class Job:
         elif absent > 0:
             pod_sets.append(self.absent(each.enlarged(each.template), absent))
         if ranks is not None:
-            is_whole = sum(pod_set.count for pod_set in pod_sets) == ranks.count
-            places = (self._anchor(ranks), ranks.taken(), ranks.earlier())
-            topology = PodSetTopology(ranks.layout, is_whole, *places, spare)
-            free = iter(ranks.hand_out(pods))
-            for pod_set in pod_sets:
-                pod_set.topology = topology
-                pod_set.ranks = [] if pod_set.pods else list(islice(free, pod_set.count))
+            ranks.describe(pod_sets, self._anchor(ranks), spare)
         return pod_sets
 
     def waiting(self) -> Iterator[Ask]:
@@ -388,16 +380,11 @@ class Job:
         return self._last_loss + EMPTYING_SECONDS if emptying else -inf
 
     def _anchor(self, ranks: Ranks) -> Node | None:
-        others = (each.ranks for each in self.sets.values() if each.ranks and ranks.layout.group)
-        group = (each for each in others if each.layout.group == ranks.layout.group)
-        return next(filter(None, (each.anchor() for each in (ranks, *group))), None)
+        return ranks.anchor(each.ranks for each in self.sets.values() if each.ranks)
 
     def _follow_domain(self, each: JobPodSet) -> None:
         """Its pods that go one by one must stay where the others are."""
-        domain = {}
-        if each.ranks and each.ranks.layout.required and (node := self._anchor(each.ranks)):
-            levels = each.ranks.layout.levels[: each.ranks.layout.required]
-            domain = {level: node.labels[level] for level in levels if level in node.labels}
+        domain = each.ranks.domain_of(self._anchor(each.ranks)) if each.ranks else {}
         if domain != each.domain:
             each.domain = domain
             for ask in each.waiting:
@@ -408,10 +395,3 @@ class Job:
         labels = self._flavor_labels(ask) | self.set_of(ask).domain
         if (labels or ask.as_given) and confine(self._cluster.shapes, ask, labels):
             self.kept[ask] = None
-
-    def _has_lost_nodes(self, pod_set: PodSetRequest) -> bool:
-        if pod_set.topology is None:
-            return False
-        suited, earlier = self._cluster.nodes.static(pod_set.sample.shape), pod_set.topology.earlier
-        ranks = (*pod_set.ranks, *(ask.rank for ask in pod_set.pods))
-        return any(not earlier.get(rank, -1) & suited for rank in ranks if rank in earlier)

@@ -1,13 +1,14 @@
 """Which member has each rank of a pod set that asks for a topology, and where each rank was."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from moorage_api.v1.topology_pb2 import TopologyAssignment
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.model import Ask, Node
 from moorage_core.model.topology import HOSTNAME, Layout, Levels
+from moorage_core.placement.request import PodSetRequest, PodSetTopology
 
 
 class Place(NamedTuple):
@@ -52,7 +53,29 @@ class Ranks:
     def is_free(self, rank: int) -> bool:
         return 0 <= rank < self.count and rank not in self.members
 
-    def hand_out(self, pods: Collection[Ask]) -> list[int]:
+    def describe(self, pod_sets: list[PodSetRequest], anchor: Node | None, spare: int) -> None:
+        """Give these members, which lack room, their ranks and all that is known of the others."""
+        is_whole = sum(each.count for each in pod_sets) == self.count
+        places = (anchor, self._taken(), self._earlier())
+        topology = PodSetTopology(self.layout, is_whole, *places, spare)
+        free = iter(self._hand_out([ask for each in pod_sets for ask in each.pods]))
+        for each in pod_sets:
+            each.topology = topology
+            each.ranks = [] if each.pods else list(islice(free, each.count))
+
+    def anchor(self, others: Iterable["Ranks"]) -> Node | None:
+        """The node of any member of its group. `others` are of the job's pod sets."""
+        name = self.layout.group
+        group = (self, *(each for each in others if name and each.layout.group == name))
+        asks = (ask for each in group for ask in each.members.values())
+        return next((ask.binding.node for ask in asks if ask.binding), None)
+
+    def domain_of(self, node: Node | None) -> dict[str, str]:
+        """The labels of the required domain that has this node."""
+        levels, labels = self.layout.levels[: self.layout.required], node.labels if node else {}
+        return {level: labels[level] for level in levels if level in labels}
+
+    def _hand_out(self, pods: Collection[Ask]) -> list[int]:
         """Gives these waiting pods ranks, and returns those that are left, the lost ones first."""
         free = dict.fromkeys(sorted(self._free(), key=self.finished.__contains__))
         for ask in pods:
@@ -62,20 +85,16 @@ class Ranks:
             ask.rank = next(left) if ask.rank < 0 else ask.rank
         return list(left)
 
-    def anchor(self) -> Node | None:
-        """The node of any member."""
-        return next((ask.binding.node for ask in self.members.values() if ask.binding), None)
-
-    def taken(self) -> dict[int, Node]:
-        return {rank: ask.binding.node for rank, ask in self.members.items() if ask.binding}
-
     def is_being_emptied(self) -> bool:
         """Whether members still run on a failed or cordoned node that another has left."""
         left = {self.places[rank].node for rank in self._free() if rank in self.places}
-        nodes = (node for node in self.taken().values() if node.name in left)
+        nodes = (node for node in self._taken().values() if node.name in left)
         return any(node.not_ready or node.unschedulable for node in nodes)
 
-    def earlier(self) -> dict[int, int]:
+    def _taken(self) -> dict[int, Node]:
+        return {rank: ask.binding.node for rank, ask in self.members.items() if ask.binding}
+
+    def _earlier(self) -> dict[int, int]:
         """The nodes of each free rank's last place."""
         places = {rank: self.places[rank] for rank in self._free() if rank in self.places}
         nodes = {place: self._nodes_at(place) for place in set(places.values())}
@@ -117,3 +136,12 @@ class Ranks:
         for level, value in zip(self.stored, place.values, strict=False):
             nodes &= index.domains(level)[value]
         return nodes & ~index.not_ready
+
+
+def has_lost_nodes(nodes: Nodes, pod_set: PodSetRequest) -> bool:
+    """Whether a member's last node has gone, is not ready or no longer suits it."""
+    if pod_set.topology is None:
+        return False
+    suited, earlier = nodes.static(pod_set.sample.shape), pod_set.topology.earlier
+    ranks = (*pod_set.ranks, *(ask.rank for ask in pod_set.pods))
+    return any(not earlier[rank] & suited for rank in ranks if rank in earlier)

@@ -10,6 +10,7 @@ from moorage_shim.workloads.kinds.jobset import EXCLUSIVE, NAME_LABEL, STAGE_LAB
 from tests.e2e.shim.helpers import group_pod, pod_group
 from tests.e2e.workloads.owners import metadata_under
 from tests.e2e.workloads.scenario import scenario
+from tests.e2e.workloads.test_provisioning import answer, open_with_check
 from tests.e2e.workloads.world import state
 from tests.support import ApiError, condition
 
@@ -22,7 +23,7 @@ def rack_label(world):
     return f"example.com/{world.name}-rack"
 
 
-async def open_racks(world, **racks):
+async def add_racks(world, **racks):
     """Each rack is given by its number of one-CPU nodes."""
     level = rack_label(world)
     await world.api.create_all(
@@ -30,6 +31,11 @@ async def open_racks(world, **racks):
         for rack, size in racks.items()
         for index in range(size)
     )
+    return level
+
+
+async def open_racks(world, **racks):
+    level = await add_racks(world, **racks)
     await world.api.create_all(
         [
             objects.topology(world.name, level, HOST),
@@ -210,3 +216,23 @@ async def test_a_topology_stays_while_a_flavor_names_it(world):
     await world.until(
         lambda: state(world.get("ClusterQueue", world.name), "Active") == "False/TopologyNotFound"
     )
+
+
+@scenario
+async def test_behind_a_provisioning_check_the_rack_is_chosen_once_there_are_nodes(world):
+    level = rack_label(world)
+    await open_with_check(world)
+    await world.api.create(objects.topology(world.name, level, HOST))
+    await world.api.patch("ResourceFlavor", world.name, {"spec": {"topologyName": world.name}})
+    await submit(world, "job", 2, {REQUIRED: level})
+
+    def delayed():
+        admission = (world.workload("job") or {}).get("status", {}).get("admission")
+        return admission and admission["podSetAssignments"][0].get("delayedTopologyRequest")
+
+    await world.until(lambda: delayed() == "Pending")
+    await add_racks(world, a=1, b=2)
+    await answer(world, 1, "Provisioned")
+    await world.until(lambda: delayed() == "Ready")
+    assert hosts(await world.running("job", 2)) == assigned(world.workload("job"))
+    assert racks_of(world.pods("job")) == {"b"}

@@ -1,9 +1,10 @@
 """Fair sharing's order of victims. It moves as they are taken, since each lowers a share."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Generic, TypeVar
+from functools import cache
+from typing import TypeVar
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.model import Queue, Resource
@@ -29,7 +30,7 @@ class FairOrder:
     def height(self, victims: QuotaNode) -> list[tuple[Share, bool]]:
         """The highest goes first: at each level the highest share, a cohort on a tie."""
         with self._as_if_admitted():
-            return _height(victims)
+            return _height(victims, share)
 
     def is_below(self, other: QuotaNode) -> bool:
         ours, theirs = branches(self._queue, other)
@@ -38,25 +39,33 @@ class FairOrder:
 
     def in_turn(self, items: Iterable[T], workload_of: Callable[[T], WorkloadInfo]) -> Iterator[T]:
         """Those that a strategy allows, lazily. In one ClusterQueue they keep their order."""
-        lines = _Lines(workload_of, items)
+        refused: dict[QuotaNode, deque[T]] = {}
+        for item in items:
+            refused.setdefault(workload_of(item).node, deque()).append(item)
         for position, strategy in enumerate(self._strategies):
-            refused = _Lines(workload_of, ())
-            while lines.of:
-                with self._as_if_admitted():
-                    queue = lines.highest()
-                for item in lines.drain(queue):
-                    victim = workload_of(item)
+            lines, refused = refused, defaultdict(deque)
+            turns: list[tuple[QuotaNode, bool]] = []
+            while lines:
+                turns = turns or self._turns({q: workload_of(line[0]) for q, line in lines.items()})
+                queue, hopeless = turns.pop()
+                line = lines.pop(queue)
+                while line and not hopeless:
+                    victim = workload_of(item := line.popleft())
                     if victim.released:
                         continue
                     if not self._allows(strategy, victim, last_resort=position > 0):
-                        refused.add(item)
+                        refused[queue].append(item)
                         continue
                     if position:
                         self._last_resort[queue] = victim
                     yield item
-                    if victim.released:
+                    if victim.released:  # the shares have moved
+                        turns = []
                         break
-            lines = refused
+                if line and hopeless:
+                    refused[queue] += line
+                elif line:
+                    lines[queue] = line
 
     def stays_out(self, victim: WorkloadInfo) -> bool:
         """Whether, with all the victims gone, it would not have the better claim to come back.
@@ -70,6 +79,21 @@ class FairOrder:
             own, final = share(ours), share(theirs)
             with supposing([(victim.node.queue, victim.usage, 1)]):
                 return own <= final or own < share(theirs)
+
+    def _turns(self, firsts: dict[QuotaNode, WorkloadInfo]) -> list[tuple[QuotaNode, bool]]:
+        """The last goes first. Each says whether its share is too low for either strategy."""
+        with self._as_if_admitted():
+            share_of = cache(share)
+
+            def key(queue: QuotaNode) -> tuple[object, ...]:
+                first = firsts[queue]
+                return _height(queue, share_of), first.evicted, -first.priority, first.admitted_time
+
+            def is_hopeless(queue: QuotaNode) -> bool:
+                ours, theirs = branches(self._queue, queue)
+                return not self.owed and share_of(ours) > share_of(theirs)
+
+            return [(queue, is_hopeless(queue)) for queue in sorted(firsts, key=key)]
 
     def _allows(self, strategy: int, victim: WorkloadInfo, last_resort: bool) -> bool:
         if self.owed or victim.node is self._queue:
@@ -90,32 +114,5 @@ class FairOrder:
         return supposing([*unreserved, (self._queue.queue, self._wanted, 1)])
 
 
-class _Lines(Generic[T]):
-    """Candidates by ClusterQueue. No line is empty."""
-
-    def __init__(self, workload_of: Callable[[T], WorkloadInfo], items: Iterable[T]) -> None:
-        self._workload_of = workload_of
-        self.of: dict[QuotaNode, deque[T]] = {}
-        for item in items:
-            self.add(item)
-
-    def add(self, item: T) -> None:
-        self.of.setdefault(self._workload_of(item).node, deque()).append(item)
-
-    def highest(self) -> QuotaNode:
-        def key(queue: QuotaNode) -> tuple[object, ...]:
-            first = self._workload_of(self.of[queue][0])
-            return _height(queue), first.evicted, -first.priority, first.admitted_time
-
-        return max(self.of, key=key)
-
-    def drain(self, queue: QuotaNode) -> Iterator[T]:
-        line = self.of[queue]
-        while line:
-            if len(line) == 1:
-                del self.of[queue]
-            yield line.popleft()
-
-
-def _height(queue: QuotaNode) -> list[tuple[Share, bool]]:
-    return [(share(node), node is not queue) for node in path(queue)[1:]]
+def _height(queue: QuotaNode, share_of: Callable[[QuotaNode], Share]) -> list[tuple[Share, bool]]:
+    return [(share_of(node), node is not queue) for node in path(queue)[1:]]

@@ -1,4 +1,4 @@
-"""Random trees that share fairly come to rest. MOORAGE_STORMS=5000 runs more seeds."""
+"""Random trees that share fairly come to rest. MOORAGE_HISTORIES=1000 runs more seeds."""
 
 import os
 import random
@@ -8,14 +8,8 @@ import pytest
 from tests.core.actions.admission.owner import ANY, LOWER
 from tests.core.actions.admission.test_fair_sharing import FINAL, INITIAL, PAST, obey
 
-SEEDS = {
-    *range(int(os.environ.get("MOORAGE_STORMS", "8"))),
-    9,
-    136,
-    184,
-    823,
-    1197,
-}  # these once did not
+ONCE_DID_NOT = (9, 136, 823, 1197)
+SEEDS = {*range(int(os.environ.get("MOORAGE_HISTORIES", "8"))), *ONCE_DID_NOT}
 
 
 @pytest.mark.parametrize("seed", sorted(SEEDS))

@@ -133,6 +133,19 @@ def test_a_victim_does_not_take_its_quota_back_while_others_still_leave(rig):
     assert (by_queue(rig), len(rig.preempted())) == ({"a": 3, "b": 1}, 3)
 
 
+def test_a_preemptor_waits_for_the_victims_of_another_that_it_counts_on(rig):
+    rig.queue("borrower", 0, cohort="all")
+    for name, cpu in (("a", 2), ("b", 3)):
+        rig.queue(name, cpu, cohort="all", reclaim_within_cohort=ANY)
+    rig.start("large", 4, queue="borrower")
+    rig.start("small", 1, queue="borrower", priority=1)
+    rig.start("first", 2, queue="a")
+    rig.start("second", 3, queue="b")
+    rig.give_up("small")
+    rig.settle()
+    assert (rig.preempted(), rig.admitted()) == (["large", "small"], {"large"})
+
+
 def test_a_share_that_rises_makes_a_victim(rig):
     cohort(rig, 5, (INITIAL,), a=1, b=1)
     rig.start("first", 3, queue="a")

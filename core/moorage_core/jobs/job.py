@@ -169,7 +169,9 @@ class Job:
             yield from each.waiting
 
     def running(self) -> list[Ask]:
-        return [ask for each in self.sets.values() for ask in each.running]
+        """Those that nobody has told to stop."""
+        pods = (ask for each in self.sets.values() for ask in (*each.running, *each.terminating))
+        return [ask for ask in pods if not (ask.evicted or ask.terminating)]
 
     # What happens to its members
 
@@ -308,7 +310,8 @@ class Job:
         each = self.set_of(ask)
         was_running = ask in each.running
         self.forget(ask)
-        if ask.evicted or ask.terminating:
+        # Kubernetes deletes the pods of a deleted node within a minute. Its spare may not last.
+        if ask.evicted or ask.terminating or (each.ranks and ask.binding is None):
             each.terminating[ask] = None
             self._repairs |= was_running and not ask.evicted
             if was_running and not ask.evicted and each.returning < len(each.terminating):
@@ -316,7 +319,7 @@ class Job:
         else:
             each.running[ask] = None
             if each.ranks is not None:
-                if ask.rank < 0 and (hold := each.ranks.hold_for(ask)):
+                if not was_running and (hold := each.ranks.hold_for(ask)):
                     self.drop_hold(hold)
                 each.ranks.enter(ask)
             each.finished = min(each.finished, max(each.minimum - len(each.running), 0))
@@ -372,7 +375,9 @@ class Job:
             for hold in list(each.holds):  # they were placed by other rules
                 self.drop_hold(hold)
                 self._repairs = True
-            each.ranks.adopt(stored, each.running)
+            each.ranks.adopt(stored, (ask for ask in each.running if ask.binding))
+            for ask in [ask for ask in each.running if ask.binding is None]:
+                self._count_bound(ask)
 
     def may_lose_more_until(self) -> float:
         """Pods leave a node one by one, and until the last has gone it ties their slice there."""

@@ -30,17 +30,17 @@ class Ranks:
 
     def enter(self, ask: Ask) -> None:
         """It has room. It may have come with it, as after a restart."""
-        node = ask.binding.node if ask.binding else None
+        assert ask.binding is not None
+        node = ask.binding.node
         if ask.rank < 0 or self.members.get(ask.rank, ask) is not ask:
             ask.rank = self._rank_for(ask, node)
         if ask.rank < 0:
             return
         self.members[ask.rank] = ask
         self.finished.discard(ask.rank)
-        if node is not None:
-            place = Place(self._values(node), node.name)
-            self.moved |= self.places.get(ask.rank, Place(())).values != place.values
-            self.places[ask.rank] = place
+        place = Place(self._values(node), node.name)
+        self.moved |= self.places.get(ask.rank, Place(())).values != place.values
+        self.places[ask.rank] = place
 
     def leave(self, ask: Ask) -> None:
         if self.members.get(ask.rank) is ask:
@@ -115,10 +115,10 @@ class Ranks:
             ask.rank = -1
             self.enter(ask)
 
-    def _rank_for(self, ask: Ask, node: Node | None) -> int:
+    def _rank_for(self, ask: Ask, node: Node) -> int:
         if self.is_free(ask.index):
             return ask.index
-        if node is None or len(self.members) >= self.count:
+        if len(self.members) >= self.count:
             return -1
         here, nowhere = Place(self._values(node)), Place(())
         same = (r for r in self._free() if self.places.get(r, nowhere).values == here.values)

@@ -71,8 +71,10 @@ def no_room(request: Request, room: Room) -> Blocker:
     if request.has_topology and (blocker := _no_domain(request, room)):
         return blocker
     if request.assignment is not None:
-        detail = f"it has quota, but {_workload_lacks(request, room)}"
-        return Blocker(WaitReason.NO_NODE, None, detail=detail)
+        reserved = _is_reserved(request, room)
+        lack = "the room that it needs is reserved for another job"
+        detail = f"it has quota, but {lack if reserved else _workload_lacks(request, room)}"
+        return Blocker(WaitReason.NO_NODE, None, detail=detail, reserved=reserved)
     if cause := next(filter(None, (ask.shape.rules.unsupported for ask in samples)), ""):
         return Blocker(WaitReason.UNSUPPORTED, None, detail=cause)
     if isinstance(request.owner, Ask):
@@ -82,7 +84,27 @@ def no_room(request: Request, room: Room) -> Blocker:
     sample, found, needed = lacking or (samples[0], request.fitted, request.count)
     which = f" of pod set {sample.pod_set}" if lacking and sample.pod_set else ""
     detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
+    detail += "" if lacking else _under_rules(request)
     return Blocker(WaitReason.NO_NODE, None, requested=needed, used=found, detail=detail)
+
+
+def _is_reserved(request: Request, room: Room) -> bool:
+    nodes, pod_sets = room.nodes, request.pod_sets
+    lacks = bool(nodes.reserved and too_few_slots(nodes, room.column, pod_sets))
+    return lacks and not too_few_slots(nodes, nodes.free.column, pod_sets)
+
+
+def _under_rules(request: Request) -> str:
+    """Counting finds enough room, so these are what is in the way."""
+    named: dict[str, None] = {}
+    for rules in (each.sample.shape.rules for each in request.pod_sets):
+        named |= {f"pod affinity by {term.key}": None for term in rules.affinity}
+        named |= {f"pod anti-affinity by {term.key}": None for term in rules.anti_affinity}
+        named |= {f"spread over {each.key}": None for each in rules.spread}
+        named |= dict.fromkeys(
+            ["host ports"] * bool(rules.ports) + ["volumes"] * bool(rules.claims)
+        )
+    return f", given their {' and '.join(named)}" if named else ""
 
 
 def _no_domain(request: Request, room: Room) -> Blocker | None:
@@ -94,6 +116,8 @@ def _no_domain(request: Request, room: Room) -> Blocker | None:
     layout, (holds, domain), sample = kind.topology.layout, best[kind], kind.sample
     if sample.shape.rules.unsupported:
         return None
+    if layout.fault:
+        return Blocker(WaitReason.UNSUPPORTED, None, detail=layout.fault, topology=True)
     domains, level = nodes.domains(layout.levels), layout.required
     pods = "the pod" if kind.count == 1 else f"all {kind.count} pods"
     pods += f" of pod set {sample.pod_set}" if sample.pod_set else ""
@@ -102,12 +126,10 @@ def _no_domain(request: Request, room: Room) -> Blocker | None:
     name, home = layout.levels[level - 1] if level else "", kind.topology.anchor
     detail = f"no {name} has room for {pods}" if level else f"there is no room for {pods}"
     detail = f"its {name} has no room for {pods}" if level and home else detail
-    if layout.fault:
-        detail = layout.fault
-    elif not domains.ready:
+    if not domains.ready:
         detail += f": no ready node has the labels {', '.join(layout.levels)}"
     elif holds >= kind.count:
-        detail += " together with its other pods, under every rule"
+        detail += _under_rules(request) or " together with its other pods"
     else:
         inside, which = domains.nodes_in(level, domain), domains.name(level, domain)
         reasons = nodes_by_reason(nodes, sample, inside & domains.ready)
@@ -116,7 +138,7 @@ def _no_domain(request: Request, room: Room) -> Blocker | None:
         which = which if home or not level else f"the best, {which},"
         detail += f"; {which or 'the cluster'} holds {holds}"
         detail += f" (of its {inside.bit_count()} node(s): {counts})" if counts else ""
-    needs, fit = 0 if layout.fault else kind.count, min(holds, kind.count - 1)
+    needs, fit = kind.count, min(holds, kind.count - 1)
     return Blocker(WaitReason.NO_NODE, None, "", "", needs, fit, detail=detail, topology=True)
 
 
@@ -125,7 +147,7 @@ def _workload_lacks(request: Request, room: Room) -> str:
     nodes = room.nodes
     lacking = too_few_slots(nodes, room.column, request.pod_sets)
     if lacking is None:
-        return "the nodes have no room for all of its pods together"
+        return "the nodes have no room for all of its pods together" + _under_rules(request)
     sample, _, count = lacking
     shape = sample.shape
     if shape.rules.unsupported:

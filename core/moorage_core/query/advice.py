@@ -8,7 +8,7 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.filters import Reason
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason, split_key
-from moorage_core.pending.sentences import nodes_by_reason
+from moorage_core.pending.sentences import RESERVED_NODES, nodes_by_reason
 from moorage_core.placement.request import PodSetRequest
 from moorage_core.placement.room import could_ever_fit
 from moorage_core.query.lookup import fitted
@@ -37,7 +37,7 @@ _REMEDIES = {
 }
 _WORKLOAD_REMEDIES = {
     WaitReason.NO_MATCHING_FLAVOR: (
-        "Match a flavor's node labels and taints, and ask only for resources that the queue covers."
+        "Match a flavor's labels, taints and topology, and ask only for what the queue covers."
     ),
     WaitReason.MISCONFIGURED: "Create or correct the object that is named above.",
     WaitReason.QUEUE_HELD: "Clear the ClusterQueue's stopPolicy, or see its status.",
@@ -63,7 +63,9 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     if blocker is None:
         return
     answer.reason = blocker.reason.for_pods.name
-    if wait.workload is not None:
+    if blocker.topology:
+        answer.remedies.extend(_for_domain(blocker))
+    elif wait.workload is not None:
         _for_admission(answer, wait.workload, blocker)
     elif blocker.reason is WaitReason.NO_NODE:
         reasons = nodes_by_reason(s.cluster.nodes, wait.ask) if wait.ask else {}
@@ -76,6 +78,16 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
         _add_limit(answer, blocker, hopeless=blocker.requested > blocker.limit)
     if blocker.reserved:
         answer.remedies.append(_REMEDIES[WaitReason.RESERVED])
+        answer.remedies.append(RESERVED_NODES.remedy)
+
+
+def _for_domain(blocker: Blocker) -> Iterator[str]:
+    if blocker.reason is WaitReason.UNSUPPORTED:
+        yield "Correct the level in its topology annotation, or create a Topology that has it."
+        return
+    lacking = count(blocker.requested - blocker.used, "more pod")
+    yield f"Free or add room for {lacking} in one domain."
+    yield "Require a wider level, or only prefer this one."
 
 
 def _for_admission(answer: pb.Explanation, workload: Workload, blocker: Blocker) -> None:
@@ -84,7 +96,7 @@ def _for_admission(answer: pb.Explanation, workload: Workload, blocker: Blocker)
     if remedy := _WORKLOAD_REMEDIES.get(blocker.reason):
         answer.remedies.append(remedy)
     elif workload.spec.blocked:
-        answer.remedies.append("Remove the cause above. For a suspension: moorage resume.")
+        answer.remedies.append("Remove the cause above. If that is a suspension: moorage resume.")
     elif blocker.reason is WaitReason.INACTIVE:
         answer.remedies.append("Set the Workload's spec.active to true.")
     for key, amount in dict(blocker.wanted).items():

@@ -86,6 +86,18 @@ def test_anti_affinity_counts(key, expected):
     assert c.spread("j") == expected
 
 
+def test_a_workload_is_told_of_the_reservation_or_the_rule_that_is_in_its_way():
+    c = Racks(xa=[3], xb=[3])
+    c.flavor("default")
+    c.start("apart", sets=[pod_set(count=3, labels={"job": "j"}, constraints=apart("rack"))])
+    assert c.why("apart").message.endswith("together, given their pod anti-affinity by rack")
+    c.delete("apart")
+    c.start("running", cpu=2, count=2, max_runtime=100)
+    c.start("large", cpu=3, count=2)
+    c.start("small")
+    assert c.why("small").message.endswith("the room that it needs is reserved for another job")
+
+
 def test_a_leader_joins_its_workers_wherever_it_can_go():
     c = Racks(xa=[2, 2], xb=[1], xc=[3, 3], xd=[9])
     team = request(required="rack", group="team")
@@ -149,7 +161,8 @@ def test_work_waits_for_its_topology_to_exist():
     c.job("j", 2, required="rack")
     c.gang("g", 2, required="rack")
     assert "Topology, tree, does not exist" in c.why("j").message
-    assert c.told("g-0").message == "no Topology has the level rack"
+    told = c.told("g-0")
+    assert (told.reason.name, told.message) == ("UNSUPPORTED", "no Topology has the level rack")
     c.tree()
     c.settle()
     assert (c.spread("j"), c.spread("g")) == ({"xa": 2}, {"xa": 2})

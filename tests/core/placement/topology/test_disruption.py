@@ -188,3 +188,13 @@ def test_inside_the_rack_the_cheapest_nodes_are_cleared_wherever_they_are():
         c.job(f"low{number}", 1, cpu=4 if number < 12 else 3)
     c.job("urgent", 8, cpu=4, required="rack", priority=10)
     assert set(c.preempted()) == {f"low{number}" for number in range(12, 20)}
+
+
+def test_the_spare_is_held_as_soon_as_a_node_is_deleted_and_given_up_if_it_returns():
+    c = started(Racks(xa=[1, 1, 1]), 2, required="rack")
+    c.send(cmd.RemoveNode("xa2", keep_asks=True))
+    c.job("rival", 1)
+    assert (c.assigned("j"), c.by_rank("rival")) == (["xa1", "xa3"], [])
+    c.send(add_node("xa2", 1))
+    c.settle()
+    assert (c.assigned("j"), c.by_rank("rival")) == (["xa1", "xa2"], ["xa3"])

@@ -31,9 +31,10 @@ from tests.support import (
     pod,
     run_moorage,
 )
-from tests.support.crds import install_crds, schemaless
+from tests.support.crds import PROVISIONING_REQUEST, install_crds, schemaless
 
 HOME, OWN = audit.NAMESPACE, "yunikorn"
+KUEUE = "kueue.x-k8s.io/v1beta2"
 MANAGED = {"moorage.io/managed": "true"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "jobs"}
 # The log shows a server-side apply as a patch, even when it creates the object.
@@ -257,8 +258,38 @@ async def start_a_job_of_each_other_kind(api):
         await api.delete(name, "a")
 
 
+def admission_check(name):
+    config = {"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": name}
+    spec = {"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": config}
+    return manifest(KUEUE, "AdmissionCheck", name, spec=spec)
+
+
+async def ask_for_nodes(api):
+    """By a ProvisioningRequest, which is lost once, and by stand-ins."""
+    await crds.install(api, PROVISIONING_REQUEST)
+    spec = {"provisioningClassName": "atomic"}
+    await api.create(manifest(KUEUE, "ProvisioningRequestConfig", "checked", spec=spec))
+    await api.create(admission_check("checked"))
+    checks = {"admissionChecks": [{"name": "checked"}]}
+    for name, more in (("checked", {"admissionChecksStrategy": checks}), ("scaled", {})):
+        await api.create(objects.cluster_queue(name, {"cpu": 500, "memory": "1Ti"}, **more))
+        await api.create_all([objects.local_queue(name, name), job(name, queue=name, cpu=500)])
+
+    async def requests(other_than=None):
+        found = await api.list_all("ProvisioningRequest")
+        return [each["metadata"] for each in found if each["metadata"]["uid"] != other_than]
+
+    [first] = await eventually(requests)
+    await api.delete("ProvisioningRequest", first["name"])
+    await eventually(lambda: requests(other_than=first["uid"]))
+    await api.patch(
+        "Job", "checked", {"metadata": {"annotations": {"moorage.io/suspended": "true"}}}
+    )
+
+
 async def delete_what_kueue_left(api):
-    for leftover in (objects.resource_flavor("old"), objects.cluster_queue("old", {"cpu": 1})):
+    queues = (objects.resource_flavor("old"), objects.cluster_queue("old", {"cpu": 1}))
+    for leftover in (*queues, admission_check("old"), objects.topology("old", "rack")):
         leftover["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
         await api.create(leftover)
         await api.delete(leftover["kind"], "old")
@@ -297,6 +328,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
     await claim_volumes(api)
     await admit_evict_and_delete_jobs(api)
     await start_a_job_of_each_other_kind(api)
+    await ask_for_nodes(api)
     await delete_what_kueue_left(api)
 
     service = await api.get("Service", "moorage", HOME)

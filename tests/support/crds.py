@@ -33,3 +33,6 @@ JOB_SET = schemaless("jobset.x-k8s.io/v1alpha2", "JobSet")
 async def install_crds(api):
     """Make sure that Moorage's own CRDs and JobSet's are served. They stay for later tests."""
     await install(api, JOB_SET)
+
+
+PROVISIONING_REQUEST = schemaless("autoscaling.x-k8s.io/v1", "ProvisioningRequest")

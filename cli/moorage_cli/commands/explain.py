@@ -57,7 +57,7 @@ def explain(
         raise MoorageError("give either the name of a pod, job or queue, or -f FILE")
     target = Target(core or DEFAULT_CORE_ADDRESS, tls_ca, tls_cert, tls_key)
     if file is not None:
-        _try_file(file, namespace or "default", kubeconfig, partition, target, as_json)
+        _try_file(file, namespace, kubeconfig, partition, target, as_json)
         return
     if core:
         answer = _ask_core(name, namespace, partition, target)
@@ -116,7 +116,9 @@ def _try_file(
     from moorage_cli.look.cluster_names import resolve
     from moorage_cli.look.explanation import show_dry_run
     from moorage_cli.look.manifests import read_questions
+    from moorage_shim.kube.kubeconfig import load_config
 
+    namespace = namespace or (load_config(kubeconfig).namespace if kubeconfig else "default")
     questions = read_questions(file, namespace)
 
     async def try_each(client: QueryClient) -> list[DryRunResponse]:

@@ -15,7 +15,7 @@ from tests.e2e.workloads.world import World
 from tests.support import namespace
 from tests.support.cleanup import empty_cluster
 from tests.support.commands import Programs
-from tests.support.crds import JOB_SET, schemaless
+from tests.support.crds import JOB_SET, PROVISIONING_REQUEST, schemaless
 
 # Scenarios reach these deadlines by dating conditions back.
 CONFIGURATION = """
@@ -27,14 +27,6 @@ waitForPodsReady:
   requeuingStrategy: {backoffBaseSeconds: 2, backoffLimitCount: 1}
 """
 SPARK_CLUSTER = schemaless("spark.apache.org/v1", "SparkCluster")
-PROVISIONING_REQUEST = SPARK_CLUSTER | {
-    "metadata": {"name": "provisioningrequests.autoscaling.x-k8s.io"},
-    "spec": SPARK_CLUSTER["spec"]
-    | {
-        "group": "autoscaling.x-k8s.io",
-        "names": {"kind": "ProvisioningRequest", "plural": "provisioningrequests"},
-    },
-}
 
 
 @pytest.fixture(scope="session")

@@ -30,9 +30,11 @@ from moorage_shim.workloads.api.workload import Json, Workload
 from moorage_shim.workloads.exclusive_topology import keep_apart
 from moorage_shim.workloads.kinds import JOB_KINDS
 from moorage_shim.workloads.kinds.base import Part, QueuedJob, Referenced
+from moorage_shim.workloads.kinds.pod import GROUP_NAME, TOTAL_COUNT
 from moorage_shim.workloads.run_limits import declared_limit, run_limit
 
 _JOB_KINDS = {kind.KIND: kind for kind in JOB_KINDS}
+_SERVING = ("Deployment", "StatefulSet")
 MAX_JOBS = 20
 
 
@@ -87,7 +89,7 @@ def _has_pods(manifest: Json) -> bool:
     """Another group may have a kind of the same name."""
     if job := _JOB_KINDS.get(str(manifest.get("kind"))):
         return bool(manifest.get("apiVersion", job.API.api_version) == job.API.api_version)
-    return manifest.get("kind") in ("Pod", "Workload")
+    return manifest.get("kind") in ("Pod", "Workload", *_SERVING)
 
 
 def _referenced(job: QueuedJob, objects: list[Json]) -> Referenced:
@@ -131,8 +133,8 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     request = pb.DryRunRequest()
     question = Question(request, meta.namespace or namespace)
     limit = 0.0
-    if kind == "Pod":
-        parts = [Part("pod", 1, manifest, "", annotations=topology_requests.notes_of(manifest))]
+    if kind == "Pod" or kind in _SERVING:
+        parts = [_unsuspended(question, manifest, meta)]
     elif kind == "Workload":
         workload = msgspec.json.decode(text, type=Workload)
         pod_sets = workload.spec.pod_sets
@@ -163,6 +165,38 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     request.application.id = f"{kind} {question.namespace}/{meta.name or '(unnamed)'}"
     request.application.max_runtime = limit
     return question
+
+
+class _Replicas(msgspec.Struct):
+    template: Json
+    replicas: int = 1
+
+
+def _unsuspended(question: Question, manifest: Json, meta: Meta) -> Part:
+    """A pod or a serving kind. The queue label may be on it, or on its pods."""
+    kind = manifest["kind"]
+    spec = (
+        _Replicas(manifest) if kind == "Pod" else msgspec.convert(manifest.get("spec"), _Replicas)
+    )
+    own = msgspec.json.decode(msgspec.json.encode(spec.template.get("metadata", {})), type=Meta)
+    labels, pods = own.labels | meta.labels, spec.replicas
+    question.local_queue = labels.get(names.QUEUE_LABEL, "")
+    question.workload_priority_class = labels.get(names.PRIORITY_CLASS_LABEL, "")
+    if question.local_queue and GROUP_NAME in own.labels:
+        pods = int(own.annotations.get(TOTAL_COUNT, 1))
+    elif (
+        question.local_queue
+        and pods > 1
+        and not (kind == "StatefulSet" and names.QUEUE_LABEL in meta.labels)
+    ):
+        pods = 1
+        question.notes.append("each of its pods is queued by itself, so this is about the first")
+    part = Part(
+        "pod", pods, spec.template, "", annotations=topology_requests.notes_of(spec.template)
+    )
+    if question.local_queue:
+        question.topologies[part.name] = topology_requests.asked_by(part)
+    return part
 
 
 def _as_pods(part: Part, namespace: str) -> Part:

@@ -12,9 +12,9 @@ NAME = "trace"
 def levels_of(nodes: list[TraceNode]) -> list[str]:
     """The widest first: a column is narrower than each one whose value it decides.
 
-    Others keep the file's order, as when every block has a rack `a`.
+    Where none does, as when every block has a rack `a`, `rack` is last and others keep their order.
     """
-    columns = list(nodes[0].domains) if nodes else []
+    columns = sorted(nodes[0].domains if nodes else (), key=lambda column: column == "rack")
 
     def decides(inner: str, outer: str) -> bool:
         pairs = {(node.domains.get(inner), node.domains.get(outer)) for node in nodes}

@@ -33,7 +33,7 @@ _REMEDIES = {
     WaitReason.UNSUPPORTED: "Remove the constraint, or give the pod to another scheduler.",
     WaitReason.RESERVED: "Wait for the job ahead to start, or give this one a higher priority.",
     WaitReason.BACKOFF: "It is tried again by itself. The pod's events say why the bind failed.",
-    WaitReason.BLOCKED: "Remove the cause above. The pod is then tried by itself.",
+    WaitReason.BLOCKED: "Remove the cause above. If it names a Workload, explain that one.",
 }
 _WORKLOAD_REMEDIES = {
     WaitReason.NO_MATCHING_FLAVOR: (

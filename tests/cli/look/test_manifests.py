@@ -124,3 +124,24 @@ async def test_a_topology_is_asked_about_wherever_its_annotation_is(read):
     notes["annotations"]["kueue.x-k8s.io/podset-slice-size"] = "2"
     with pytest.raises(MoorageError, match="must be given together"):
         read({"kind": "Job", "metadata": QUEUED | notes, "spec": JOB_SPEC})
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata", "expected"),
+    [
+        ("Deployment", QUEUED, ("lq", 1)),
+        ("StatefulSet", QUEUED, ("lq", 3)),
+        ("Deployment", {}, ("", 3)),
+    ],
+)
+def test_serving_kinds_are_asked_about_as_they_are_queued(read, kind, metadata, expected):
+    spec = {"replicas": 3, "template": {"spec": SPEC}}
+    (question,) = read({"kind": kind, "metadata": metadata, "spec": spec})
+    assert (question.local_queue, question.request.pod_sets[0].count) == expected
+
+
+def test_a_pods_queue_label_and_its_group_count(read):
+    labels = QUEUED["labels"] | {"kueue.x-k8s.io/pod-group-name": "g"}
+    total = {"kueue.x-k8s.io/pod-group-total-count": "4"}
+    (question,) = read(POD | {"metadata": {"labels": labels, "annotations": total}})
+    assert (question.local_queue, pod_sets(question)) == ("lq", [("pod", 4, 500)])

@@ -24,8 +24,8 @@ def gang(name, asks, pods=3):
 
 @pytest.fixture
 def replay(tmp_path):
-    def replay(pods, *options):
-        (tmp_path / "nodes.csv").write_text(NODES)
+    def replay(pods, *options, nodes=NODES):
+        (tmp_path / "nodes.csv").write_text(nodes)
         (tmp_path / "pods.csv").write_text(HEADER + pods)
         files = ["--nodes", tmp_path / "nodes.csv", "--pods", tmp_path / "pods.csv"]
         arguments = list(map(str, [*files, "--json", *options]))
@@ -57,3 +57,10 @@ def test_a_required_column_is_waited_for_and_a_preferred_one_is_not(replay, tmp_
 def test_a_request_that_cannot_be_met_as_written_names_its_cause(replay, pods, cause):
     with pytest.raises(MoorageError, match=cause):
         replay(pods)
+
+
+def test_a_rack_is_inside_its_block_though_every_block_has_one_of_its_name(replay):
+    rows = (f"{block}{rack},8000,8192,1,{rack},{block}\n" for block in "xy" for rack in "ab")
+    nodes = "sn,cpu_milli,memory_mib,gpu,rack,block\n" + "".join(rows)
+    spans = replay(gang("g", "block,rack", pods=2), nodes=nodes)["spans"]
+    assert (spans["block"]["max"], spans["rack"]["max"]) == (1, 2)

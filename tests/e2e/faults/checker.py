@@ -65,8 +65,7 @@ def _check_plain_jobs(state, wanted, running):
 def _check_queued_job(job, workload, running):
     name, needed = owner(workload), size(workload)
     assert not is_true(workload, "Finished"), f"{name} is yet to be deleted"
-    # A Job whose last pod succeeded just as it was stopped completes when it is started again.
-    assert needed or not _is_wanted(job, workload), f"{name} is yet to complete"
+    assert needed, f"{name} is yet to complete"
     assert job["spec"]["suspend"] != bool(admission(workload)), f"{name} defies its Workload"
     if admission(workload):
         stays = _is_wanted(job, workload) and not is_true(workload, "Evicted")

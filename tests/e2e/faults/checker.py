@@ -78,7 +78,7 @@ def _is_wanted(job, workload):
 
 
 def _check_waiting(state, plain_jobs, jobs, running, policy):
-    """What has quota and room must run, unless another with quota may have reserved that room."""
+    """What has quota and room must run, unless one that lacks room may have reserved that room."""
     has_room, usage = {}, state.queue_usage()
     for name, job in plain_jobs.items():
         if not running[name] and job.size <= layout.QUEUE_CPUS - usage[job.queue]:
@@ -86,7 +86,7 @@ def _check_waiting(state, plain_jobs, jobs, running, policy):
     for each in state.workloads():
         if not admission(each) and _is_wanted(jobs[owner(each)], each) and _has_quota(state, each):
             has_room[owner(each)] = size(each) <= _free(state, layout.NODES)
-    if policy == layout.BEST_EFFORT or len(has_room) == 1:
+    if policy == layout.BEST_EFFORT or all(has_room.values()):
         assert not any(has_room.values()), f"some wait that have quota and room: {has_room}"
 
 

@@ -7,7 +7,7 @@ SEED ?= 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help install demo test faults lint format hooks stubs manifest lock clean
+.PHONY: help install demo tools test faults lint format hooks stubs manifest lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -17,8 +17,10 @@ install: $(INSTALLED) ## Put moorage and the development tools in .venv
 demo: $(INSTALLED) ## Schedule sample jobs on a throwaway real control plane
 	@$(BIN)/moorage demo
 
-test: $(INSTALLED) ## Run the tests, end-to-end ones included; ARGS goes to pytest
+tools: $(INSTALLED) ## Fetch the programs that the tests run
 	$(BIN)/python scripts/fetch_test_tools.py
+
+test: tools ## Run the tests, end-to-end ones included; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
 faults: $(INSTALLED) ## Check every limit through 1,000 faults; FAULTS and SEED change the run

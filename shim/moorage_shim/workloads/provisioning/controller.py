@@ -26,6 +26,7 @@ from moorage_shim.workloads.provisioning.order import MANAGED_LABEL, Order, owne
 from moorage_shim.workloads.view import View
 
 WORKERS = 4
+_UNSEEN_SECONDS = 5.0  # a request may come and go before the watch of a new CRD has begun
 _CONFIG_KIND = "ProvisioningRequestConfig"
 
 
@@ -112,6 +113,7 @@ class Provisioning:
                     return
             elif order.check.state == State.PENDING:
                 await self._place(order)
+                self.queue.add_after(key, _UNSEEN_SECONDS)
 
     def _orders(self, workload: Workload) -> Iterator[Order]:
         for state in workload.status.admission_checks if _holds_quota(workload) else ():

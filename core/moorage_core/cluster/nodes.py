@@ -152,10 +152,6 @@ class Nodes:
             among &= self.room(name) >= amount
         return among.nonzero()[0]
 
-    @property
-    def everywhere(self) -> int:
-        return self.filters.nodes.everyone
-
     def domains(self, levels: Levels) -> Domains:
         index = self.filters.nodes
         if self._domains_version != index.version or len(self._domains) > _TREES_KEPT:

@@ -16,6 +16,8 @@ from moorage_core.model.topology import Slice
 from moorage_core.placement.capacity import Capacity, Limits, own_limits
 from moorage_core.placement.request import PodSetRequest, PodSetTopology
 
+ANYWHERE = -1  # as a set of nodes
+
 Columns = Callable[[str], Column]  # an amount for every node, by resource
 
 
@@ -48,7 +50,7 @@ class Kind:
     def allowed(self, room: Filtering) -> int:
         """Pods of several shapes, as with a volume each, are filtered when they are placed."""
         alike = all(each.sample.shape is self.sample.shape for each in self.pod_sets)
-        return room.allowed(self.sample) if alike else self.nodes.everywhere
+        return room.allowed(self.sample) if alike else ANYWHERE
 
     def capacity(self, domains: Domains, columns: Columns, within: int) -> Capacity:
         """For its whole slices."""
@@ -64,7 +66,7 @@ class Kind:
             holds = np.where(whole < self.in_whole_slices, whole, holds)
         return holds
 
-    def best_domain(self, columns: Columns, allowed: int = -1) -> tuple[int, int]:
+    def best_domain(self, columns: Columns, allowed: int = ANYWHERE) -> tuple[int, int]:
         """Of the required level: how many it holds, and which it is. -1 if there is none."""
         assert self.topology is not None
         layout, anchor = self.topology.layout, self.topology.anchor
@@ -78,7 +80,8 @@ class Kind:
 
     def _room(self, domains: Domains, columns: Columns, within: int) -> tuple[Column, Limits]:
         nodes, topology = self.nodes, self.topology
-        within &= domains.ready if topology else within
+        if topology:
+            within &= domains.ready
         suited = {(s.requests, nodes.static(s)) for s in {p.sample.shape for p in self.pod_sets}}
         each = [slots(columns, asked, nodes.flags(static & within)) for asked, static in suited]
         limits = own_limits(nodes.filters, domains, self.sample)

@@ -71,9 +71,9 @@ class Room:
         return bool(self.allowed(ask) >> node.index & 1)
 
 
-def slots_for(nodes: Nodes, columns: Columns, ask: Ask, within: int = -1) -> Column:
+def slots_for(nodes: Nodes, columns: Columns, ask: Ask) -> Column:
     """At most how many such pods each node takes."""
-    return slots(columns, ask.shape.requests, nodes.flags(nodes.static(ask.shape) & within))
+    return slots(columns, ask.shape.requests, nodes.flags(nodes.static(ask.shape)))
 
 
 def _alike(nodes: Nodes, pod_sets: Iterable[PodSetRequest]) -> list[tuple[Ask, int]]:

@@ -14,11 +14,10 @@ from moorage_core.model import Resource
 from moorage_core.model.resource import add
 from moorage_core.model.topology import Layout
 from moorage_core.placement.fewest import Fewest
-from moorage_core.placement.kinds import Columns, Kind, kinds_of
+from moorage_core.placement.kinds import ANYWHERE, Columns, Kind, kinds_of
 from moorage_core.placement.request import PodSetRequest
 from moorage_core.placement.room import Room
 
-ANYWHERE = -1
 _TIGHTEST_TRIED, _ROOMIEST_TRIED = 32, 4
 
 
@@ -104,7 +103,7 @@ def domains_for(
     """
 
     def holding(columns: Columns) -> list[Column]:
-        allowed = (room.nodes.everywhere if cleared else each.allowed(room) for each in kinds)
+        allowed = (ANYWHERE if cleared else each.allowed(room) for each in kinds)
         pairs = zip(kinds, allowed, strict=True)
         return [each.holding(domains, depth, columns, within & nodes) for each, nodes in pairs]
 

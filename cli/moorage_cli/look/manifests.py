@@ -129,7 +129,7 @@ def _as_stored(value: Any, key: str = "") -> Any:
 def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     manifest = _as_stored(manifest)
     kind, text = manifest["kind"], msgspec.json.encode(manifest)
-    meta = msgspec.json.decode(msgspec.json.encode(manifest.get("metadata", {})), type=Meta)
+    meta = _meta_of(manifest)
     request = pb.DryRunRequest()
     question = Question(request, meta.namespace or namespace)
     limit = 0.0
@@ -167,6 +167,10 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     return question
 
 
+def _meta_of(manifest: Json) -> Meta:
+    return msgspec.json.decode(msgspec.json.encode(manifest.get("metadata", {})), type=Meta)
+
+
 class _Replicas(msgspec.Struct):
     template: Json
     replicas: int = 1
@@ -178,7 +182,7 @@ def _unsuspended(question: Question, manifest: Json, meta: Meta) -> Part:
     spec = (
         _Replicas(manifest) if kind == "Pod" else msgspec.convert(manifest.get("spec"), _Replicas)
     )
-    own = msgspec.json.decode(msgspec.json.encode(spec.template.get("metadata", {})), type=Meta)
+    own = _meta_of(spec.template)
     labels, pods = own.labels | meta.labels, spec.replicas
     question.local_queue = labels.get(names.QUEUE_LABEL, "")
     question.workload_priority_class = labels.get(names.PRIORITY_CLASS_LABEL, "")

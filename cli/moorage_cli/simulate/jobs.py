@@ -6,11 +6,12 @@ from functools import cache
 
 from moorage_api.v1 import constraints_pb2 as pb
 from moorage_cli.simulate.replay import Job, Pod
-from moorage_cli.simulate.topology import HOSTNAME, request_of
+from moorage_cli.simulate.topology import request_of
 from moorage_cli.simulate.trace import TraceNode, TracePod
 from moorage_core.engine import INSTANCE_TYPE_LABEL
 from moorage_core.engine import commands as cmd
 from moorage_core.model import Amounts, GangSpec, ShapeSpec
+from moorage_core.model.topology import HOSTNAME
 
 MODEL_LABEL = "nvidia.com/gpu.product"
 KUBELET_MAX_PODS = 110

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from moorage_api.v1.topology_pb2 import Topology, TopologyRequest
-from moorage_cli.simulate.trace import TraceNode, TracePod, levels_named
+from moorage_cli.simulate.trace import RACK, TraceNode, TracePod, levels_named
+from moorage_core.model.topology import HOSTNAME
 
-HOSTNAME = "kubernetes.io/hostname"
 NAME = "trace"
 
 
@@ -14,7 +14,7 @@ def levels_of(nodes: list[TraceNode]) -> list[str]:
 
     Where none does, as when every block has a rack `a`, `rack` is last and others keep their order.
     """
-    columns = sorted(nodes[0].domains if nodes else (), key=lambda column: column == "rack")
+    columns = sorted(nodes[0].domains if nodes else (), key=lambda column: column == RACK)
 
     def decides(inner: str, outer: str) -> bool:
         pairs = {(node.domains.get(inner), node.domains.get(outer)) for node in nodes}

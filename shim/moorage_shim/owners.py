@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.meta import Kind, Meta, Object
+from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
 from moorage_shim.kube.watch import Watch
 from moorage_shim.translate import topology
 from moorage_shim.translate.pods import Owner
@@ -45,13 +45,9 @@ class Owners:
     def topology_notes(self, pod: Meta) -> dict[str, str]:
         """The pod's topology annotations, with any that its controller has."""
         notes, above = topology.notes_in(pod.annotations), pod.controller
-        watch = self.watches.get(above.kind) if above else None
-        owner = watch.objects.get(f"{pod.namespace}/{above.name}") if watch and above else None
-        if not (owner and above and owner.metadata.uid == above.uid):
+        if not (above and (owner := self._watched(pod.namespace, above))):
             return notes
-        return topology.merged(
-            topology.notes_in(owner.metadata.annotations), notes, f"its {above.kind}"
-        )
+        return topology.merged(topology.notes_in(owner.annotations), notes, f"its {above.kind}")
 
     def top(self, pod: Meta) -> Owner:
         """A bare pod is its own."""
@@ -60,7 +56,12 @@ class Owners:
             if above is None:
                 break
             kind, name = above.kind, above.name
-            watch = self.watches.get(kind)
-            owner = watch.objects.get(f"{pod.namespace}/{name}") if watch else None
-            above = owner.metadata.controller if owner and owner.metadata.uid == above.uid else None
+            owner = self._watched(pod.namespace, above)
+            above = owner.controller if owner else None
         return Owner(kind[:MAX_NAME], name[:MAX_NAME])
+
+    def _watched(self, namespace: str, reference: OwnerReference) -> Meta | None:
+        """Not another object of the same name."""
+        watch = self.watches.get(reference.kind)
+        owner = watch.objects.get(f"{namespace}/{reference.name}") if watch else None
+        return owner.metadata if owner and owner.metadata.uid == reference.uid else None

@@ -21,7 +21,7 @@ def suspend(
     """`queues` has the LocalQueues by key. A job that Moorage would not start is left alone."""
     if not (request.is_creation and (job := _job(request, settings))):
         return
-    if namespace and not settings.job_namespaces.matches(namespace.metadata.labels):
+    if namespace and not settings.selects(namespace.metadata.labels):
         return
     if not job.metadata.labels.get(QUEUE_LABEL):
         # Any other controller may have a Workload for it, which only the scheduler can tell.

@@ -120,14 +120,19 @@ class WorkloadController:
             # pods are still terminating would seem to have none.
             await self._in_snapshot.wait()
             self.on_leading()
-            queues = self._queues.statuses, self._queues.flavors, self._queues.checks
-            tasks.start_soon(self._pods.leftovers.queue.run)
-            tasks.start_soon(self._queues.cohorts.run)
-            for queue in (self._takeovers, self._reconciler.queue, *queues):
+            for queue in (
+                self._pods.leftovers.queue,
+                self._queues.cohorts,
+                self._takeovers,
+                self._reconciler.queue,
+                self._queues.statuses,
+                self._queues.flavors,
+                self._queues.checks,
+                self._queues.topologies,
+                self._provisioning.checks,
+                self._provisioning.queue,
+            ):
                 tasks.start_soon(queue.run)
-            tasks.start_soon(self._queues.topologies.run)
-            tasks.start_soon(self._provisioning.checks.run)
-            tasks.start_soon(self._provisioning.queue.run)
             await self._default.exists.wait()
             tasks.start_soon(self._default.queue.run)
             for watch in self._default.watches.values():

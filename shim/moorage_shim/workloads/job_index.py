@@ -126,8 +126,7 @@ class JobIndex:
         parent, labels = meta.controller, self._view.namespace_labels(meta.namespace)
         if parent and self._members.owned_by(meta.namespace, parent.kind, parent.uid):
             return False
-        selected = labels is not None and self._settings.job_namespaces.matches(labels)
-        return selected and job.needs_quota()
+        return self._settings.selects(labels) and job.needs_quota()
 
 
 def _names(job: QueuedJob) -> set[Owner]:

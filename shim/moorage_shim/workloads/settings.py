@@ -1,5 +1,6 @@
 """What `--admission-config` sets. The defaults are Kueue's; times are in seconds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -55,6 +56,10 @@ class Settings:
     admission_fair_sharing: AdmissionFairSharing | None = None
     #: The file's settings that Moorage does not honour.
     unsupported: tuple[str, ...] = ()
+
+    def selects(self, namespace_labels: Mapping[str, str] | None) -> bool:
+        """Whether jobs queue in such a namespace. None stands for one that has not been seen."""
+        return namespace_labels is not None and self.job_namespaces.matches(namespace_labels)
 
     def queues(self, kind: Framework) -> bool:
         return not self.job_kinds or kind.KIND.lower() in self.job_kinds

@@ -20,7 +20,6 @@ _OWN_KEYS = frozenset(
         names.WORKLOAD_ANNOTATION,
     }
 )
-_TOPOLOGY_GATE = f"{names.GROUP}/topology"
 _MAX_LABEL_VALUE = 63
 # Lists in which Kubernetes lets these keys repeat, and Kueue's schema of the Workload does not.
 _KEYED_LISTS: dict[str, Json] = {
@@ -112,10 +111,12 @@ def without_additions(template: Json, part: Part, workload: Workload) -> Json | 
 
 def _without_updates(template: Json, part: Part, workload: Workload) -> Json:
     """An eviction wipes the checks' updates, so they are known as what the pod set lacks."""
-    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
-    for field in ("labels", "annotations") if recorded and workload.status.admission_checks else ():
-        assert recorded
-        added = _meta(part.template, field).keys() - _meta(_decoded(recorded), field).keys()
+    recorded = workload.pod_set(part.name)
+    if not (recorded and workload.status.admission_checks):
+        return template
+    written = _decoded(recorded)
+    for field in ("labels", "annotations"):
+        added = _meta(part.template, field).keys() - _meta(written, field).keys()
         if not added.isdisjoint(present := _meta(template, field)):
             kept = {key: value for key, value in present.items() if key not in added}
             template = template | {"metadata": template["metadata"] | {field: kept}}
@@ -125,10 +126,11 @@ def _without_updates(template: Json, part: Part, workload: Workload) -> Json:
 def _without_kueues_gate(template: Json, part: Part, workload: Workload) -> Json:
     """Under a topology Kueue adds a gate, and an annotation if the template has no request."""
     gates = (template.get("spec") or {}).get("schedulingGates") or []
-    if len(kept := [one for one in gates if one.get("name") != _TOPOLOGY_GATE]) == len(gates):
+    kept = [one for one in gates if one.get("name") != names.TOPOLOGY_GATE]
+    if len(kept) == len(gates):
         return template
     template = _edited(template, schedulingGates=kept)
-    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
+    recorded = workload.pod_set(part.name)
     if recorded and UNCONSTRAINED not in _meta(_decoded(recorded), "annotations"):
         _meta(template, "annotations").pop(UNCONSTRAINED, None)
     return template
@@ -136,7 +138,7 @@ def _without_kueues_gate(template: Json, part: Part, workload: Workload) -> Json
 
 def _placement(part: Part, workload: Workload) -> tuple[Json, list[Json]]:
     """The node selector and tolerations as the user wrote them."""
-    recorded = next((one for one in workload.spec.pod_sets if one.name == part.name), None)
+    recorded = workload.pod_set(part.name)
     return _placement_in(_decoded(recorded) if recorded else part.template)
 
 

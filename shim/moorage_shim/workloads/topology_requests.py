@@ -93,7 +93,7 @@ def group_fault(pod_sets: Iterable[WorkloadPodSet]) -> str:
 
 
 def rank(pod: Meta, workload: Workload, name: str) -> int | None:
-    pod_set = next((one for one in workload.spec.pod_sets if one.name == name), None)
+    pod_set = workload.pod_set(name)
     if pod_set is None:
         return None
     # A LeaderWorkerSet's leader has index 0, also if it is a pod set of its own.

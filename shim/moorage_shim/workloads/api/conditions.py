@@ -37,7 +37,6 @@ class Reason(StrEnum):
     ADMISSION_CHECK = "AdmissionCheck"
     NODE_FAILURES = "NodeFailures"
     DEACTIVATED = "Deactivated"
-    REQUEUING_LIMIT = "DeactivatedDueToRequeuingLimitExceeded"
     EXECUTION_LIMIT = "DeactivatedDueToMaximumExecutionTimeExceeded"
     SUSPENDED_BY_USER = "SuspendedByUser"
     RESUMED = "Resumed"

@@ -34,10 +34,11 @@ WORKLOAD_ANNOTATION = f"{GROUP}/workload"
 GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 PROVISIONING_PARAMETER_PREFIX = f"provreq.{GROUP}/"
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
-#: A label of the pods that are queued themselves, and Kueue's finalizer on them.
+#: A label of queued pods and of ProvisioningRequests, and Kueue's finalizer on those pods.
 MANAGED = f"{GROUP}/managed"
 ADMISSION_GATE = f"{GROUP}/admission"
-KUEUES_GATES = (ADMISSION_GATE, f"{GROUP}/topology")
+TOPOLOGY_GATE = f"{GROUP}/topology"
+KUEUES_GATES = (ADMISSION_GATE, TOPOLOGY_GATE)
 DEFAULT_QUEUE = "default"
 
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.

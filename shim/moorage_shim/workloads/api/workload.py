@@ -152,8 +152,11 @@ class Workload(Object):
         """Its name; empty if there are several."""
         return self.spec.pod_sets[0].name if len(self.spec.pod_sets) == 1 else ""
 
+    def pod_set(self, name: str) -> PodSet | None:
+        return next((one for one in self.spec.pod_sets if one.name == name), None)
+
     def count_of(self, name: str) -> int:
-        return next((one.count for one in self.spec.pod_sets if one.name == name), 0)
+        return found.count if (found := self.pod_set(name)) else 0
 
     def admitted_count(self, assignment: PodSetAssignment) -> int:
         return self.count_of(assignment.name) if assignment.count is None else assignment.count

@@ -22,7 +22,7 @@ from moorage_shim.workloads.api.checks import (
 from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import POD_TEMPLATES, PROVISIONING_REQUESTS
 from moorage_shim.workloads.api.workload import CheckState, Json, State, Workload
-from moorage_shim.workloads.provisioning.order import MANAGED_LABEL, Order, owned_by
+from moorage_shim.workloads.provisioning.order import Order, owned_by
 from moorage_shim.workloads.view import View
 
 WORKERS = 4
@@ -44,7 +44,7 @@ class Provisioning:
             PROVISIONING_REQUESTS,
             ProvisioningRequest,
             self._on_request,
-            label_selector=MANAGED_LABEL,
+            label_selector=names.MANAGED,
             optional=True,
         )
 
@@ -160,7 +160,7 @@ class Provisioning:
         client, meta = self._client, manifest["metadata"]
         path = POD_TEMPLATES.path(meta["namespace"], meta["name"])
         with suppress(NotFoundError):
-            if MANAGED_LABEL in (old := (await client.get(path, Object)).metadata).labels:
+            if names.MANAGED in (old := (await client.get(path, Object)).metadata).labels:
                 await client.delete(path, old.uid)
         await client.create(POD_TEMPLATES.path(meta["namespace"]), manifest)
         return path

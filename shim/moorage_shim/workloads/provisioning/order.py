@@ -16,7 +16,6 @@ from moorage_shim.workloads.api.workload import CheckState, Json, PodSetUpdate, 
 from moorage_shim.workloads.kinds.base import Part
 from moorage_shim.workloads.view import View
 
-MANAGED_LABEL = f"{names.GROUP}/managed"
 #: On a request: which of its Workload's reservations it was made for.
 RESERVATION_ANNOTATION = "moorage.io/reservation"
 _CONSUME = "autoscaling.x-k8s.io/consume-provisioning-request"
@@ -174,7 +173,7 @@ class Order:
         return {
             "name": name,
             "namespace": meta.namespace,
-            "labels": {MANAGED_LABEL: "true"},
+            "labels": {names.MANAGED: "true"},
             "ownerReferences": owned_by(names.API_VERSION, "Workload", meta),
         }
 

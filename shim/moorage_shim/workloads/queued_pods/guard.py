@@ -137,8 +137,7 @@ class Guard:
         return (ours or names.MANAGED in pod.metadata.labels) and self.settings.queues(SinglePod)
 
     def _is_selected(self, namespace: str) -> bool:
-        labels = self.view.namespace_labels(namespace)
-        return labels is not None and self.settings.job_namespaces.matches(labels)
+        return self.settings.selects(self.view.namespace_labels(namespace))
 
 
 def _cleans_up_after(job: Ancestor, pod: Meta) -> bool:

@@ -11,8 +11,8 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 def main() -> None:
     try:
-        binary("kube-apiserver")
-        binary("helm")
+        for name in ("kube-apiserver", "helm", "prometheus"):
+            binary(name)
     except MoorageError as error:
         sys.exit(str(error))
     if not any(map(shutil.which, BROWSERS)):

@@ -1,4 +1,4 @@
-"""Finds etcd, the Kubernetes servers and helm, fetching them from conda-forge the first time."""
+"""Finds a control plane's programs and the tests', fetching them from conda-forge at first."""
 
 import asyncio
 import fcntl
@@ -15,6 +15,8 @@ _CONTROL_PLANE = (
     f"kubernetes-client={KUBERNETES_VERSION}",
     "etcd",
 )
+# The packages of programs that are not part of a control plane, so $KUBE_BIN need not have them.
+_TOOLS = {"helm": "kubernetes-helm", "prometheus": "prometheus"}
 
 
 def binary(name: str) -> Path:
@@ -23,10 +25,10 @@ def binary(name: str) -> Path:
         path = Path(chosen, name)
         if path.is_file():
             return path
-        if name != "helm":  # Not part of a control plane, so $KUBE_BIN need not have it.
+        if name not in _TOOLS:
             raise MoorageError(f"KUBE_BIN is {chosen}, which has no {name}")
-    if name == "helm":
-        return _environment("helm", ("kubernetes-helm",)) / "bin" / name
+    if name in _TOOLS:
+        return _environment(name, (_TOOLS[name],)) / "bin" / name
     return _environment(f"kubernetes-{KUBERNETES_VERSION}", _CONTROL_PLANE) / "bin" / name
 
 

@@ -20,3 +20,10 @@ def parse_duration(text: str) -> float:
 def duration_or_seconds(text: str) -> float:
     """Like `parse_duration`, but a bare number is a count of seconds."""
     return parse_duration(f"{text}s" if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", text) else text)
+
+
+def format_duration(seconds: float) -> str:
+    """The inverse of `parse_duration`, to the millisecond."""
+    minutes, rest = divmod(round(seconds, 3), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{number:.10g}{unit}" for number, unit in parts if number) or "0s"

@@ -45,6 +45,7 @@ class Figures:
     # The share of the free GPUs that is on nodes with some GPU in use, averaged over time.
     fragmentation: float | None
     preemptions: int
+    capped: int  # pods stopped for a run-time limit
     spans: dict[str, Spans]  # by level
     usage_by_instance_type: dict[str, dict[str, float]]
     timeline: dict[str, list[tuple[float, float]]]  # for each resource: seconds, share in use
@@ -74,6 +75,7 @@ def summarise(outcome: Outcome) -> Figures:
         utilisation={name: fmean(y for _, y in points) for name, points in timeline.items()},
         fragmentation=_fragmentation(outcome) if capacity[GPU] else None,
         preemptions=sum(run.evicted for run in outcome.runs),
+        capped=sum(run.capped for run in outcome.runs),
         spans=dict(_spans(outcome)),
         usage_by_instance_type=dict(sorted(outcome.usage.items())),
         timeline=timeline,

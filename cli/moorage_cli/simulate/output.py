@@ -140,6 +140,7 @@ def _summary(figures: Figures) -> dict[str, str]:
         **{f"{name} in use": f"{share:.1%}" for name, share in figures.utilisation.items()},
         "Free GPUs on part-used nodes": fragmentation,
         "Preemptions": f"{figures.preemptions:,}",
+        "Stopped at a limit": f"{figures.capped:,}",
     }
 
 

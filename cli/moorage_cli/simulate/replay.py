@@ -18,6 +18,7 @@ from moorage_core.model.decisions import (
     Bound,
     Decision,
     Evict,
+    EvictionCause,
     Rejected,
     Released,
     Subject,
@@ -61,6 +62,7 @@ class Run:
     start: float
     end: float = inf
     evicted: bool = False
+    capped: bool = False  # stopped for a run-time limit, and not run again
 
 
 @dataclass(slots=True)
@@ -132,6 +134,12 @@ class Replay:
             self._pods.pop(pod.ask.key, None)
         job.unfinished = 0
 
+    def cut_short(self, pod: Pod) -> None:
+        """It has passed a run-time limit that its queue enforces."""
+        if pod.run is not None:
+            pod.run.capped = True
+            self._finish(pod.run)
+
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
         self._progress = progress
@@ -175,6 +183,8 @@ class Replay:
             return  # its job was suspended by an earlier decision of the same batch
         if isinstance(decision, Bound):
             self._start(self._pods[decision.key], decision.binding.node.name, self.now)
+        elif isinstance(decision, Evict) and decision.cause is EvictionCause.RUNTIME_CAP:
+            self.cut_short(self._pods[decision.key])
         elif isinstance(decision, Evict):
             self._evict(self._pods[decision.key])
         elif isinstance(decision, WorkloadDecision):

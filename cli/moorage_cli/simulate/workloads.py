@@ -153,6 +153,12 @@ class Workloads:
                 self._put(stored)
             case "waiting":
                 stored.waits_for = decision.waiting.message
+            case "preempted" if decision.preempted.cause == pb.PREEMPTION_CAUSE_RUNTIME_CAP:
+                for pod in list(stored.job.pods.values()):
+                    self._replay.cut_short(pod)
+                if decision.application in self._stored:  # some of its pods never ran
+                    stored.workload.active = False
+                    self._give_up(stored)
             case "preempted":
                 stored.workload.evicted, stored.workload.evicted_time = True, self._replay.now
                 self._put(stored)

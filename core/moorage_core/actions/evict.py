@@ -12,6 +12,12 @@ from moorage_core.model import Ask, decisions
 from moorage_core.model.decisions import EvictionCause
 from moorage_core.quota.policy import Victim, VictimRule
 
+_FOR_WORKLOADS = {
+    EvictionCause.ROOM_DUE: pb.PREEMPTION_CAUSE_ROOM_DUE,
+    EvictionCause.NODE_FAILURES: pb.PREEMPTION_CAUSE_NODE_FAILURES,
+    EvictionCause.RUNTIME_CAP: pb.PREEMPTION_CAUSE_RUNTIME_CAP,
+}
+
 
 class Evict:
     def __init__(self, cluster: Cluster, jobs: Jobs) -> None:
@@ -34,15 +40,12 @@ class Evict:
         victims: Collection[Victim],
         why: str,
         rule: VictimRule | None = None,
-        lost_nodes: bool = False,
+        cause: EvictionCause = EvictionCause.ROOM_DUE,
     ) -> None:
         """A pod keeps its room until it is released, and a Workload its quota. Holds go at once.
 
-        With no rule, they have `lost_nodes`, or else give back reserved room that is due.
+        With a rule they are preempted, and `cause` is not read.
         """
-        cause, own = EvictionCause.ROOM_DUE, pb.PREEMPTION_CAUSE_ROOM_DUE
-        if lost_nodes:
-            cause, own = EvictionCause.NODE_FAILURES, pb.PREEMPTION_CAUSE_NODE_FAILURES
         cluster, cause = self._cluster, EvictionCause.PREEMPTED if rule else cause
         self.rate_limit.record(self._count(victims), cluster.clock.now)
         for victim in victims:
@@ -51,7 +54,7 @@ class Evict:
             cluster.budgets.spend(pods)
             if victim.whole and (workload := self._jobs.workload_of(app)):
                 if not workload.account.evicted:  # its owner stops the pods
-                    right = rule.cause(app) if rule else own
+                    right = rule.cause(app) if rule else _FOR_WORKLOADS[cause]
                     preempted = pb.WorkloadPreempted(cause=right, message=why)
                     workload.evict()
                     workload.emit(pb.WorkloadDecision(preempted=preempted))

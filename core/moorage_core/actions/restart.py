@@ -5,6 +5,7 @@ from math import inf
 from moorage_core.actions.evict import Evict
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import Job
+from moorage_core.model.decisions import EvictionCause
 from moorage_core.pending.topics import At
 from moorage_core.pending.unschedulable import Wait
 from moorage_core.quota.policy import Victim
@@ -25,5 +26,5 @@ class Restart:
             wait.sources += [At(ready)] if ready < inf else []
             return False
         why = "it has lost nodes, and its topology leaves no room to replace them"
-        self._evict.evict(victims, why, lost_nodes=True)
+        self._evict.evict(victims, why, cause=EvictionCause.NODE_FAILURES)
         return True

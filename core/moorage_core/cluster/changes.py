@@ -18,6 +18,6 @@ class Changes:
     """The sources of blockers that may have been lifted."""
     accounts: dict[Account, None] = field(default_factory=dict)  # those whose usage changed
     started: list[Ask] = field(default_factory=list)
-    """Pods that were bound, if their application may have to follow."""
+    """Pods that were bound, if their application may have to follow, or they have a limit."""
     queues: bool = False  # limits, settings or the shape of the tree changed
     version: int = 0  # counts the pods and nodes that came, went or changed

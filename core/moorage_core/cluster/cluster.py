@@ -17,6 +17,7 @@ from moorage_core.cluster.tables import Table
 from moorage_core.config import PartitionConfig
 from moorage_core.filters import Filters
 from moorage_core.model import NO_LABELS, AppState, Ask, AskState, Binding, Partition, Queue
+from moorage_core.model.application import RUN_LIMIT
 from moorage_core.model.decisions import Bound, Decision
 from moorage_core.model.resource import add
 
@@ -84,7 +85,8 @@ class Cluster:
         ask.state, ask.told = _BOUND, None
         if ask.metered < ask.binding.bind_time:
             ask.metered = ask.binding.bind_time
-        if (app := ask.app) is not None and (app.managed or app.state is not _RUNNING):
+        app = ask.app
+        if app is not None and (app.managed or app.state is not _RUNNING or ask.max_runtime):
             self.changes.started.append(ask)
         if ask.terminating or ask.evicted:
             self.expect_to_leave(ask)
@@ -101,6 +103,9 @@ class Cluster:
             reservation.borrowers.pop(ask, None)
         self._give_back(ask)
         ask.binding, ask.state = None, _WAITING
+        if ask.max_runtime:
+            ask.stops_at = 0.0
+            self.clock.cancel((ask, RUN_LIMIT))
 
     @contextmanager
     def recharging(self, ask: Ask) -> Iterator[None]:

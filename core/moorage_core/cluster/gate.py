@@ -14,4 +14,12 @@ def refuses(app: Application) -> Blocker | None:
     if app.queue.config is None and app.queue.path == RECOVERY_QUEUE:
         detail = "no queue takes its application now, so only its running pods carry on"
         return Blocker(WaitReason.INACTIVE, app, detail=detail)
+    if app.queue.settings.paused and not _has_begun(app):
+        return Blocker(WaitReason.QUEUE_HELD, None, detail=f"queue {app.queue.path} is paused")
     return None
+
+
+def _has_begun(app: Application) -> bool:
+    """A gang that has room carries on, or a pause would leave half of it running."""
+    asks = app.asks.values() if app.managed and app.allocated else ()
+    return any(ask.binding and not (ask.evicted or ask.terminating) for ask in asks)

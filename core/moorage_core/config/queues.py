@@ -9,7 +9,7 @@ from moorage_api.document import Node, shown
 from moorage_core.config.amounts import excess, misspelt_resources, read_amounts, tighter
 from moorage_core.config.limits import LimitsAbove, read_limit, read_limits
 from moorage_core.config.names import MAX_QUEUE_DEPTH, QUEUE_NAME, QUEUE_NAME_RULE
-from moorage_core.config.settings import PROPERTIES, problem_with
+from moorage_core.config.settings import NO_DEFAULT, PROPERTIES, problem_with
 from moorage_core.config.values import ROOT, WILDCARD, Acl, QueueConfig, Template
 
 Warn = Callable[[Node, str], None]
@@ -142,6 +142,8 @@ def _unless_all_zero(most: dict[str, int], node: Node, warn: Warn) -> dict[str, 
 def _properties(node: Node, warn: Warn) -> dict[str, str]:
     for key, entry in node.mapping().items():
         if problem := problem_with(key, entry.text()):
+            if key in NO_DEFAULT:
+                raise entry.error(f"{key} is {shown(entry.text())}: {problem}")
             warn(entry, f"{key} is {shown(entry.text())}, so the default is used: {problem}")
         elif key not in PROPERTIES:
             for close in difflib.get_close_matches(key[:100].lower(), PROPERTIES, 1, cutoff=0.85):

@@ -27,10 +27,27 @@ class QueueSettings:
     """How long a queue may stay over a lowered max. Zero means for as long as its pods run."""
     preempt_lower_priority: bool = False
     min_runtime: float = 0.0
-    wait_policy: Literal["backfill", "strict", "best-effort"] = "backfill"
+    wait_policy: Literal["backfill", "balanced", "strict", "best-effort"] = "backfill"
     default_max_runtime: float = 0.0
     """Zero means that there is no default."""
     evict_backfilled: bool = False
+    runtime_cap: float = 0.0
+    """The longest that a job may run. Zero means that there is no cap."""
+    paused: bool = False
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.wait_policy == "balanced"
+
+    @property
+    def limits(self) -> tuple[float, float, bool]:
+        """All that a job's run-time limit, and whether it is enforced, depends on."""
+        return self.default_max_runtime, self.runtime_cap, self.is_balanced
+
+    def limit(self, declared: float) -> float:
+        """Of a job that has declared this. Zero means none."""
+        limit, cap = declared or self.default_max_runtime, self.runtime_cap
+        return cap if cap and not 0 < limit < cap else limit
 
 
 def _delay(text: str) -> float:
@@ -77,7 +94,11 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
     "moorage.io/policy": ("wait_policy", _word("backfill", "strict", "best-effort")),
     "moorage.io/max-runtime": ("default_max_runtime", duration_or_seconds),
     "moorage.io/evict-backfilled": ("evict_backfilled", _switch),
+    "moorage.io/runtime-cap": ("runtime_cap", duration_or_seconds),
+    "moorage.io/paused": ("paused", _switch),
 }
+NO_DEFAULT = {"moorage.io/runtime-cap", "moorage.io/paused"}
+"""A slip in these would lift a limit, so it is an error."""
 
 
 def inherit(parent_properties: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:

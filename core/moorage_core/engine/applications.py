@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from moorage_core.actions.allocate import Allocate
+from moorage_core.actions.caps import Caps
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import RECOVERY_QUEUE
 from moorage_core.engine import commands as cmd
@@ -33,6 +34,7 @@ class Applications:
     _allocate: Allocate
     _states: States
     _pods: Pods
+    _caps: Caps
     _before_snapshot: dict[str, Application] = field(default_factory=dict)
 
     # Commands
@@ -81,6 +83,7 @@ class Applications:
         elif command.gang is not None and not app.managed and app.state is not AppState.FAILED:
             self._allocate.retract()
             self._form_gang(app, command.gang)
+            self._caps.follow(app)
 
     def withdraw(self, command: cmd.RemoveApplication) -> None:
         app = self._cluster.partition.applications.get(command.application)

@@ -3,7 +3,10 @@
 from contextlib import nullcontext
 from functools import partial
 
+from msgspec.structs import replace as replaced
+
 from moorage_core.actions.allocate import Allocate
+from moorage_core.actions.caps import Caps
 from moorage_core.actions.preempt import Preempt
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine import commands as cmd
@@ -12,6 +15,7 @@ from moorage_core.engine.states import States
 from moorage_core.jobs.job import HOLD_SECONDS
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Application, AppState, Ask, AskState, Binding, Node, Shape
+from moorage_core.model.application import limit_of
 from moorage_core.model.blocker import BACKOFF, REPLACING
 from moorage_core.model.decisions import ReleaseCause, Released
 from moorage_core.model.errors import Refusal
@@ -32,10 +36,12 @@ class Pods:
         allocate: Allocate,
         preempt: Preempt,
         states: States,
+        caps: Caps,
     ) -> None:
         self._cluster, self._partition, self._clock = cluster, cluster.partition, cluster.clock
         self._timeline, self._jobs, self._pending = timeline, jobs, pending
         self._allocate, self._preempt, self._states = allocate, preempt, states
+        self._caps = caps
         self._placeholders: dict[Application, Placeholders] = {}
         self.stranded: dict[Ask, tuple[str, float]] = {}
         """Pods on nodes that are not known: the node's name and the bind time of each."""
@@ -119,6 +125,8 @@ class Pods:
                     whole = self._placeholders[app].bound(ask)
             if whole and app.state is _ACCEPTED:
                 self._states.set(app, _RUNNING)
+            if ask.max_runtime:
+                self._caps.follow_pod(ask)
         started.clear()
 
     def drop(
@@ -198,6 +206,8 @@ class Pods:
     def _update(self, ask: Ask, command: cmd.PutAsk, shape: Shape) -> None:
         cluster, binding = self._cluster, ask.binding
         job = self._jobs.of.get(ask.app) if ask.app else None
+        if _raises_fixed_limit(ask, command):
+            command = replaced(command, max_runtime=ask.declared)
         wanted = Ask(ask.key, ask.app, shape)
         _describe(wanted, command)
         changed = _description(wanted) != _description(ask)
@@ -300,12 +310,21 @@ def _describe(ask: Ask, command: cmd.PutAsk) -> None:
     ask.blocked = command.blocked
     ask.index = command.rank
     limit, app = command.max_runtime, ask.app
-    if not limit > 0:
-        limit = (app.max_runtime or app.queue.settings.default_max_runtime) if app else 0.0
+    ask.declared = limit = limit if limit > 0 else 0.0
+    if app is not None:
+        settings = app.queue.settings
+        if app.max_runtime or settings.default_max_runtime or settings.runtime_cap:
+            limit = limit_of(app, ask.shape, limit)
     ask.max_runtime = limit
+
+
+def _raises_fixed_limit(ask: Ask, command: cmd.PutAsk) -> bool:
+    """Its place in a balanced queue came from its limit, so it cannot raise that once it runs."""
+    is_fixed = ask.binding and ask.max_runtime and ask.app and ask.app.queue.settings.is_balanced
+    return bool(is_fixed) and not 0 < command.max_runtime < ask.max_runtime
 
 
 def _description(ask: Ask) -> tuple[object, ...]:
     flags = (ask.terminating, ask.may_preempt, ask.spare, ask.originator, ask.placeholder)
-    limits = (ask.max_runtime, ask.grace)
+    limits = (ask.max_runtime, ask.declared, ask.grace)
     return ask.shape, ask.priority, ask.labels, ask.name, ask.pod_set, ask.index, limits, flags

@@ -9,6 +9,7 @@ from moorage_core.actions.admit import Admit
 from moorage_core.actions.allocate import Allocate
 from moorage_core.actions.attempt import Attempt
 from moorage_core.actions.backfill import Backfill
+from moorage_core.actions.caps import Caps
 from moorage_core.actions.evict import Evict
 from moorage_core.actions.over_max import Shrink
 from moorage_core.actions.preempt import Preempt
@@ -54,18 +55,21 @@ class Scheduler:
         reserve = Reserve(cluster, timeline, jobs, admit, Backfill(cluster, jobs, evict))
         self.attempt = Attempt(timeline, admit, preempt)
         self._shrink = Shrink(cluster, jobs, evict)
+        self.caps = caps = Caps(cluster, timeline, jobs, evict)
         unschedulable = Unschedulable(cluster, timeline, pending)
         self._stand_ins = stand_ins = StandIns(cluster, jobs, pending, admit)
         actions = (self.attempt, allocate, preempt, reserve, Restart(cluster, evict), stand_ins)
         self.schedule = Schedule(cluster, pending, unschedulable, *actions)
 
         states = States(cluster, jobs, self._remove)
-        self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states)
-        self._applications = Applications(cluster, policies, jobs, pending, allocate, states, pods)
+        self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states, caps)
+        self._applications = Applications(
+            cluster, policies, jobs, pending, allocate, states, pods, caps
+        )
         nodes = Nodes(cluster, timeline, allocate, pods, pending.order, instance_type_label)
         usage = policies.kueue.usage
         workloads = Workloads(
-            cluster, cluster_queues, usage, jobs, pending, states, self._applications
+            cluster, cluster_queues, usage, jobs, pending, states, self._applications, caps
         )
         self._instance_type_label = instance_type_label
         self._complete = self._enabled = True
@@ -118,17 +122,18 @@ class Scheduler:
     def configure(self, config: PartitionConfig) -> None:
         self.allocate.retract()
         self.cluster.config, self.partition.draining = config, False
-        self.policies.queue_file.configure(config)
-        self.cluster.nodes.configure(config)
-        self.evict.rate_limit.configure(config)
-        self._applications.leave_recovery_queue()
+        with self.caps.reconfiguring(self.partition.applications.values()):
+            self.policies.queue_file.configure(config)
+            self.cluster.nodes.configure(config)
+            self.evict.rate_limit.configure(config)
+            self._applications.leave_recovery_queue()
         self._shrink.configured()
 
     def successor(self, yunikorn: bool) -> Scheduler:
         """An empty scheduler that awaits a snapshot, and keeps what no snapshot can tell it."""
         fresh = Scheduler(self.cluster.config, self.cluster.emit, self._instance_type_label)
         fresh.clock.now, fresh.cluster.yunikorn = self.clock.now, yunikorn
-        fresh.schedule.enabled = fresh._complete = False
+        fresh.schedule.enabled = fresh._complete = fresh.caps.is_live = False
         fresh.partition.draining = self.partition.draining
         fresh.evict.rate_limit = self.evict.rate_limit
         fresh._shrink.configured()
@@ -144,6 +149,7 @@ class Scheduler:
 
     def _end_snapshot(self, _: cmd.EndSnapshot) -> None:
         self._complete, self.schedule.enabled = True, self._enabled
+        self.caps.is_live = True
         self._applications.end_snapshot()
 
     def _put_object(self, command: cmd.PutObject) -> None:

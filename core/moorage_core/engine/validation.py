@@ -32,6 +32,7 @@ def validate(command: pb.WorkloadCommand) -> None:
         case "put_cluster_queue":
             _quotas("ClusterQueue", command.put_cluster_queue)
             _seconds("the default run-time limit", command.put_cluster_queue.default_max_runtime)
+            _seconds("the run-time cap", command.put_cluster_queue.runtime_cap)
         case "put_workload":
             _workload(command.application, command.put_workload)
         case "settings":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.actions.caps import Caps
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine.applications import Applications
 from moorage_core.engine.states import States
@@ -27,6 +28,7 @@ class Workloads:
     _pending: Pending
     _states: States
     _applications: Applications
+    _caps: Caps
 
     def apply(self, command: pb.WorkloadCommand) -> None:
         validate(command)
@@ -70,11 +72,12 @@ class Workloads:
         if known is not None and known.defined and known.spec == spec:
             return
         held_no_room = known is not None and known.spec.quota_only
-        queue = self._queues.put_cluster_queue(name, spec)
-        for workload in self._jobs.workloads(queue.queue.applications.values()):
-            workload.book(workload.admission)
-            if held_no_room and workload.may_hold:
-                workload.restore(workload.start_time)
+        with self._caps.reconfiguring(known.queue.applications.values() if known else ()):
+            queue = self._queues.put_cluster_queue(name, spec)
+            for workload in self._jobs.workloads(queue.queue.applications.values()):
+                workload.book(workload.admission)
+                if held_no_room and workload.may_hold:
+                    workload.restore(workload.start_time)
 
     def _put_topology(self, name: str, levels: Levels) -> None:
         if self._queues.put_topology(name, levels):
@@ -150,6 +153,7 @@ class Workloads:
             elif is_new or was_evicted or awaited_checks != workload.awaits_checks:
                 workload.resume()
             workload.report_assignment()
+        self._caps.follow(app)
         if self._jobs.follow_readiness(workload):
             sources[self._jobs] = None
         if spec.finished:  # it is kept only for as long as its object or its pods

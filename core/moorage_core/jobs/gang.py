@@ -57,6 +57,9 @@ class Gang(Job):
         if active and self.phase is Phase.PENDING:
             self._holds_until = inf
 
+    def stop_timeout(self) -> None:
+        self._cluster.clock.cancel((self, Gang))
+
     def start_timeout(self) -> None:
         """YuniKorn's starts with the first placeholder, so call it once one member could fit."""
         clock = self._cluster.clock
@@ -104,9 +107,16 @@ class Gang(Job):
         super().close()
         self._cluster.clock.cancel((self, Gang))
 
+    def _count_bound(self, ask: Ask) -> None:
+        super()._count_bound(ask)
+        if ask.binding and not ask.stays and ask in self.set_of(ask).running:
+            self.app.started = min(self.app.started, ask.binding.bind_time)
+
     def _follow_room(self) -> None:
         """It has quota for as long as it has room, and its next pods need not await its last."""
         sets = self.sets.values()
+        if not any(each.running for each in sets):
+            self.app.started, self.app.stops_at = inf, 0.0
         if self.phase is Phase.EVICTING:
             if not any(each.waiting for each in sets) and any(each.terminating for each in sets):
                 return

@@ -15,6 +15,7 @@ from moorage_core.jobs.phases import TRANSITIONS, Event, Phase
 from moorage_core.jobs.pod_sets import JobPodSet
 from moorage_core.jobs.ranks import Ranks, has_lost_nodes
 from moorage_core.model import Application, Ask, Blocker, Node, PodSet, Shape
+from moorage_core.model.application import RUN_LIMIT
 from moorage_core.model.resource import covers
 from moorage_core.model.topology import Layout, Levels, layout_of, named_levels
 from moorage_core.placement.request import (
@@ -288,7 +289,8 @@ class Job:
         self.stop_holding()
         self._cluster.clock.cancel((self, REFUSED_SECONDS))
         self._changed.pop(self, None)
-        self.app.managed = False
+        self._cluster.clock.cancel((self.app, RUN_LIMIT))
+        self.app.managed, self.app.started = False, inf
 
     def review(self) -> None:
         """Every change ends here."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from copy import deepcopy
+from math import inf
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster import gate
@@ -38,6 +39,7 @@ class Workload(Job):
         self.removed = False  # by its sender; it stays for as long as its pods do
         self.awaits_checks = False  # it has quota, and may not start before they are ready
         self.told: Blocker | None = None
+        self._declared = 0.0
         self._queues = queues
         self._node_labels: dict[str, dict[str, str]] = {}
 
@@ -137,7 +139,12 @@ class Workload(Job):
         """Follow the admission that counts, and all else that its charge depends on."""
         cluster, account, before = self._cluster, self.account, self.admission
         self.admission = admission
-        self.app.max_runtime = self.spec.max_runtime or account.node.spec.default_max_runtime
+        settings = account.queue.settings
+        # Its place in a balanced queue came from its limit, so it cannot raise that once it runs.
+        is_fixed = settings.is_balanced and None not in (before, admission) and self.app.max_runtime
+        if not is_fixed or 0 < self.spec.max_runtime < self.app.max_runtime:
+            self._declared = self.spec.max_runtime
+        self.app.max_runtime = settings.limit(self._declared)
         if admission is None and before is not None:
             self._on(Event.RELEASE)
             self._end_eviction()
@@ -145,6 +152,8 @@ class Workload(Job):
         elif admission is not None and before is None:
             account.admitted_time = admission.time or cluster.clock.now
             self._on(Event.RESERVE_QUOTA)
+        runs = admission is not None and not (self.awaits_checks or account.evicted)
+        self.app.started = self.start_time if runs else inf
         counts = self.counts()
         cluster.changes.sources.update(dict.fromkeys(account.book(admission, counts)))
         cluster.changes.accounts[account] = cluster.changes.sources[account] = None

@@ -3,17 +3,20 @@
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from math import inf
 from typing import Protocol
 
 from msgspec import Struct
 
 from moorage_api.v1.topology_pb2 import TopologyRequest
-from moorage_core.model.ask import Ask, ShapeSpec
+from moorage_core.model.ask import Ask, Shape, ShapeSpec
 from moorage_core.model.blocker import Blocker
 from moorage_core.model.labels import NO_LABELS, Labels
 from moorage_core.model.queue import Queue
 from moorage_core.model.resource import Resource
 from moorage_core.model.usage import Usage
+
+RUN_LIMIT = "run-time limit"  # with a pod or an application, names the timer that stops it
 
 
 class AppState(StrEnum):
@@ -108,6 +111,22 @@ class Application:
     account: Account = field(init=False)
     # It is a gang or a Workload, or has placeholders: its pods do not simply go one by one.
     managed: bool = False
+    # When its job began to run as a whole. Infinite if it has no job, or that does not run.
+    started: float = inf
+    stops_at: float = 0.0  # the time that it has been warned of: see `actions.caps`
+
+    @property
+    def job_limit(self) -> float:
+        """From `started`; zero if it has none. What a gang declares is for each of its pods."""
+        return self.max_runtime if self.queue.external else self.queue.settings.runtime_cap
 
     def __repr__(self) -> str:
         return f"Application({self.id!r})"
+
+
+def limit_of(app: Application, shape: Shape, declared: float = 0.0) -> float:
+    """A pod's run-time limit: its own, its application's or its queue's, and at most the cap."""
+    settings, declared = app.queue.settings, declared or app.max_runtime
+    if shape.spec.required_node:  # no cap stops a node's daemon
+        return declared or settings.default_max_runtime
+    return settings.limit(declared)

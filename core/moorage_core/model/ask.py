@@ -73,7 +73,7 @@ class Ask:
     labels: Labels = NO_LABELS
     name: str = ""
     pod_set: str = ""
-    max_runtime: float = 0.0
+    max_runtime: float = 0.0  # see `limit_of`
     grace: float = 0.0  # seconds that it is given to stop
     terminating: bool = False
     may_preempt: bool = False
@@ -92,6 +92,8 @@ class Ask:
     binding: Binding | None = None
     metered: float = 0.0  # usage up to this time has been counted
     lane: object = None  # where it waits in the order: see `pending.lanes.lane_of`
+    declared: float = 0.0  # its own run-time limit, as its client gave it
+    stops_at: float = 0.0  # the time that it has been warned of: see `actions.caps`
     told: object = None  # the reason for waiting that its client last heard
 
     @property

@@ -18,7 +18,7 @@ class WaitReason(IntEnum):
     RESERVED = 8
     BACKOFF = 9
     BLOCKED = 10
-    # Only a Workload that is not admitted waits for these.
+    # Apart from a paused queue's work, only a Workload that is not admitted waits for these.
     EXCEEDS_MAX_QUOTA = 101
     NO_MATCHING_FLAVOR = 102
     MISCONFIGURED = 103

@@ -34,6 +34,7 @@ class EvictionCause(IntEnum):
     PREEMPTED = 1
     ROOM_DUE = 2
     NODE_FAILURES = 3
+    RUNTIME_CAP = 85
 
 
 class Decision(Struct, frozen=True):
@@ -74,6 +75,12 @@ class Evict(Decision, frozen=True):
     application: str
     cause: EvictionCause
     message: str = ""
+
+
+class CapNear(Decision, frozen=True):
+    keys: tuple[str, ...]
+    application: str
+    message: str
 
 
 class Nominated(Decision, frozen=True):

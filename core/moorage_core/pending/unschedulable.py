@@ -132,6 +132,8 @@ class Unschedulable:
             samples = (each.sample for each in wait.requests[0].pod_sets)
             if any(slots_for(nodes, room.column, ask).any() for ask in samples):
                 job.start_timeout()
+        elif isinstance(job, Gang) and wait.blocker.reason is WaitReason.QUEUE_HELD:
+            job.stop_timeout()
 
     def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait) -> None:
         """In a strict queue nothing passes a blocked head, unless the head could never start."""

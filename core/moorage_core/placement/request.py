@@ -7,6 +7,7 @@ from math import inf
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Owner
 from moorage_core.model import Application, Ask, Blocker, Labels, Node, Resource, Shape
+from moorage_core.model.application import limit_of
 from moorage_core.model.resource import add
 from moorage_core.model.topology import Layout
 from moorage_core.quota.kueue.assignment import Assignment, Mode
@@ -80,7 +81,7 @@ def draft(cluster: Cluster, app: Application, pod_set: str, shape: Shape, labels
     serial = next(cluster.serials)
     hold = Ask(f"hold:{app.id}:{pod_set}:{serial}", app, shape, serial, created=app.created)
     hold.hold, hold.pod_set, hold.labels = True, pod_set, labels
-    hold.max_runtime = app.max_runtime or app.queue.settings.default_max_runtime
+    hold.max_runtime = limit_of(app, shape)
     return hold
 
 

@@ -29,6 +29,7 @@ _CAUSES = {
 }
 _REMEDIES = {
     WaitReason.INACTIVE: "Resume the job: moorage resume.",
+    WaitReason.QUEUE_HELD: "Take moorage.io/paused out of the queue file.",
     WaitReason.GANG: "Create the gang's other pods, or lower its minimum.",
     WaitReason.UNSUPPORTED: "Remove the constraint, or give the pod to another scheduler.",
     WaitReason.RESERVED: "Wait for the job ahead to start, or give this one a higher priority.",

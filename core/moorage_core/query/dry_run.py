@@ -31,6 +31,7 @@ from moorage_core.model import (
     ShapeSpec,
     amounts_of,
 )
+from moorage_core.model.application import limit_of
 from moorage_core.model.blocker import BEHIND
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.lanes import STRICT_FIFO
@@ -187,7 +188,7 @@ def _workload(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[
     undo.callback(queues.prune, node)
     app = Application("dry-run", node.queue, created=now, serial=next(s.cluster.serials))
     app.account = account = WorkloadAccount(app.id, node, queues.settings)
-    app.max_runtime = spec.max_runtime or node.spec.default_max_runtime
+    app.max_runtime = node.queue.settings.limit(spec.max_runtime)
     workload = Workload(s.cluster, app, {}, queues, account)
     workload.spec, workload.priority = spec, spec.priority
     account.priority, account.queue_time = spec.priority, now
@@ -208,7 +209,7 @@ def _pods(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[Ask]
             serial = next(s.cluster.serials)
             ask = Ask(f"\n{serial}", app, shape, serial, pods.ask.priority, app.created, labels)
             ask.pod_set, ask.may_preempt = pods.name, pods.ask.may_preempt
-            ask.max_runtime = limit or app.queue.settings.default_max_runtime
+            ask.max_runtime = limit_of(app, shape, limit)
             members.append(ask)
     if not request.gang:
         return sorted(members, key=lambda ask: -ask.priority)

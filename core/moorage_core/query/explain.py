@@ -1,8 +1,10 @@
 """Why a pod, an application or a queue waits."""
 
 from collections import Counter
+from math import inf
 from operator import itemgetter
 
+from moorage_api.times import format_moment
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
@@ -57,7 +59,7 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
         answer.state = "Terminating" if ask.terminating or ask.evicted else "Running"
         answer.summary = f"it is on node {answer.node}"
         answer.summary += "" if app else ", where another scheduler placed it"
-        answer.summary += ", and has been told to leave" if ask.evicted else ""
+        answer.summary += ", and has been told to leave" if ask.evicted else _stop(s, ask)
     else:
         answer.state = ask.state.value
         stranded = ask.state is AskState.STRANDED
@@ -82,6 +84,12 @@ def _application(
         answer.remedies.append("Check that its owner makes the pods, and their schedulerName.")
     else:
         answer.summary = f"nothing waits; it has {advice.count(running, 'running pod')}"
+        answer.summary += _stop(s, app)
+
+
+def _stop(s: Scheduler, subject: Ask | Application) -> str:
+    when = s.caps.stops_at(subject)
+    return f", and will be stopped at {format_moment(when)} if it still runs" if when < inf else ""
 
 
 def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sliced[None]:

@@ -23,6 +23,7 @@ class Kind(StrEnum):
     RELEASED = "released"
     WITHDRAWN = "withdrawn"
     EVICTED = "evicted"
+    WARNED = "warned"
     NOMINATED = "nominated"
     STATE = "state"
     REJECTED = "rejected"
@@ -54,6 +55,7 @@ _SENTENCES = {
     Kind.RELEASED: "{pod} was released",
     Kind.WITHDRAWN: "{pod} was withdrawn before it ran",
     Kind.EVICTED: "{pod} was told to leave {node}",
+    Kind.WARNED: "{pod} was warned",
     Kind.NOMINATED: "Room on {node} is being freed for {pod}",
     Kind.STATE: "{detail}",
     Kind.REJECTED: "The {detail} {key} was refused",
@@ -97,6 +99,7 @@ class History:
             decisions.Waiting: self._waiting,
             decisions.Released: self._released,
             decisions.Evict: self._evicted,
+            decisions.CapNear: self._warned,
             decisions.Nominated: self._nominated,
             decisions.ApplicationChanged: self._state,
             decisions.Rejected: self._rejected,
@@ -169,6 +172,10 @@ class History:
 
     def _evicted(self, news: decisions.Evict, now: float) -> None:
         self._add_with_cause(now, Kind.EVICTED, news)
+
+    def _warned(self, news: decisions.CapNear, now: float) -> None:
+        for key in news.keys[:1]:
+            self._add_for_ask(now, news.partition, Kind.WARNED, key, text=news.message)
 
     def _add_with_cause(
         self, now: float, kind: Kind, news: decisions.Released | decisions.Evict

@@ -38,7 +38,8 @@ def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueIn
 
 
 def queue_state(queue: Queue) -> str:
-    return "Draining" if queue.draining else "Stopped" if queue.stopped else "Active"
+    stopped = queue.stopped or queue.settings.paused
+    return "Draining" if queue.draining else "Stopped" if stopped else "Active"
 
 
 def tree_order(queue: Queue) -> str:

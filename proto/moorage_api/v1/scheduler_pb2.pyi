@@ -342,6 +342,7 @@ class Node(_message.Message):
     TAINTS_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
     NOT_READY_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Empty means the same as `name`."""
     name: _builtins.str
@@ -354,6 +355,10 @@ class Node(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.Taint]: ...
+    @_builtins.property
+    def maintenance(self) -> _containers.RepeatedCompositeFieldContainer[Global___Window]:
+        """An ask is placed on it only if its run-time limit ends before the next of these begins."""
+
     def __init__(
         self,
         *,
@@ -364,14 +369,37 @@ class Node(_message.Message):
         taints: _abc.Iterable[_constraints_pb2.Taint] | None = ...,
         unschedulable: _builtins.bool = ...,
         not_ready: _builtins.bool = ...,
+        maintenance: _abc.Iterable[Global___Window] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "uid", b"uid", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "labels", b"labels", "maintenance", b"maintenance", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "uid", b"uid", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Window(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    start: _builtins.float
+    end: _builtins.float
+    def __init__(
+        self,
+        *,
+        start: _builtins.float = ...,
+        end: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Window: _TypeAlias = Window  # noqa: Y015
 
 @_typing.final
 class RemoveNode(_message.Message):
@@ -973,6 +1001,7 @@ class Decision(_message.Message):
     WORKLOAD_FIELD_NUMBER: _builtins.int
     CONFIG_APPLIED_FIELD_NUMBER: _builtins.int
     STAND_INS_FIELD_NUMBER: _builtins.int
+    CAP_NEAR_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def binding(self) -> Global___Binding: ...
     @_builtins.property
@@ -993,6 +1022,8 @@ class Decision(_message.Message):
     def config_applied(self) -> Global___ConfigApplied: ...
     @_builtins.property
     def stand_ins(self) -> Global___StandIns: ...
+    @_builtins.property
+    def cap_near(self) -> Global___CapNear: ...
     def __init__(
         self,
         *,
@@ -1006,12 +1037,13 @@ class Decision(_message.Message):
         workload: _workloads_pb2.WorkloadDecision | None = ...,
         config_applied: Global___ConfigApplied | None = ...,
         stand_ins: Global___StandIns | None = ...,
+        cap_near: Global___CapNear | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied", "stand_ins"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied", "stand_ins", "cap_near"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1202,6 +1234,8 @@ class Eviction(_message.Message):
         """It was backfilled into room that is now due."""
         CAUSE_NODE_FAILURES: Eviction._Cause.ValueType  # 3
         """Its gang has lost nodes that cannot be replaced inside its domain."""
+        CAUSE_RUNTIME_CAP: Eviction._Cause.ValueType  # 85
+        """It, or its gang, has passed a run-time limit that its queue enforces."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     CAUSE_UNSPECIFIED: Eviction.Cause.ValueType  # 0
@@ -1210,6 +1244,8 @@ class Eviction(_message.Message):
     """It was backfilled into room that is now due."""
     CAUSE_NODE_FAILURES: Eviction.Cause.ValueType  # 3
     """Its gang has lost nodes that cannot be replaced inside its domain."""
+    CAUSE_RUNTIME_CAP: Eviction.Cause.ValueType  # 85
+    """It, or its gang, has passed a run-time limit that its queue enforces."""
 
     KEY_FIELD_NUMBER: _builtins.int
     APPLICATION_FIELD_NUMBER: _builtins.int
@@ -1234,6 +1270,31 @@ class Eviction(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Eviction: _TypeAlias = Eviction  # noqa: Y015
+
+@_typing.final
+class CapNear(_message.Message):
+    """These pods will soon be evicted for a run-time limit that their queue enforces."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CapNear: _TypeAlias = CapNear  # noqa: Y015
 
 @_typing.final
 class Nomination(_message.Message):

@@ -147,6 +147,8 @@ class _PreemptionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Preem
     PREEMPTION_CAUSE_NODE_FAILURES: _PreemptionCause.ValueType  # 50
     """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
     PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: _PreemptionCause.ValueType  # 30
+    PREEMPTION_CAUSE_RUNTIME_CAP: _PreemptionCause.ValueType  # 85
+    """Nobody preempts it: it has passed a run-time limit that its queue enforces. Deactivate it."""
 
 class PreemptionCause(_PreemptionCause, metaclass=_PreemptionCauseEnumTypeWrapper): ...
 
@@ -163,6 +165,8 @@ PREEMPTION_CAUSE_GUARANTEE: PreemptionCause.ValueType  # 6
 PREEMPTION_CAUSE_NODE_FAILURES: PreemptionCause.ValueType  # 50
 """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
 PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: PreemptionCause.ValueType  # 30
+PREEMPTION_CAUSE_RUNTIME_CAP: PreemptionCause.ValueType  # 85
+"""Nobody preempts it: it has passed a run-time limit that its queue enforces. Deactivate it."""
 Global___PreemptionCause: _TypeAlias = PreemptionCause  # noqa: Y015
 
 @_typing.final
@@ -464,6 +468,8 @@ class ClusterQueue(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     BY_PAST_USAGE_FIELD_NUMBER: _builtins.int
+    RUNTIME_CAP_FIELD_NUMBER: _builtins.int
+    BALANCED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cohort: _builtins.str
     strict_fifo: _builtins.bool
@@ -489,6 +495,10 @@ class ClusterQueue(_message.Message):
     """Its share is divided by this. Absent: 1."""
     by_past_usage: _builtins.bool
     """With `admission_fair_sharing`: the LocalQueue that has used least goes first."""
+    runtime_cap: _builtins.float
+    """Seconds from its start after which a Workload is stopped. 0: none."""
+    balanced: _builtins.bool
+    """Large and short Workloads go first, and each is stopped at its declared limit."""
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
     @_builtins.property
@@ -514,10 +524,12 @@ class ClusterQueue(_message.Message):
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
         weight: _builtins.float | None = ...,
         by_past_usage: _builtins.bool = ...,
+        runtime_cap: _builtins.float = ...,
+        balanced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "balanced", b"balanced", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "runtime_cap", b"runtime_cap", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015
@@ -1089,6 +1101,7 @@ class WorkloadDecision(_message.Message):
     EVICTION_OVERDUE_FIELD_NUMBER: _builtins.int
     REASSIGNED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    CAP_NEAR_FIELD_NUMBER: _builtins.int
     application: _builtins.str
     @_builtins.property
     def admitted(self) -> Global___WorkloadAdmitted: ...
@@ -1108,6 +1121,8 @@ class WorkloadDecision(_message.Message):
     def usage(self) -> Global___QueueUsage:
         """It has no `application`."""
 
+    @_builtins.property
+    def cap_near(self) -> Global___WorkloadCapNear: ...
     def __init__(
         self,
         *,
@@ -1118,12 +1133,13 @@ class WorkloadDecision(_message.Message):
         eviction_overdue: Global___WorkloadEvictionOverdue | None = ...,
         reassigned: Global___Admission | None = ...,
         usage: Global___QueueUsage | None = ...,
+        cap_near: Global___WorkloadCapNear | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "cap_near", b"cap_near", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application", b"application", "cap_near", b"cap_near", "decision", b"decision", "eviction_overdue", b"eviction_overdue", "preempted", b"preempted", "reassigned", b"reassigned", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue", "reassigned", "usage"]  # noqa: Y015
+    _WhichOneofReturnType_decision: _TypeAlias = _typing.Literal["admitted", "waiting", "preempted", "eviction_overdue", "reassigned", "usage", "cap_near"]  # noqa: Y015
     _WhichOneofArgType_decision: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_decision) -> _WhichOneofReturnType_decision | None: ...
 
@@ -1259,6 +1275,27 @@ class WorkloadWaiting(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkloadWaiting: _TypeAlias = WorkloadWaiting  # noqa: Y015
+
+@_typing.final
+class WorkloadCapNear(_message.Message):
+    """It will soon be stopped for a run-time limit that its queue enforces."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkloadCapNear: _TypeAlias = WorkloadCapNear  # noqa: Y015
 
 @_typing.final
 class WorkloadPreempted(_message.Message):

@@ -28,7 +28,10 @@ class Actions(Protocol):
 
     def nominate(self, pod: Pod, node: str) -> None: ...
 
-    def evict(self, pod: Pod, application: str, message: str) -> None: ...
+    def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:
+        """`capped`: it has passed a run-time limit, and is no victim of another job."""
+
+    def warn(self, pod: Pod, reason: str, message: str) -> None: ...
 
     def is_evicting(self, uid: str) -> bool:
         """Whether the pod is as good as deleted. No gang may count on it."""

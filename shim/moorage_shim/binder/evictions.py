@@ -15,12 +15,15 @@ from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
-from moorage_shim.kube.objects import PODS, Pod
+from moorage_shim.kube.objects import CAPPED, PODS, Pod
 from moorage_shim.settings import Settings
 from moorage_shim.translate.pods import ApplicationKey, application_key
 
 # A Job's podFailurePolicy reads this condition to tell a preemption from a failure.
 MARK, MARK_REASON = "DisruptionTarget", "PreemptionByScheduler"
+# Passing a cap is the job's own failure, which a policy that ignores disruptions must not retry.
+CAP_REASON = "RuntimeCapExceeded"
+CAP_NEAR = "RuntimeCapNear"  # the event that comes before
 
 
 @dataclass(slots=True)
@@ -43,15 +46,15 @@ class Evictor:
         self._victims: dict[str, _Victims] = {}
         self._application_of: dict[str, str] = {}
 
-    def evict(self, pod: Pod, application: str, message: str) -> None:
+    def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:
         uid = pod.metadata.uid
         if uid in self.marks.wishes:
             return
         victims = self._victims.setdefault(application, _Victims())
         victims.unmarked.add(uid)
-        victims.causes[uid] = Cause("Preempted", message)
+        victims.causes[uid] = Cause(CAP_REASON if capped else "Preempted", message)
         self._application_of[uid] = application
-        self.marks.want(uid, Cause(MARK_REASON, message))
+        self.marks.want(uid, Cause(CAP_REASON if capped else MARK_REASON, message))
 
     def finish_interrupted(self) -> None:
         running: dict[ApplicationKey, list[Pod]] = defaultdict(list)
@@ -64,7 +67,9 @@ class Evictor:
             if all(map(_is_marked, pods)):
                 for pod in pods:
                     uid = pod.metadata.uid
-                    self.evict(pod, uid, "finishing a preemption that was interrupted")
+                    capped = pod.status.condition(CAPPED) is not None
+                    what = "a stop at its run-time cap" if capped else "a preemption"
+                    self.evict(pod, uid, f"finishing {what} that was interrupted", capped)
                     if changes := self._cluster.changes:
                         changes.pod(uid)
 
@@ -79,7 +84,8 @@ class Evictor:
 
     async def _mark(self, pod: Pod, cause: Cause) -> None:
         if not (pod.metadata.deletion_timestamp or _is_marked(pod)):
-            status = {"conditions": [cause.condition(MARK, "True")]}
+            kind = CAPPED if cause.reason == CAP_REASON else MARK
+            status = {"conditions": [cause.condition(kind, "True")]}
             # A webhook that forbids the mark for good must not keep the room from being freed.
             with suppress(ForbiddenError, InvalidError):
                 await patch_status(self._client, pod, status, if_unchanged=False)
@@ -101,9 +107,10 @@ class Evictor:
         if not meta.deletion_timestamp:
             # No grace period is given, so the pod's own applies.
             await self._client.delete(PODS.path_of(meta), meta.uid)
-            self._events.record("v1", "Pod", meta, *cause)
+            self._events.record("v1", "Pod", meta, *cause, warning=cause.reason == CAP_REASON)
 
 
 def _is_marked(pod: Pod) -> bool:
     mark = pod.status.condition(MARK)
-    return mark is not None and (mark.status, mark.reason) == ("True", MARK_REASON)
+    preempted = mark is not None and (mark.status, mark.reason) == ("True", MARK_REASON)
+    return preempted or pod.status.condition(CAPPED) is not None

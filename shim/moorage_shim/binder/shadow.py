@@ -46,8 +46,11 @@ class Shadow:
         if node:
             self._report("would nominate", pod=pod.metadata.key, node=node)
 
-    def evict(self, pod: Pod, application: str, message: str) -> None:
+    def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:
         self._report("would evict", pod=pod.metadata.key, application=application, cause=message)
+
+    def warn(self, pod: Pod, reason: str, message: str) -> None:
+        pass
 
     def is_evicting(self, uid: str) -> bool:
         return False

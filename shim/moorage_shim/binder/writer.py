@@ -94,8 +94,11 @@ class Writer:
     def fail(self, pod: Pod, reason: str, message: str) -> None:
         self._failures.want(pod.metadata.uid, Cause(reason, message))
 
-    def evict(self, pod: Pod, application: str, message: str) -> None:
-        self._evictor.evict(pod, application, message)
+    def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:
+        self._evictor.evict(pod, application, message, capped)
+
+    def warn(self, pod: Pod, reason: str, message: str) -> None:
+        self._record(pod, reason, message, warning=True)
 
     def is_evicting(self, uid: str) -> bool:
         return uid in self._evictor.marks.wishes

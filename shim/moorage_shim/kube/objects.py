@@ -24,9 +24,13 @@ Quantities = dict[str, str | int | float]
 
 #: The condition that keeps what a running pod had asked for before its labels were changed.
 SUBMITTED = "moorage.io/SubmittedAs"
+#: A condition of a pod that is being stopped for a run-time limit.
+CAPPED = "moorage.io/RuntimeCapExceeded"
 
 _ABSENT = Raw()
-_CONDITIONS_READ = frozenset({"PodScheduled", "PodResizePending", "DisruptionTarget", SUBMITTED})
+_CONDITIONS_READ = frozenset(
+    {"PodScheduled", "PodResizePending", "DisruptionTarget", SUBMITTED, CAPPED}
+)
 # Admission gives every pod a token volume with a random name, which would make each one unique.
 _TOKEN_VOLUME = re.compile(rb'"kube-api-access-\w{5}"')
 

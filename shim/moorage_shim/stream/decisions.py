@@ -3,6 +3,7 @@
 import structlog
 
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.binder.evictions import CAP_NEAR
 from moorage_shim.binder.group_checks import Assumption
 from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.asks import UNSCHEDULABLE
@@ -50,7 +51,11 @@ class Decisions:
             case "eviction":
                 eviction = decision.eviction
                 if pod := self._pods.get(eviction.key):
-                    self._actions.evict(pod, eviction.application, eviction.message)
+                    capped = eviction.cause == pb.Eviction.CAUSE_RUNTIME_CAP
+                    self._actions.evict(pod, eviction.application, eviction.message, capped)
+            case "cap_near":
+                for pod in filter(None, map(self._pods.get, decision.cap_near.keys)):
+                    self._actions.warn(pod, CAP_NEAR, decision.cap_near.message)
             case "nomination":
                 if pod := self._pending(decision.nomination.key):
                     self._actions.nominate(pod, decision.nomination.node)

@@ -248,6 +248,9 @@ class _Draft:
         if preemption := self.verdicts.preemption:
             if preemption.reason == Reason.NODE_FAILURES:
                 return preemption
+            if preemption.reason == Reason.RUNTIME_CAP:
+                self._deactivate(*preemption)
+                return None
             self.set(Type.PREEMPTED, True, *preemption)
             return Cause(Reason.PREEMPTED, preemption.message)
         if facts.local_stop_policy == DRAIN:

@@ -3,6 +3,7 @@
 from moorage_api.quantity import QuantityError
 from moorage_shim.workloads.api.checks import MULTIKUEUE_CONTROLLER
 from moorage_shim.workloads.api.conditions import Type
+from moorage_shim.workloads.api.names import RUNTIME_CAP_ANNOTATION
 from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
     ClusterQueue,
@@ -11,6 +12,7 @@ from moorage_shim.workloads.api.queues import (
 )
 from moorage_shim.workloads.fair_sharing import unreadable_weight
 from moorage_shim.workloads.queue_messages import OPTIONS, option, resource_groups
+from moorage_shim.workloads.run_limits import runtime_cap
 from moorage_shim.workloads.view import Cause, View
 
 STOPPED = "Stopped"
@@ -34,6 +36,9 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
     for key, values in OPTIONS.items():
         if option(queue, key) not in values:
             return Cause("Misconfigured", f"{name}: {key} must be {' or '.join(values)}")
+    if runtime_cap(queue.metadata) is None:
+        rule = "must be a duration such as 90s or 48h"
+        return Cause("Misconfigured", f"{name}: {RUNTIME_CAP_ANNOTATION} {rule}")
     cohorts = _cohorts_above(queue, view)
     if cohorts and cohorts[-1].spec.parent_name in view.cohorts:
         return Cause("CohortCycle", f"the cohorts above {name} form a cycle")

@@ -16,7 +16,7 @@ from moorage_shim.workloads.api.queues import (
 )
 from moorage_shim.workloads.api.workload import Json
 from moorage_shim.workloads.fair_sharing import weight
-from moorage_shim.workloads.run_limits import declared_limit
+from moorage_shim.workloads.run_limits import declared_limit, runtime_cap
 
 _VICTIMS = {
     "Never": pb.VICTIM_POLICY_NEVER,
@@ -94,6 +94,7 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
         quota_only=option(queue, ADMIT_KEY) == "quota",
         best_effort=option(queue, POLICY_KEY) == "best-effort",
         default_max_runtime=declared_limit(queue.metadata),
+        runtime_cap=runtime_cap(queue.metadata) or 0,
         weight=weight(spec.fair_sharing),
         by_past_usage=spec.admission_scope.get("admissionMode") == "UsageBasedAdmissionFairSharing",
     )

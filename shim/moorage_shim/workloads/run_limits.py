@@ -2,7 +2,7 @@
 
 from moorage_api.duration import duration_or_seconds
 from moorage_shim.kube.meta import Meta
-from moorage_shim.workloads.api.names import MAX_RUNTIME_ANNOTATION
+from moorage_shim.workloads.api.names import MAX_RUNTIME_ANNOTATION, RUNTIME_CAP_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds.base import QueuedJob
 
@@ -13,6 +13,14 @@ def declared_limit(meta: Meta) -> float:
         return duration_or_seconds(meta.annotations.get(MAX_RUNTIME_ANNOTATION, "0").strip())
     except ValueError:
         return 0
+
+
+def runtime_cap(meta: Meta) -> float | None:
+    """Of a ClusterQueue: 0 if it has none, and None if it cannot be read."""
+    try:
+        return duration_or_seconds(meta.annotations.get(RUNTIME_CAP_ANNOTATION, "0").strip())
+    except ValueError:
+        return None
 
 
 def unreadable_limit(meta: Meta) -> list[str]:

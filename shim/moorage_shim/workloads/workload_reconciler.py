@@ -11,6 +11,7 @@ import structlog
 
 from moorage_api.v1.workloads_pb2 import Workload as WorkloadMessage
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
+from moorage_shim.binder.evictions import CAP_NEAR
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
 from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host
@@ -109,7 +110,11 @@ class WorkloadReconciler:
                 yield put
 
     def on_decision(self, decision: WorkloadDecision) -> None:
-        if key := self._keys.get(decision.application):
+        key = self._keys.get(decision.application)
+        if key and decision.HasField("cap_near"):
+            workload, note = self._workloads[key], Note(CAP_NEAR, decision.cap_near.message, True)
+            self._record(note, workload, self.publish(workload).job)
+        elif key:
             self._exchanges[key].hear(decision)
             self.queue.add(key)
 

@@ -5,6 +5,7 @@ arrive in any order.
 """
 
 from collections.abc import Iterator
+from typing import Literal
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.cluster import Cluster
@@ -76,8 +77,10 @@ class ClusterQueues:
         queue.weight = weight_of(spec)
         before = queue.parent
         self._link(queue, self._cohort(queue.spec.cohort) if queue.spec.cohort else None)
+        policy: Literal["balanced", "backfill"] = "balanced" if queue.spec.balanced else "backfill"
         queue.queue.settings = QueueSettings(
-            wait_policy="best-effort" if queue.spec.best_effort else "backfill",
+            wait_policy="best-effort" if queue.spec.best_effort else policy,
+            runtime_cap=queue.spec.runtime_cap,
             default_max_runtime=queue.spec.default_max_runtime,
         )
         self._touch()

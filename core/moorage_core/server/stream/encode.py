@@ -66,6 +66,13 @@ def _ending(item: decisions.Released | decisions.Evict, cause: int) -> dict[str,
     return {**fields, "cause": cause}
 
 
+def _cap_near(item: decisions.CapNear, out: Out) -> None:
+    for start in range(0, len(item.keys), MESSAGE_ITEMS):
+        keys = item.keys[start : start + MESSAGE_ITEMS]
+        warning = pb.CapNear(keys=keys, message=item.message)
+        out.message(items=len(keys)).decisions.add(cap_near=warning)
+
+
 def _nominated(item: decisions.Nominated, out: Out) -> None:
     _add(out, nomination=pb.Nomination(key=item.key, node=item.node))
 
@@ -91,6 +98,7 @@ _WRITERS: dict[type[Decision], Callable[[Any, Out], None]] = {
     decisions.Rejected: _rejected,
     decisions.Released: _released,
     decisions.Evict: _evict,
+    decisions.CapNear: _cap_near,
     decisions.Nominated: _nominated,
     decisions.ApplicationChanged: _application_changed,
     decisions.ConfigApplied: _config_applied,

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     NODE_FAILURES = "NodeFailures"
     DEACTIVATED = "Deactivated"
     EXECUTION_LIMIT = "DeactivatedDueToMaximumExecutionTimeExceeded"
+    RUNTIME_CAP = "RuntimeCapExceeded"
     SUSPENDED_BY_USER = "SuspendedByUser"
     RESUMED = "Resumed"
     JOB_CHANGED = "JobChanged"

@@ -44,6 +44,7 @@ DEFAULT_QUEUE = "default"
 # `spec.suspend` cannot carry a user's wish: every queued job is created with it set.
 SUSPENDED_ANNOTATION = "moorage.io/suspended"
 MAX_RUNTIME_ANNOTATION = "moorage.io/max-runtime"
+RUNTIME_CAP_ANNOTATION = "moorage.io/runtime-cap"
 ADMIT_KEY = "moorage.io/admit"
 POLICY_KEY = "moorage.io/policy"
 # On a Workload: the value of its WorkloadPriorityClass when that was last passed on.

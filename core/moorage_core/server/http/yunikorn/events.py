@@ -32,6 +32,7 @@ _CODES = {
     Kind.WITHDRAWN: (APP, REMOVE, 100),
     Kind.RELEASED: (APP, REMOVE, 500),
     Kind.EVICTED: (APP, REMOVE, 501),
+    Kind.WARNED: (APP, NONE, 0),
     Kind.STATE: (APP, SET, 0),
     Kind.WORKLOAD: (APP, NONE, 0),
     Kind.REJECTED: (REQUEST, NONE, 0),

@@ -67,6 +67,11 @@ class QueryClient:
             self._stub.ListEvents, pb.ListEventsRequest(start=start, count=count)
         )
 
+    async def status(self, partition: str = "") -> list[pb.PartitionStatus]:
+        """For each partition, whether the other answers are current."""
+        request = pb.GetStatusRequest(partition=partition)
+        return list((await self._call(self._stub.GetStatus, request)).partitions)
+
     async def _pages(
         self,
         method: Callable[..., Awaitable[Page]],

@@ -14,6 +14,7 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import NAMESPACES, NODES, PODS, Node, Pod, age_order
 from moorage_shim.kube.watch import Ending, Watch
+from moorage_shim.outcomes import Outcomes
 from moorage_shim.owners import Owners
 from moorage_shim.stream.changes import Changes
 from moorage_shim.translate import cluster as translate
@@ -44,6 +45,7 @@ class Cluster:
         self.nodes = Watch(client, NODES, Node, self._on_node)
         self.namespaces = Watch(client, NAMESPACES, Object, self._on_namespace)
         self.owners = Owners(client)
+        self.outcomes = Outcomes(self.owners, self._on_outcome)
         self.groups = Groups(client, self.requeue_pod)
         #: By namespace and name.
         self.quotas: dict[str, dict[str, ResourceQuota]] = {}
@@ -115,13 +117,18 @@ class Cluster:
             del self.pods[meta.uid], self._uids[meta.namespace][meta.uid]
             if not self._uids[meta.namespace]:
                 del self._uids[meta.namespace]
-            if self.changes and old and old.did_its_work:
-                self.changes.succeeded.add(meta.uid)
+            if self.changes and old:
+                self.changes.ended[meta.uid] = old
         self.requeue_pod(meta.uid)
         self.daemons.on_pod(old, new)
         self.groups.on_pod(old, new)
         for listener in self.pod_listeners:
             listener(old, new)
+
+    def _on_outcome(self, removal: pb.RemoveApplication) -> None:
+        if self.changes:
+            self.changes.outcomes[removal.id] = removal
+            self.changes.waiting.set()
 
     def _on_finished(self, pod: Pod) -> bool:
         wanted = [remember(pod) for remember, _ in self.finished_listeners]

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import field
+
 from moorage_shim.kube.client import KubeClient
-from moorage_shim.kube.meta import Kind, Meta, Object, OwnerReference
+from moorage_shim.kube.meta import Condition, Fields, Kind, Meta, Object, OwnerReference
 from moorage_shim.kube.watch import Watch
 from moorage_shim.translate import topology
 from moorage_shim.translate.pods import Owner
@@ -30,11 +32,28 @@ class _Owned(Object):
         meta.labels = {k: value for k, value in meta.labels.items() if k.startswith(_KEPT_LABELS)}
 
 
+class _JobSpec(Fields):
+    suspend: bool = False
+
+
+class _JobStatus(Fields):
+    conditions: tuple[Condition, ...] = ()
+
+
+class OwnedJob(_Owned):
+    """With what tells how it ended."""
+
+    spec: _JobSpec = field(default_factory=_JobSpec)
+    status: _JobStatus = field(default_factory=_JobStatus)
+
+
 class Owners:
     def __init__(self, client: KubeClient) -> None:
         self.listeners: list[Callable[[Kind, Object | None, Object | None], None]] = []
         self.watches = {
-            name: Watch(client, kind, _Owned, partial(self._on_change, kind))
+            name: Watch(
+                client, kind, OwnedJob if name == "Job" else _Owned, partial(self._on_change, kind)
+            )
             for name, kind in OWNED_KINDS.items()
         }
 

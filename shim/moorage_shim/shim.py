@@ -19,6 +19,7 @@ from moorage_shim.binder.shadow import Shadow
 from moorage_shim.binder.traffic import Traffic
 from moorage_shim.binder.writer import Writer
 from moorage_shim.cluster import Cluster
+from moorage_shim.contact import Contact
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ApiError, KubeError
 from moorage_shim.kube.gate import WriteGate
@@ -77,7 +78,8 @@ class Shim:
         self._stand_ins = stand_ins = StandIns(client, settings, cluster, traffic)
         cluster.pod_listeners.append(stand_ins.on_pod)
         context = Context(settings, cluster, plugin, actions, events, self._queue_file, stand_ins)
-        self._link = CoreLink(context)
+        self._contact = Contact(client, cluster.pod_watch, self.blindness)
+        self._link = CoreLink(context, self._contact.report)
         self._synced = False
         self._leading = asyncio.Event()
         self._term = anyio.CancelScope()
@@ -112,6 +114,7 @@ class Shim:
             await self._plugin.synced()
             self._synced = True
             group.start_soon(self._link.run)
+            group.start_soon(self._contact.run)
             if elector:
                 group.start_soon(elector.run)
                 group.start_soon(self._serve_terms)

@@ -96,7 +96,7 @@ class ScriptedCore(SchedulerServicer):
         elif kind == "define_shape":
             self.shapes[item.id] = item
         elif kind == "remove_application":
-            del self.applications[item.id]
+            self.applications.pop(item.id, None)
         elif kind == "update_application":
             self.applications[item.id] = item
         elif kind == "add_application":

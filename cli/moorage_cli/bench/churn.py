@@ -22,6 +22,7 @@ from moorage_core.config import parse_config
 from moorage_core.engine import Engine, commands
 from moorage_core.model import Labels, ShapeSpec
 from moorage_core.model.decisions import Bound, Rejected
+from moorage_core.query.status import Contacts
 from moorage_core.server.observe import Observer
 
 EPOCH = 1_700_000_000.0
@@ -37,7 +38,7 @@ class _Churn:
         self._options = options
         self._chance = random.Random(options.seed)
         self.engine = Engine(parse_config(queue_file(options)))
-        self._observer = Observer(self.engine)
+        self._observer = Observer(self.engine, Contacts())
         self._nodes = make_nodes(options)
         self._endings: list[tuple[float, str]] = []
         self._jobs = self._sent = self.placed = 0

@@ -17,7 +17,7 @@ app = typer.Typer()
 def apps(
     queue: Annotated[str, typer.Option(help="Only this queue and those below it.")] = "",
     state: Annotated[str, typer.Option(help="Only this state, such as running or waiting.")] = "",
-    search: Annotated[str, typer.Option(help="Only names, IDs and users with this text.")] = "",
+    search: Annotated[str, typer.Option(help="A job, pod or user, such as job/train.")] = "",
     partition: InPartition = "",
     as_json: AsJson = False,
     core: CoreAddress = DEFAULT_CORE_ADDRESS,

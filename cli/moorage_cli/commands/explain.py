@@ -74,7 +74,7 @@ def explain(
 def _ask_core(name: str, namespace: str, partition: str, target: Target) -> Explanation:
     kind = ""
     if namespace:
-        kind, _, name = name.rpartition("/")
+        kind, _, name = name.strip().rpartition("/")
         name = f"{namespace}/{name}"
     return ask(lambda client: client.explain(name, kind=kind, partition=partition), target)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
@@ -11,6 +13,7 @@ import typer
 
 if TYPE_CHECKING:
     from moorage_api.query_client import QueryClient
+    from moorage_api.v1.query_pb2 import PartitionStatus
 
 Answer = TypeVar("Answer")
 
@@ -38,9 +41,23 @@ def ask(question: Callable[[QueryClient], Awaitable[Answer]], target: Target) ->
     async def call() -> Answer:
         tls = TlsFiles.given(target.ca, target.cert, target.key)
         async with QueryClient.connect(target.address, tls) as client:
+            # First, since an old state may also be why a name is not known.
+            _warn_if_old(await client.status())
             return await question(client)
 
     return asyncio.run(call())
+
+
+def _warn_if_old(partitions: list[PartitionStatus]) -> None:
+    from moorage_cli.look.text import duration, literal
+
+    in_use = any(each.current for each in partitions)  # then one that never had a shim is no news
+    for each in partitions:
+        if not each.current and (each.since or not in_use):
+            where = f" in partition {each.partition}" * (len(partitions) > 1)
+            age = f"{duration(time.time() - each.since)} old" if each.since else "incomplete"
+            warning = f"moorage: warning: the state{where} is {age}: {each.message}"
+            print(literal(warning).plain, file=sys.stderr)
 
 
 def print_json(answer: object) -> None:

@@ -14,8 +14,9 @@ _HISTORY_LINES = 8
 
 
 def show_explanation(answer: Explanation, now: float) -> None:
-    where = f" in {answer.queue}" if answer.queue and answer.kind != "queue" else ""
-    title = f"{answer.kind.title()} {answer.name}{where}: {answer.state}"
+    queue = answer.queue_name or answer.queue
+    where = f" in {queue}" if queue and answer.kind != "queue" else ""
+    title = f"{_subject(answer)}{where}: {answer.state}"
     parts = [literal(title, "bold"), literal(answer.summary)]
     rows = list(_facts(answer, now))
     show(*parts, *[facts(rows)] * bool(rows))
@@ -38,17 +39,25 @@ def show_dry_run(answer: DryRunResponse, notes: list[str]) -> None:
     show(*parts)
 
 
+def _subject(answer: Explanation) -> str:
+    if answer.kind == "application" and answer.owner_kind:
+        return f"{answer.owner_kind} {answer.owner}"
+    return f"{answer.kind.title()} {answer.name}"
+
+
 def _facts(answer: Explanation, now: float) -> Iterator[tuple[str, Cell]]:
     refusals = sorted(answer.nodes_by_reason.items(), key=lambda item: (-item[1], item[0]))
     rows: dict[str, Cell] = {
         "Application": answer.application if answer.kind == "pod" else "",
+        "Workload": answer.name
+        if answer.kind == "application" and answer.name != answer.owner
+        else "",
         "Place in line": _place(answer),
         "Limit": [_shortfall(each) for each in answer.shortfalls],
         "Nodes": [f"{nodes} {reason}" for reason, nodes in refusals],
         "Preemption": answer.preemption,
-        "Estimated start": estimate(answer.estimated_start, now)
-        if answer.HasField("estimated_start")
-        else "",
+        "Reservation": answer.reservation.summary,
+        "Estimated start": _start(answer, now) if answer.HasField("estimated_start") else "",
         "To start it": [f"- {remedy}" for remedy in answer.remedies],
         "Resource-seconds": [": ".join(row) for row in usage_rows(answer.usage)],
         "History": [
@@ -57,6 +66,11 @@ def _facts(answer: Explanation, now: float) -> Iterator[tuple[str, Cell]]:
         ],
     }
     return (row for row in rows.items() if row[1])
+
+
+def _start(answer: Explanation, now: float) -> str:
+    late = ": pods are running past their declared limits" * answer.estimated_start.overdue
+    return estimate(answer.estimated_start, now) + late
 
 
 def _place(answer: Explanation) -> str:

@@ -58,8 +58,8 @@ def application_tables(applications: list[ApplicationInfo], now: float) -> list[
     headings = ["APPLICATION", "QUEUE", "STATE", "PODS", "AGE", "EST. START"]
     rows = [
         [
-            app.name,
-            app.queue,
+            app.owner,
+            app.queue_name,
             app.state,
             f"{app.running_pods}/{app.running_pods + app.pending_pods}",
             duration(now - app.submitted),
@@ -68,7 +68,7 @@ def application_tables(applications: list[ApplicationInfo], now: float) -> list[
         for app in applications
     ]
     parts: list[RenderableType] = [table(headings, rows, names=2)]
-    usage = [[app.name, *row] for app in applications for row in usage_rows(app.usage)]
+    usage = [[app.owner, *row] for app in applications for row in usage_rows(app.usage)]
     if usage:
         headings = ["APPLICATION", "INSTANCE TYPE", "RESOURCE-SECONDS"]
         parts.append(table(headings, usage, names=3))

@@ -56,7 +56,11 @@ def duration(seconds: float) -> str:
 
 
 def estimate(start: StartEstimate, now: float) -> str:
-    return f"in ~{duration(start.time - now)}" if start.known else "unknown"
+    if not start.known:
+        return "unknown"
+    if start.overdue:
+        return "overdue"
+    return f"in ~{duration(start.time - now)}" if start.time - now >= 1 else "now"
 
 
 def _lines(cell: Cell) -> Text:

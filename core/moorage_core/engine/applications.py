@@ -14,7 +14,7 @@ from moorage_core.engine.pods import Pods
 from moorage_core.engine.states import States
 from moorage_core.jobs.gang import Gang, check_gang
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.model import Account, Application, AppState, AskState, GangSpec, Queue
+from moorage_core.model import Account, Application, AppState, AskState, GangSpec, Outcome, Queue
 from moorage_core.model.decisions import ReleaseCause
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.pending import Pending
@@ -87,7 +87,12 @@ class Applications:
 
     def withdraw(self, command: cmd.RemoveApplication) -> None:
         app = self._cluster.partition.applications.get(command.application)
-        if app is not None and not app.queue.external:  # else it goes with its Workload
+        if app is None:
+            ended = self._cluster.partition.finished.get(command.application)
+            if ended is not None and command.outcome:
+                ended.outcome = command.outcome
+        elif not app.queue.external:  # else it goes with its Workload
+            app.outcome = command.outcome
             self.remove(app)
 
     # What other commands do to applications
@@ -165,7 +170,10 @@ class Applications:
 
     def end_snapshot(self) -> None:
         for app in self._before_snapshot.values():
-            app.state, app.removed = AppState.COMPLETED, True
+            if app.state is not _COMPLETED:
+                app.outcome = Outcome.FAILED if app.state is AppState.FAILED else Outcome.UNKNOWN
+                app.history.append((self._cluster.clock.now, _COMPLETED))
+            app.state, app.removed = _COMPLETED, True
             self._remember(app)
         self._before_snapshot = {}
 

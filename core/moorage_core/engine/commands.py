@@ -4,7 +4,16 @@ from msgspec import Struct
 
 from moorage_api.v1 import constraints_pb2, scheduler_pb2, workloads_pb2
 from moorage_core.config import Config
-from moorage_core.model import NO_LABELS, Amounts, GangSpec, Labels, Resource, ShapeSpec, Taint
+from moorage_core.model import (
+    NO_LABELS,
+    Amounts,
+    GangSpec,
+    Labels,
+    Outcome,
+    Resource,
+    ShapeSpec,
+    Taint,
+)
 from moorage_core.model.decisions import Rejected, Subject
 
 DEFAULT_PARTITION = "default"
@@ -99,6 +108,7 @@ class UpdateApplication(Command, frozen=True):
 
 class RemoveApplication(Command, frozen=True):
     application: str
+    outcome: Outcome = Outcome.NONE
 
 
 class PutAsk(Command, frozen=True):

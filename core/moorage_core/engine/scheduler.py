@@ -96,6 +96,10 @@ class Scheduler:
     def scheduling(self) -> bool:
         return self.schedule.enabled
 
+    @property
+    def has_snapshot(self) -> bool:
+        return self._complete
+
     def apply(self, command: cmd.Command) -> None:
         try:
             self._handlers[type(command)](command)

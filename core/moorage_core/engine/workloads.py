@@ -10,7 +10,7 @@ from moorage_core.engine.states import States
 from moorage_core.engine.validation import validate
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, AppState
+from moorage_core.model import Application, AppState, Outcome, OwnerName
 from moorage_core.model.errors import Refusal
 from moorage_core.model.topology import Levels
 from moorage_core.pending.pending import Pending
@@ -103,6 +103,7 @@ class Workloads:
             gone = pb.Workload()
             gone.CopyFrom(workload.spec)
             gone.active, workload.removed = False, True
+            gone.outcome = gone.outcome if gone.finished else pb.OUTCOME_DELETED
             self._follow(workload, gone)
             if not workload.app.asks:
                 self._applications.remove(workload.app)
@@ -130,6 +131,7 @@ class Workloads:
         admission, sources = _charged(workload, spec), self._cluster.changes.sources
         self._move(workload, admission.cluster_queue if admission else spec.cluster_queue)
         before, was_evicted = workload.admission, workload.spec.evicted
+        had_finished = workload.spec.finished
         if admission is not None and spec.priority != workload.priority:
             sources[account.node.root.queue] = None  # it may have become someone's victim
         if admission is not None and before is None:
@@ -143,6 +145,8 @@ class Workloads:
             workload.awaits_checks = admission is not None and spec.awaits_checks
         account.priority, account.queue_time = spec.priority, spec.queue_time
         app.kind, app.name = "Workload", workload.title
+        app.outcome = app.outcome if had_finished else Outcome(spec.outcome)
+        app.owners = _owners(spec, app.owners)
         active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
         self._applications.set_active(app, active)
         workload.book(admission)
@@ -169,6 +173,13 @@ class Workloads:
             workload.account.node = self._queues.named(name)
             self._applications.move(workload.app, workload.account.node.queue)
             self._queues.prune(old)
+
+
+def _owners(spec: pb.Workload, known: tuple[OwnerName, ...]) -> tuple[OwnerName, ...]:
+    """An owner that has been deleted still gives it its name."""
+    named = ((spec.owner_kind, spec.owner_name), (spec.part_of_kind, spec.part_of_name))
+    owners = tuple(OwnerName(kind, f"{spec.namespace}/{name}") for kind, name in named if name)
+    return max(owners, known, key=len)
 
 
 def _quota_of(admission: pb.Admission) -> list[object]:

@@ -1,6 +1,14 @@
 """The plain data that the engine works on."""
 
-from moorage_core.model.application import Account, Application, AppState, GangSpec, PodSet
+from moorage_core.model.application import (
+    Account,
+    Application,
+    AppState,
+    GangSpec,
+    Outcome,
+    OwnerName,
+    PodSet,
+)
 from moorage_core.model.ask import Ask, AskState, Assigned, Binding, Shape, ShapeSpec
 from moorage_core.model.blocker import Blocker, WaitReason
 from moorage_core.model.labels import NO_LABELS, Labels
@@ -24,6 +32,8 @@ __all__ = [
     "GangSpec",
     "Labels",
     "Node",
+    "Outcome",
+    "OwnerName",
     "Partition",
     "PodSet",
     "Queue",

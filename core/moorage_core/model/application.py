@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from math import inf
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -28,6 +28,31 @@ class AppState(StrEnum):
     RESUMING = "Resuming"
     FAILING = "Failing"
     FAILED = "Failed"
+
+
+class Outcome(IntEnum):
+    """Why it does not run any more. Numbered as in moorage.v1.Outcome."""
+
+    NONE = 0
+    COMPLETED = 1
+    FAILED = 2
+    DELETED = 3
+    PREEMPTED = 4
+    SUSPENDED = 5
+    RETRYING = 6
+    TIMED_OUT = 7
+    UNKNOWN = -1  # it was missing from a snapshot
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Outcome":
+        return cls.UNKNOWN
+
+
+class OwnerName(NamedTuple):
+    """The object that people know an application by."""
+
+    kind: str
+    name: str  # with its namespace
 
 
 class PodSet(Struct, frozen=True):
@@ -96,6 +121,9 @@ class Application:
     counts_as: str = ""
     kind: str = ""
     name: str = ""
+    # Of a Workload: its job, and then the controller that this is part of.
+    owners: tuple[OwnerName, ...] = ()
+    outcome: Outcome = Outcome.NONE
     # Only cluster/gate.py reads this.
     active: bool = True
     # It completes by itself once it has had no asks for a while, as si.v1 clients expect.

@@ -41,7 +41,8 @@ from moorage_core.query import waits
 from moorage_core.query.advice import add_advice, count
 from moorage_core.query.errors import BadQuery
 from moorage_core.query.history import pod_name
-from moorage_core.query.lookup import name_of, schedulers
+from moorage_core.query.lookup import schedulers
+from moorage_core.query.names import name_of
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
 from moorage_core.quota.policy import Victim
 

@@ -10,17 +10,31 @@ from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, AskState, Queue
 from moorage_core.query import advice, waits
-from moorage_core.query.applications import REJECTED, WAITING, instance_usage
+from moorage_core.query.applications import instance_usage
 from moorage_core.query.census import take_census, tally_of
-from moorage_core.query.history import Event, History, event_info, pod_name
-from moorage_core.query.lookup import name_of
+from moorage_core.query.history import Event, History, event_info, pod_name, state_text
+from moorage_core.query.names import name_of, owner_of, queue_name
 from moorage_core.query.queues import queue_state
+from moorage_core.query.reservations import reservation_of
 from moorage_core.query.slices import Sliced, batches
 from moorage_core.query.starts import start_of
+from moorage_core.query.states import State, state_of
 from moorage_core.query.subjects import find_subject
 from moorage_core.quota.policy import SortKey
 
 HISTORY_SHOWN = 20
+_SUMMARIES = {
+    State.EVICTING: "it has been told to stop, and keeps its room until its pods have gone",
+    State.TERMINATING: "its pods are being deleted",
+    State.PREEMPTED: "it was preempted, and has no pod left",
+    State.SUSPENDED: "it is suspended, and has no pod left",
+    State.RETRYING: "its pods have failed or gone, and its Job has yet to make new ones",
+    State.COMPLETED: "it has completed",
+    State.FAILED: "it has failed",
+    State.TIMED_OUT: "it was stopped at its run-time limit",
+    State.DELETED: "it was deleted before it had finished",
+    State.ENDED: "it ended while no shim was connected, so the core does not know how",
+}
 
 
 def explain(
@@ -45,14 +59,15 @@ def explain(
 def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[None]:
     answer.kind, answer.name = "pod", pod_name(ask)
     if app := ask.app:
-        answer.application, answer.queue = app.id, app.queue.path
+        _name(answer, app)
     if ask.blocked:
-        answer.state, answer.node = WAITING, ask.binding.node.name if ask.binding else ""
+        answer.state, answer.node = State.WAITING, ask.binding.node.name if ask.binding else ""
         advice.add_advice(answer, s, waits.of_ask(s, ask))
     elif app and ask.state is AskState.WAITING:
-        answer.state = WAITING
+        answer.state = State.WAITING
         yield from _add_wait(answer, s, app, waits.of_ask(s, ask))
         answer.estimated_start.CopyFrom((yield from start_of(s, ask, now)))
+        answer.MergeFrom(pb.Explanation(reservation=reservation_of(s, ask)))
         answer.pods_ahead = yield from waits.pods_ahead(app, ask)
     elif ask.binding:
         answer.node = ask.binding.node.name
@@ -69,16 +84,17 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
 def _application(
     answer: pb.Explanation, s: Scheduler, app: Application, now: float
 ) -> Sliced[None]:
-    answer.kind, answer.name, answer.application = "application", name_of(app), app.id
-    answer.queue, answer.state = app.queue.path, app.state.value
+    state = state_of(s, app)
+    answer.kind, answer.name, answer.state = "application", name_of(app), state
+    _name(answer, app)
     answer.usage.extend((yield from instance_usage(app, now)))
     running = (yield from tally_of(s, app)).running_pods
     if wait := (yield from waits.of_application(s, app)):
-        answer.state = answer.state if running else WAITING
         yield from _add_wait(answer, s, app, wait)
         answer.estimated_start.CopyFrom((yield from start_of(s, app, now)))
-    elif app.removed:
-        answer.summary = "it has ended"
+        answer.MergeFrom(pb.Explanation(reservation=reservation_of(s, app)))
+    elif state in _SUMMARIES:
+        answer.summary = _SUMMARIES[state]
     elif held := sum(ask.hold and ask.binding is not None for ask in app.asks.values()):
         answer.summary = f"room is held for {advice.count(held, 'pod')} yet to come"
         answer.remedies.append("Check that its owner makes the pods, and their schedulerName.")
@@ -92,10 +108,15 @@ def _stop(s: Scheduler, subject: Ask | Application) -> str:
     return f", and will be stopped at {format_moment(when)} if it still runs" if when < inf else ""
 
 
+def _name(answer: pb.Explanation, app: Application) -> None:
+    answer.application, (answer.owner_kind, answer.owner) = app.id, owner_of(app)
+    answer.queue, answer.queue_name = app.queue.path, queue_name(app.queue)
+
+
 def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sliced[None]:
     """Counts what waits by cause, and explains the head of the leaf with the longest line."""
     answer.kind, answer.name, answer.queue = "queue", queue.path, queue.path
-    answer.state = queue_state(queue)
+    answer.state, answer.queue_name = queue_state(queue), queue_name(queue)
     causes: Counter[str] = Counter()
     longest: list[tuple[SortKey, Application]] = []
     for leaf in list(queue.walk()):
@@ -118,12 +139,12 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
     answer.summary = (
         f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
         f"({', '.join(f'{number} {cause}' for cause, number in causes.most_common())}). "
-        f"First in {head.queue.path} is {name_of(head)}: {answer.summary}"
+        f"First in {queue_name(head.queue)} is {owner_of(head).name}: {answer.summary}"
     )
 
 
 def _refused(answer: pb.Explanation, event: Event) -> None:
-    answer.kind, answer.state, answer.reason = "application", REJECTED, "REJECTED"
+    answer.kind, answer.state, answer.reason = "application", State.REJECTED, "REJECTED"
     answer.name = answer.application = event.application
     answer.summary = event.text
 
@@ -159,5 +180,6 @@ def _recall_states(answer: pb.Explanation, app: Application) -> None:
     oldest = answer.history[0].time if answer.history else float("inf")
     for time, state in reversed(app.history):
         if time < oldest:
-            event = pb.EventInfo(time=time, kind="state", application=app.id, message=state.value)
+            text = state_text(state)
+            event = pb.EventInfo(time=time, kind="state", application=app.id, message=text)
             answer.history.insert(0, event)

@@ -66,9 +66,18 @@ _SENTENCES = {
 }
 
 
+# YuniKorn's words for these would tell of a success, whatever has happened.
+_STATE_TEXTS = {"Completing": "No pod is left", "Completed": "Ended"}
+
+
+def state_text(state: str) -> str:
+    return _STATE_TEXTS.get(state, str(state))
+
+
 def sentence(event: Event) -> str:
+    detail = state_text(event.detail) if event.kind is Kind.STATE else event.detail
     lead = _SENTENCES[event.kind].format(
-        pod=event.pod or event.key, key=event.key, node=event.node, detail=event.detail
+        pod=event.pod or event.key, key=event.key, node=event.node, detail=detail
     )
     return f"{lead}: {event.text}" if event.text else lead
 

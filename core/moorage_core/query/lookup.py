@@ -1,10 +1,13 @@
 """Finding partitions and queues by name, and saying how full things are."""
 
+from itertools import chain
+
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import Application, Node, Partition, Queue, Resource, split_key
+from moorage_core.model import Node, Partition, Queue, Resource, split_key
 from moorage_core.model.resource import MAX_AMOUNT, add
 from moorage_core.query.errors import NotFound
+from moorage_core.query.names import queue_name
 
 
 def schedulers(engine: Engine, partition: str) -> list[Scheduler]:
@@ -18,8 +21,21 @@ def schedulers(engine: Engine, partition: str) -> list[Scheduler]:
     return found
 
 
-def name_of(app: Application) -> str:
-    return app.name or app.id
+def queue_path(chosen: list[Scheduler], name: str) -> str:
+    """The path of the queue that has this path or name. No name gives no path."""
+    name = name.strip().lower()
+    if not name or any(name in s.partition.queues for s in chosen):
+        return name
+    # A dynamic queue goes with its last application, which is still remembered.
+    queues = [queue for s in chosen for queue in s.partition.queues.values()]
+    queues.sort(key=lambda queue: not queue.is_leaf)
+    for queue in chain(
+        queues, (app.queue for s in chosen for app in s.partition.finished.values())
+    ):
+        if name in (queue.path, queue_name(queue)):
+            return queue.path
+    cause = "give its whole path, from root, or a ClusterQueue's name"
+    raise NotFound(f"there is no queue {name[:200]!r}; {cause}")
 
 
 def by_resource(ledger_amounts: Resource) -> Resource:

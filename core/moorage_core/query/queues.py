@@ -2,9 +2,12 @@
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
-from moorage_core.model import Partition, Queue
+from moorage_core.engine.scheduler import Scheduler
+from moorage_core.model import Partition, Queue, split_key
+from moorage_core.model.resource import MAX_AMOUNT
 from moorage_core.query.census import Census, take_census
 from moorage_core.query.lookup import by_resource, fitted, maximum, schedulers
+from moorage_core.query.names import queue_name
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.slices import Sliced, each
 
@@ -16,7 +19,9 @@ def list_queues(engine: Engine, request: pb.ListQueuesRequest) -> Sliced[pb.List
     censuses = {}
     for partition in dict.fromkeys(partition for partition, _ in page.items):
         censuses[partition] = yield from take_census(partitions[partition])
-    infos = yield from each(page.items, lambda item: queue_info(*item, censuses[item[0]]))
+    infos = yield from each(
+        page.items, lambda item: described_queue(partitions[item[0]], item[1], censuses[item[0]])
+    )
     return pb.ListQueuesResponse(queues=infos, next_token=page.next_token)
 
 
@@ -35,6 +40,39 @@ def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueIn
         applications=tally.applications,
         pending_pods=tally.pending_pods,
     )
+
+
+def described_queue(s: Scheduler, queue: Queue, census: Census) -> pb.QueueInfo:
+    """`queue_info`, with what only people need."""
+    info = queue_info(s.partition, queue, census)
+    info.name = queue_name(queue)
+    if node := s.policies.kueue.queues.node_of.get(queue):
+        info.kind = "ClusterQueue" if queue.is_leaf else "Cohort"
+        bottlenecks = ((key, *node.bottleneck(key)) for key in node.pool if node.most(key))
+        info.full.extend(_limit(at.queue, key) for key, left, at in bottlenecks if left <= 0)
+        borrowable = list(queue.ledger.used) if node.parent else []
+    else:
+        info.kind, borrowable = "Queue", list(queue.guaranteed)
+        _add_limits(info, queue)
+    above = {k: queue.ledger.used.get(k, 0) - queue.guaranteed.get(k, 0) for k in borrowable}
+    info.borrowed.update(fitted(by_resource({key: n for key, n in above.items() if n > 0})))
+    return info
+
+
+def _add_limits(info: pb.QueueInfo, queue: Queue) -> None:
+    lowest: dict[str, Queue] = {}
+    for above in queue.lineage[:-1]:
+        for key, most in above.max.items():
+            if key not in lowest or most < lowest[key].max[key]:
+                lowest[key] = above
+            if 0 < most <= above.ledger.used.get(key, 0):
+                info.full.append(_limit(above, key))
+    info.inherited.extend(_limit(at, key) for key, at in lowest.items() if at is not queue)
+
+
+def _limit(queue: Queue, key: str) -> pb.QueueLimit:
+    (flavor, resource), amount = split_key(key), min(queue.max.get(key, 0), MAX_AMOUNT)
+    return pb.QueueLimit(queue=queue.path, resource=resource, flavor=flavor, amount=amount)
 
 
 def queue_state(queue: Queue) -> str:

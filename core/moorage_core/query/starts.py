@@ -28,24 +28,31 @@ _FORESEEABLE = (WaitReason.NO_NODE, WaitReason.QUOTA, WaitReason.RESERVED)
 Starts = dict[Owner, float]  # an application's is that of its job, or else of its first pod
 
 
-def estimate(starts: Starts, subject: Owner) -> StartEstimate:
+def estimate(s: Scheduler, starts: Starts, subject: Owner, now: float) -> StartEstimate:
     time = starts.get(subject, inf)
-    return StartEstimate(known=True, time=time) if time < inf else StartEstimate()
+    if time == inf:
+        return StartEstimate()
+    ends = (s.cluster.ends, s.cluster.queues.ends)
+    overdue = time <= now and any(each.times().min(initial=inf) < now for each in ends)
+    return StartEstimate(known=True, time=time, overdue=overdue)
 
 
 def start_of(s: Scheduler, subject: Owner, now: float) -> Sliced[StartEstimate]:
     if isinstance(subject, Ask) and subject.lane is None and subject.app is not None:
         subject = subject.app  # it starts with its job
-    return estimate((yield from forecast(s, [subject], now)), subject)
+    return estimate(s, (yield from forecast(s, [subject], now)), subject, now)
 
 
-def forecast(s: Scheduler, wanted: Collection[Owner], now: float) -> Sliced[Starts]:
+def forecast(
+    s: Scheduler, wanted: Collection[Owner], now: float, plans: list[Reservation] | None = None
+) -> Sliced[Starts]:
+    """`plans` is given the reservations, and the room that was found for the others."""
     starts: Starts = {}
     waiting = [each for each in wanted if isinstance(each, Ask) or s.pending.order.lanes_of(each)]
     if not (waiting and (s.cluster.ends.rows or s.cluster.queues.ends.rows)):
         return starts
     floors: dict[Queue, float] = {}  # nothing passes the head of a strict queue
-    planned: list[Reservation] = []
+    planned = [] if plans is None else plans
     with ExitStack() as shapes:
 
         def plan_around(reservation: Reservation) -> None:

@@ -6,8 +6,10 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, Queue
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.history import Event, History, pod_name
-from moorage_core.query.lookup import name_of, schedulers
+from moorage_core.query.lookup import schedulers
+from moorage_core.query.names import JOB_LABELS, name_of, owner_of, queue_name, singular, tidied
 from moorage_core.query.slices import Sliced, batches
+from moorage_core.query.waits import is_waiting
 
 Subject = Queue | Application | Ask | Event  # an event stands for an application that was refused
 
@@ -15,7 +17,6 @@ _OWNERS = "job jobset cronjob workload deployment replicaset statefulset daemons
 _KINDS = dict.fromkeys(("application", "app", *_OWNERS.split()), "application")
 _KINDS |= {"pod": "pod", "queue": "queue"}
 _MOST_CHOICES = 5
-_JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
 _LONGEST_NAME = 1000
 
 
@@ -28,9 +29,12 @@ def find_subject(
         raise BadQuery(f"the kinds are pod, application and queue, not {request.kind[:40]!r}")
     chosen = schedulers(engine, request.partition)
     found = [(s, each) for s in chosen for each in _by_id(s, history, name, kind)[:1]]
+    if not found and name != tidied(name):
+        tidy = pb.ExplainRequest(name=tidied(name), kind=request.kind, partition=request.partition)
+        return (yield from find_subject(engine, history, tidy))
     for s in chosen if 0 < len(name) <= _LONGEST_NAME and not found else ():
         found += [(s, each) for each in (yield from _by_name(s, name, kind))]
-    found = [each for each in found if _is_a(request.kind, *each)] or found
+    found = [each for each in found if _is_a(request.kind, each[1])] or found
     prefix, _, rest = name.partition("/")
     if not found and not kind and rest and _kind(prefix):
         as_in_kubectl = pb.ExplainRequest(name=rest, kind=prefix, partition=request.partition)
@@ -38,8 +42,8 @@ def find_subject(
     for s in chosen if not found and not kind and 0 < len(rest) <= _LONGEST_NAME else ():
         # The core has no list of the kinds that own Workloads.
         named = yield from _applications(s, rest)
-        found += [(s, each) for each in named if _is_a(prefix, s, each)]
-    if not found:
+        found += [(s, each) for each in named if _is_a(prefix, each)]
+    if not (found := _one_for_each_owner(found)):
         raise NotFound(f"the core knows no {kind or 'pod, application or queue'} {name[:300]!r}")
     if len(found) > 1:
         several = len({s for s, _ in found}) > 1
@@ -54,20 +58,24 @@ def find_subject(
 
 def _kind(word: str) -> str:
     """As kubectl prints or takes it: `job`, `jobs` or `job.batch`."""
-    return _KINDS.get(_singular(word), "")
+    return _KINDS.get(singular(word), "")
 
 
-def _is_a(word: str, s: Scheduler, subject: Subject) -> bool:
+def _is_a(word: str, subject: Subject) -> bool:
     """A Deployment and a Job may have the same name."""
     if not isinstance(subject, Application):
         return False
-    workload = s.jobs.workload_of(subject)
-    kinds = (subject.kind, workload.spec.owner_kind if workload else "")
-    return _singular(word) in map(str.lower, filter(None, kinds))
+    kinds = (subject.kind, *(owner.kind for owner in subject.owners))
+    return singular(word) in map(str.lower, filter(None, kinds))
 
 
-def _singular(word: str) -> str:
-    return word.lower().partition(".")[0].removesuffix("s")
+def _one_for_each_owner(found: list[tuple[Scheduler, Subject]]) -> list[tuple[Scheduler, Subject]]:
+    """Of several Workloads: one that waits if any does, or else the newest, live ones first."""
+    apps = [(s, each) for s, each in found if isinstance(each, Application) and each.owners]
+    if len(apps) < len(found):
+        return found
+    apps.sort(key=lambda pair: (is_waiting(*pair), pair[1].active, pair[1].created))
+    return list({(s, owner_of(app)): (s, app) for s, app in apps}.values())
 
 
 def _by_id(s: Scheduler, history: History, name: str, kind: str) -> list[Subject]:
@@ -90,7 +98,7 @@ def _by_name(s: Scheduler, name: str, kind: str) -> Sliced[list[Subject]]:
             return found
     endings = (f".{name.lower()}", f"={name.lower()}")
     queues = s.partition.queues.values() if kind in ("", "queue") else ()
-    return [queue for queue in queues if queue.path.endswith(endings)]
+    return [queue for queue in queues if queue.path.endswith(endings) or queue_name(queue) == name]
 
 
 def _pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
@@ -111,8 +119,7 @@ def _applications(s: Scheduler, name: str) -> Sliced[list[Subject]]:
         for apps in batches(() if found else known.values(), 500):
             for app in apps:
                 home, _, own = name_of(app).rpartition("/")
-                workload = s.jobs.workload_of(app)
-                named = own == bare or (workload and workload.spec.owner_name == bare)
+                named = own == bare or any(each.name == f"{home}/{bare}" for each in app.owners)
                 if named and namespace in ("", home, app.tags.get("namespace")):
                     found.append(app)
             yield
@@ -126,7 +133,7 @@ def _jobs_pods(s: Scheduler, name: str) -> Sliced[list[Subject]]:
     for asks in batches(s.partition.asks.values(), 1000):
         for ask in asks:
             home, labels = ask.labels.namespace, ask.labels.values
-            if namespace in ("", home) and bare in map(labels.get, _JOB_LABELS):
+            if namespace in ("", home) and bare in map(labels.get, JOB_LABELS):
                 known = chosen.setdefault(home, ask)
                 chosen[home] = ask if known.binding and not ask.binding else known
         yield

@@ -66,9 +66,10 @@ async def serve(settings: Settings) -> AsyncIterator[Core]:
     http = _http_address(settings)
     config = _first_config(settings.config)
     engine = Engine(config, instance_type_label=settings.instance_type_label)
-    loop, observer = EngineLoop(engine), Observer(engine)
-    loop.subscribe(observer.record)
+    loop = EngineLoop(engine)
     tenancy = Tenancy(loop, config)
+    observer = Observer(engine, tenancy.contacts)
+    loop.subscribe(observer.record)
     server = grpc.aio.server(options=_GRPC_OPTIONS)
     services = [
         add_stream_service(server, loop, tenancy, observer.stream_lag),

@@ -14,6 +14,7 @@ from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
 from moorage_core.engine import Engine
 from moorage_core.model.decisions import Decision
 from moorage_core.query.history import History
+from moorage_core.query.status import Contacts
 from moorage_core.server.health import Health
 from moorage_core.server.http import guard, page_routes, probes
 from moorage_core.server.http.guard import read_token
@@ -29,8 +30,9 @@ __all__ = ["Observer", "read_token"]
 
 
 class Observer:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, contacts: Contacts) -> None:
         self._engine = engine
+        self._contacts = contacts
         self._history = History(engine)
         self._recorded = Recorded(engine)
         engine.tap = self._history.note
@@ -46,7 +48,8 @@ class Observer:
 
     def add_grpc(self, server: grpc.aio.Server) -> str:
         """Adds the query service, and gives its name."""
-        add_QueryServicer_to_server(QueryService(self._engine, self._history), server)
+        service = QueryService(self._engine, self._history, self._contacts)
+        add_QueryServicer_to_server(service, server)
         return SERVICE_NAME
 
     @asynccontextmanager
@@ -56,7 +59,9 @@ class Observer:
         """Listens inside the block, which is given the port."""
         engine, history = self._engine, self._history
         trend, health = Trend(engine, history), Health(engine)
-        sources = Sources(engine, history, self._recorded, ready, Gauges(engine), health, trend)
+        sources = Sources(
+            engine, history, self._contacts, self._recorded, ready, Gauges(engine), health, trend
+        )
         # Not in a task group, which would wrap the errors of the caller's block.
         tasks = [asyncio.create_task(trend.run()), asyncio.create_task(health.run())]
         try:

@@ -15,10 +15,12 @@ from moorage_core.query.dry_run import dry_run
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.explain import explain
 from moorage_core.query.history import History, event_info
+from moorage_core.query.lookup import schedulers
 from moorage_core.query.nodes import list_nodes
 from moorage_core.query.paging import MAX_PAGE_SIZE
 from moorage_core.query.queues import list_queues
 from moorage_core.query.slices import Sliced, each
+from moorage_core.query.status import Contacts
 from moorage_core.server.pacing import paced
 
 Answer = TypeVar("Answer")
@@ -28,7 +30,8 @@ SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Query"].full_name
 
 
 class QueryService(query_pb2_grpc.QueryServicer):
-    def __init__(self, engine: Engine, history: History) -> None:
+    def __init__(self, engine: Engine, history: History, contacts: Contacts) -> None:
+        self._contacts = contacts
         self._engine = engine
         self._history = history
 
@@ -54,6 +57,13 @@ class QueryService(query_pb2_grpc.QueryServicer):
     async def DryRun(self, request: pb.DryRunRequest, context: Context) -> pb.DryRunResponse:
         async with _statuses(context):
             return dry_run(self._engine, request, time.time())
+
+    async def GetStatus(
+        self, request: pb.GetStatusRequest, context: Context
+    ) -> pb.GetStatusResponse:
+        async with _statuses(context):
+            chosen, now = schedulers(self._engine, request.partition), time.time()
+            return pb.GetStatusResponse(partitions=[self._contacts.status(s, now) for s in chosen])
 
     async def ListEvents(
         self, request: pb.ListEventsRequest, context: Context

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from operator import attrgetter
@@ -14,6 +15,7 @@ import structlog
 from moorage_core.config import Config, parse_config
 from moorage_core.engine.commands import BeginSnapshot, SetConfig
 from moorage_core.model.decisions import Decision
+from moorage_core.query.status import Contacts
 from moorage_core.server.duplex import Hangup
 from moorage_core.server.loop import EngineLoop
 
@@ -44,6 +46,7 @@ class Tenancy:
         """By cluster: why it has no queue file to give, if it should have one."""
         self._owners: dict[str, str] = {}
         self._clients: dict[str, Client] = {}
+        self.contacts = Contacts()
         loop.subscribe(self._route)
 
     def is_ready(self) -> bool:
@@ -65,12 +68,14 @@ class Tenancy:
         self._reconfigure()
         self._loop.apply(BeginSnapshot(yunikorn, partition=partition))
         self._clients[partition] = client
+        self.contacts.opened(partition)
 
     def close(self, partition: str, client: Client) -> bool:
         """False if a newer client has taken the partition over."""
         if self._clients.get(partition) is not client:
             return False
         del self._clients[partition]
+        self.contacts.closed(partition, time.time())
         return True
 
     def set_own_config(self, config: Config) -> None:

@@ -182,6 +182,26 @@ class QueueInfo(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class BorrowedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PARTITION_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
@@ -193,6 +213,11 @@ class QueueInfo(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     APPLICATIONS_FIELD_NUMBER: _builtins.int
     PENDING_PODS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    BORROWED_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
+    FULL_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     path: _builtins.str
     parent: _builtins.str
@@ -200,6 +225,10 @@ class QueueInfo(_message.Message):
     state: _builtins.str
     applications: _builtins.int
     pending_pods: _builtins.int
+    name: _builtins.str
+    """A ClusterQueue's or cohort's own name. For any other queue, its path."""
+    kind: _builtins.str
+    """`Queue`, `ClusterQueue` or `Cohort`."""
     @_builtins.property
     def guaranteed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -212,6 +241,18 @@ class QueueInfo(_message.Message):
 
     @_builtins.property
     def pending(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def borrowed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The part of `used` above the guarantee or the nominal quota, flavor by flavor."""
+
+    @_builtins.property
+    def inherited(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueLimit]:
+        """The limits of queues above it that are lower than its own `max`. The root's are left out."""
+
+    @_builtins.property
+    def full(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueLimit]:
+        """The limits, its own or another's, that let it have no more of a resource now."""
+
     def __init__(
         self,
         *,
@@ -226,14 +267,48 @@ class QueueInfo(_message.Message):
         pending: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         applications: _builtins.int = ...,
         pending_pods: _builtins.int = ...,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        borrowed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        inherited: _abc.Iterable[Global___QueueLimit] | None = ...,
+        full: _abc.Iterable[Global___QueueLimit] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "guaranteed", b"guaranteed", "leaf", b"leaf", "max", b"max", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "borrowed", b"borrowed", "full", b"full", "guaranteed", b"guaranteed", "inherited", b"inherited", "kind", b"kind", "leaf", b"leaf", "max", b"max", "name", b"name", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueueInfo: _TypeAlias = QueueInfo  # noqa: Y015
+
+@_typing.final
+class QueueLimit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    FLAVOR_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """The path of the queue that sets it."""
+    resource: _builtins.str
+    flavor: _builtins.str
+    amount: _builtins.int
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        flavor: _builtins.str = ...,
+        amount: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "flavor", b"flavor", "queue", b"queue", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueLimit: _TypeAlias = QueueLimit  # noqa: Y015
 
 @_typing.final
 class ListApplicationsRequest(_message.Message):
@@ -246,11 +321,13 @@ class ListApplicationsRequest(_message.Message):
     PAGE_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     queue: _builtins.str
-    """This queue and those below it."""
+    """This queue and those below it: a path, or a ClusterQueue's or cohort's name."""
     state: _builtins.str
     """A state's name, or `waiting` for those with something left to place. Case is ignored."""
     search: _builtins.str
-    """Part of the name, the ID or the user. Case is ignored."""
+    """Words, each of them part of its name, its owner's, a pod's, its ID or its user. A name may be
+    written as `job/train` or `team/train`. Case is ignored.
+    """
     @_builtins.property
     def page(self) -> Global___PageRequest: ...
     def __init__(
@@ -356,18 +433,32 @@ class ApplicationInfo(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     ESTIMATED_START_FIELD_NUMBER: _builtins.int
+    OWNER_KIND_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    QUEUE_NAME_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     id: _builtins.str
     name: _builtins.str
     queue: _builtins.str
     user: _builtins.str
     state: _builtins.str
+    """docs/observing.md lists the states."""
     submitted: _builtins.float
     finished: _builtins.float
     running_pods: _builtins.int
     pending_pods: _builtins.int
     waiting: _builtins.str
     """Why it waits, in one sentence. Empty if it does not."""
+    owner_kind: _builtins.str
+    """What people know it as, such as the kind `Job` and the name `team/train`. Several Workloads
+    may have one owner, as a queued Deployment's do.
+    """
+    owner: _builtins.str
+    queue_name: _builtins.str
+    """As in `QueueInfo.name`."""
+    reserved: _builtins.bool
+    """Room is reserved for it."""
     @_builtins.property
     def allocated(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -398,10 +489,14 @@ class ApplicationInfo(_message.Message):
         usage: _abc.Iterable[Global___InstanceUsage] | None = ...,
         waiting: _builtins.str = ...,
         estimated_start: Global___StartEstimate | None = ...,
+        owner_kind: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        queue_name: _builtins.str = ...,
+        reserved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start", b"estimated_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "estimated_start", b"estimated_start", "finished", b"finished", "id", b"id", "name", b"name", "partition", b"partition", "pending", b"pending", "pending_pods", b"pending_pods", "queue", b"queue", "running_pods", b"running_pods", "state", b"state", "submitted", b"submitted", "usage", b"usage", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "estimated_start", b"estimated_start", "finished", b"finished", "id", b"id", "name", b"name", "owner", b"owner", "owner_kind", b"owner_kind", "partition", b"partition", "pending", b"pending", "pending_pods", b"pending_pods", "queue", b"queue", "queue_name", b"queue_name", "reserved", b"reserved", "running_pods", b"running_pods", "state", b"state", "submitted", b"submitted", "usage", b"usage", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -460,22 +555,87 @@ class StartEstimate(_message.Message):
 
     KNOWN_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    OVERDUE_FIELD_NUMBER: _builtins.int
     known: _builtins.bool
     """False when the jobs in the way declare no run-time limit."""
     time: _builtins.float
+    overdue: _builtins.bool
+    """That time has come, and pods run past their declared limits."""
     def __init__(
         self,
         *,
         known: _builtins.bool = ...,
         time: _builtins.float = ...,
+        overdue: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["known", b"known", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["known", b"known", "overdue", b"overdue", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartEstimate: _TypeAlias = StartEstimate  # noqa: Y015
+
+@_typing.final
+class ReservationInfo(_message.Message):
+    """Room that is set aside for a waiting job or pod."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    START_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    NOMINATED_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    start: _builtins.float
+    """When the pods in the way will have ended. 0 if they declare no limit, or are being preempted."""
+    pods: _builtins.int
+    nominated: _builtins.bool
+    """Its victims are leaving this room."""
+    summary: _builtins.str
+    """All of this in one sentence, without the time."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        start: _builtins.float = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        pods: _builtins.int = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        nominated: _builtins.bool = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "nominated", b"nominated", "pods", b"pods", "resources", b"resources", "start", b"start", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReservationInfo: _TypeAlias = ReservationInfo  # noqa: Y015
 
 @_typing.final
 class ListNodesRequest(_message.Message):
@@ -680,6 +840,10 @@ class Explanation(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     PODS_AHEAD_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    OWNER_KIND_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    QUEUE_NAME_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     name: _builtins.str
     partition: _builtins.str
@@ -699,6 +863,10 @@ class Explanation(_message.Message):
     """Where a running pod is."""
     pods_ahead: _builtins.int
     """Of a pod: how many waiting pods of its own application go before it."""
+    owner_kind: _builtins.str
+    """Of an application, as in `ApplicationInfo`."""
+    owner: _builtins.str
+    queue_name: _builtins.str
     @_builtins.property
     def shortfalls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shortfall]: ...
     @_builtins.property
@@ -714,6 +882,10 @@ class Explanation(_message.Message):
     @_builtins.property
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___InstanceUsage]:
         """Of an application."""
+
+    @_builtins.property
+    def reservation(self) -> Global___ReservationInfo:
+        """Set if room is reserved for it."""
 
     def __init__(
         self,
@@ -737,10 +909,14 @@ class Explanation(_message.Message):
         history: _abc.Iterable[Global___EventInfo] | None = ...,
         usage: _abc.Iterable[Global___InstanceUsage] | None = ...,
         pods_ahead: _builtins.int = ...,
+        reservation: Global___ReservationInfo | None = ...,
+        owner_kind: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        queue_name: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start", b"estimated_start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start", b"estimated_start", "reservation", b"reservation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "estimated_start", b"estimated_start", "history", b"history", "kind", b"kind", "line_length", b"line_length", "name", b"name", "node", b"node", "nodes_by_reason", b"nodes_by_reason", "partition", b"partition", "place_in_line", b"place_in_line", "pods_ahead", b"pods_ahead", "preemption", b"preemption", "queue", b"queue", "reason", b"reason", "remedies", b"remedies", "shortfalls", b"shortfalls", "state", b"state", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "estimated_start", b"estimated_start", "history", b"history", "kind", b"kind", "line_length", b"line_length", "name", b"name", "node", b"node", "nodes_by_reason", b"nodes_by_reason", "owner", b"owner", "owner_kind", b"owner_kind", "partition", b"partition", "place_in_line", b"place_in_line", "pods_ahead", b"pods_ahead", "preemption", b"preemption", "queue", b"queue", "queue_name", b"queue_name", "reason", b"reason", "remedies", b"remedies", "reservation", b"reservation", "shortfalls", b"shortfalls", "state", b"state", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1052,3 +1228,77 @@ class EventInfo(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EventInfo: _TypeAlias = EventInfo  # noqa: Y015
+
+@_typing.final
+class GetStatusRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatusRequest: _TypeAlias = GetStatusRequest  # noqa: Y015
+
+@_typing.final
+class GetStatusResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def partitions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartitionStatus]: ...
+    def __init__(
+        self,
+        *,
+        partitions: _abc.Iterable[Global___PartitionStatus] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partitions", b"partitions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class PartitionStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    state: _builtins.str
+    """`Live`, `Standby`, `Loading`, `No shim`, `Shim silent` or `No API server`."""
+    current: _builtins.bool
+    """False if the core's state may be old or incomplete."""
+    message: _builtins.str
+    """If it is not live: why, in one sentence."""
+    since: _builtins.float
+    """If it is not current: when it last was. 0 if it never was."""
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        state: _builtins.str = ...,
+        current: _builtins.bool = ...,
+        message: _builtins.str = ...,
+        since: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "message", b"message", "partition", b"partition", "since", b"since", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartitionStatus: _TypeAlias = PartitionStatus  # noqa: Y015

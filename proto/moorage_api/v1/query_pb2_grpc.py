@@ -64,6 +64,11 @@ class QueryStub:
                 request_serializer=moorage_dot_v1_dot_query__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_query__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/moorage.v1.Query/GetStatus',
+                request_serializer=moorage_dot_v1_dot_query__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_query__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -110,6 +115,13 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStatus(self, request, context):
+        """Whether the other calls' answers are current.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -142,6 +154,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=moorage_dot_v1_dot_query__pb2.ListEventsRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_query__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=moorage_dot_v1_dot_query__pb2.GetStatusRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_query__pb2.GetStatusResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -306,6 +323,33 @@ class Query:
             '/moorage.v1.Query/ListEvents',
             moorage_dot_v1_dot_query__pb2.ListEventsRequest.SerializeToString,
             moorage_dot_v1_dot_query__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Query/GetStatus',
+            moorage_dot_v1_dot_query__pb2.GetStatusRequest.SerializeToString,
+            moorage_dot_v1_dot_query__pb2.GetStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

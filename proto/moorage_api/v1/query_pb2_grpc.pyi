@@ -47,6 +47,8 @@ class QueryStub:
     """What would happen to a job if it were submitted now."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListEventsRequest, _query_pb2.ListEventsResponse]
     """The recent past, oldest first. The history is bounded."""
+    GetStatus: _grpc.UnaryUnaryMultiCallable[_query_pb2.GetStatusRequest, _query_pb2.GetStatusResponse]
+    """Whether the other calls' answers are current."""
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -63,6 +65,8 @@ class QueryAsyncStub(QueryStub):
     """What would happen to a job if it were submitted now."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_query_pb2.ListEventsRequest, _query_pb2.ListEventsResponse]  # type: ignore[assignment]
     """The recent past, oldest first. The history is bounded."""
+    GetStatus: _aio.UnaryUnaryMultiCallable[_query_pb2.GetStatusRequest, _query_pb2.GetStatusResponse]  # type: ignore[assignment]
+    """Whether the other calls' answers are current."""
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -112,5 +116,13 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.ListEventsResponse, _abc.Awaitable[_query_pb2.ListEventsResponse]]:
         """The recent past, oldest first. The history is bounded."""
+
+    @_abc_1.abstractmethod
+    def GetStatus(
+        self,
+        request: _query_pb2.GetStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_query_pb2.GetStatusResponse, _abc.Awaitable[_query_pb2.GetStatusResponse]]:
+        """Whether the other calls' answers are current."""
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -142,6 +142,7 @@ class Command(_message.Message):
     PUT_BUDGET_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     PUT_NAMESPACE_QUOTA_FIELD_NUMBER: _builtins.int
+    CONTACT_FIELD_NUMBER: _builtins.int
     drop_shape: _builtins.int
     """Frees the id. Asks that use the shape keep it."""
     @_builtins.property
@@ -186,6 +187,8 @@ class Command(_message.Message):
     def workload(self) -> _workloads_pb2.WorkloadCommand: ...
     @_builtins.property
     def put_namespace_quota(self) -> Global___NamespaceQuota: ...
+    @_builtins.property
+    def contact(self) -> Global___Contact: ...
     def __init__(
         self,
         *,
@@ -207,12 +210,13 @@ class Command(_message.Message):
         put_budget: Global___DisruptionBudget | None = ...,
         workload: _workloads_pb2.WorkloadCommand | None = ...,
         put_namespace_quota: Global___NamespaceQuota | None = ...,
+        contact: Global___Contact | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota", "contact"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -232,6 +236,34 @@ class SnapshotComplete(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SnapshotComplete: _TypeAlias = SnapshotComplete  # noqa: Y015
+
+@_typing.final
+class Contact(_message.Message):
+    """Whether the client can see its cluster. It changes no decision, but tells readers if the core's
+    state is old. A client that has sent one counts as silent after 20 seconds without a batch.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAULT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    fault: _builtins.str
+    """Why it cannot. Empty if it can."""
+    seconds: _builtins.float
+    """With a fault: how long ago it last could."""
+    def __init__(
+        self,
+        *,
+        fault: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Contact: _TypeAlias = Contact  # noqa: Y015
 
 @_typing.final
 class SetScheduling(_message.Message):
@@ -641,15 +673,19 @@ class RemoveApplication(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    outcome: _workloads_pb2.Outcome.ValueType
+    """Unspecified means completed. For an application that was removed already, it is a correction."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        outcome: _workloads_pb2.Outcome.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "outcome", b"outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,38 @@ PREEMPTION_STRATEGY_LESS_THAN_INITIAL_SHARE: PreemptionStrategy.ValueType  # 1
 """Its share is below the other's with the victim."""
 Global___PreemptionStrategy: _TypeAlias = PreemptionStrategy  # noqa: Y015
 
+class _Outcome:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OUTCOME_UNSPECIFIED: _Outcome.ValueType  # 0
+    OUTCOME_COMPLETED: _Outcome.ValueType  # 1
+    OUTCOME_FAILED: _Outcome.ValueType  # 2
+    OUTCOME_DELETED: _Outcome.ValueType  # 3
+    OUTCOME_PREEMPTED: _Outcome.ValueType  # 4
+    OUTCOME_SUSPENDED: _Outcome.ValueType  # 5
+    OUTCOME_RETRYING: _Outcome.ValueType  # 6
+    """Its pods have failed, and its owner will make others."""
+    OUTCOME_TIMED_OUT: _Outcome.ValueType  # 7
+    """It was stopped at a run-time limit."""
+
+class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
+    """Why a job does not run any more. It changes no decision."""
+
+OUTCOME_UNSPECIFIED: Outcome.ValueType  # 0
+OUTCOME_COMPLETED: Outcome.ValueType  # 1
+OUTCOME_FAILED: Outcome.ValueType  # 2
+OUTCOME_DELETED: Outcome.ValueType  # 3
+OUTCOME_PREEMPTED: Outcome.ValueType  # 4
+OUTCOME_SUSPENDED: Outcome.ValueType  # 5
+OUTCOME_RETRYING: Outcome.ValueType  # 6
+"""Its pods have failed, and its owner will make others."""
+OUTCOME_TIMED_OUT: Outcome.ValueType  # 7
+"""It was stopped at a run-time limit."""
+Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
 class _WorkloadWaitReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -1012,6 +1044,9 @@ class Workload(_message.Message):
     AWAITS_CHECKS_FIELD_NUMBER: _builtins.int
     CHECKED_TIME_FIELD_NUMBER: _builtins.int
     LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    PART_OF_KIND_FIELD_NUMBER: _builtins.int
+    PART_OF_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster_queue: _builtins.str
@@ -1050,6 +1085,11 @@ class Workload(_message.Message):
     """When they became ready, which is when it started. 0 if it had none."""
     local_queue: _builtins.str
     """`namespace/name`. Empty if it has none."""
+    outcome: Global___Outcome.ValueType
+    """How it ended, or what last stopped it. Only shown."""
+    part_of_kind: _builtins.str
+    """If its owner is one pod of a controller, such as a Deployment: that one's kind and name."""
+    part_of_name: _builtins.str
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadPodSet]: ...
     @_builtins.property
@@ -1081,10 +1121,13 @@ class Workload(_message.Message):
         awaits_checks: _builtins.bool = ...,
         checked_time: _builtins.float = ...,
         local_queue: _builtins.str = ...,
+        outcome: Global___Outcome.ValueType = ...,
+        part_of_kind: _builtins.str = ...,
+        part_of_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "part_of_kind", b"part_of_kind", "part_of_name", b"part_of_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.meta import Meta, parse_time
 from moorage_shim.kube.objects import Pod
+from moorage_shim.outcomes import Ending, after
 from moorage_shim.settings import Settings
 from moorage_shim.stream.gang_quota import GangQuota, Holder
 from moorage_shim.stream.gang_topology import MembersRequests, Said
@@ -88,6 +89,8 @@ class Application:
     gang_refusal: str = ""
     #: The batch that last changed the gang. Until the core has applied it, it goes by the old one.
     gang_sent_in: float = 0
+    #: How its pods have ended since the last one came.
+    ending: Ending | None = None
 
     @property
     def originator(self) -> str:
@@ -132,7 +135,7 @@ class Applications:
         if (app := self._by_pod.get(meta.uid)) is None:
             submitted = submission(pod)
             app = self._by_pod[meta.uid] = self._find(self._key(pod, submitted))
-            app.members[meta.uid] = submitted
+            app.members[meta.uid], app.ending = submitted, None
         elif not running:
             app.members[meta.uid] = submission(pod)
         self._learn_gang(app, pod, running=running)
@@ -178,20 +181,27 @@ class Applications:
         app = self._by_pod.get(uid)
         return app is not None and application not in ("", app.id)
 
-    def leave(self, uid: str, *, ran: Ran | None = None, finished: bool = False) -> None:
-        """Call it after the pod's ask was released."""
+    def leave(self, uid: str, *, ran: Ran | None = None, last: Pod | None = None) -> None:
+        """Call it after the pod's ask was released. `last` is its last state, if it has ended."""
         if (app := self._by_pod.pop(uid, None)) is None:
             return
         del app.members[uid]
         if app.recovering:
             app.recovering.discard(uid)
-        if ran and finished and app.finished is not None:
+        if last:
+            app.ending = after(app.ending, last)
+        if ran and last and last.did_its_work and app.finished is not None:
             app.finished["" if app.key.group else ran.pod_set] += 1
         elif ran and app.gang:
             self._holder(app, app.gang, running=True).lose(dict(ran.shape.requests))
         if app.holder:
             self._quota.changed(app.holder)
         self._settle(app)
+
+    def correct(self, removal: pb.RemoveApplication) -> None:
+        """Never for an application that has pods again, which this would remove."""
+        if removal.id not in self.by_id:
+            self._out.append(pb.Command(remove_application=removal))
 
     def held(self, uid: str) -> None:
         """Call it after a member's ask was taken out of the core's copy of the application."""
@@ -365,7 +375,8 @@ class Applications:
             if app.holder:
                 self._quota.remove(app.holder)
             if app.founder and not app.refusal:
-                self._out.append(pb.Command(remove_application=pb.RemoveApplication(id=app.id)))
+                removal = self._cluster.outcomes.removal(app.id, app.ending)
+                self._out.append(pb.Command(remove_application=removal))
         elif app.refusal and app.founder and app.founder.uid not in app.members:
             self._forget(app)  # the pod that was refused has gone, and the next may fare better
         elif app.recovering is not None and not app.recovering:

@@ -74,13 +74,12 @@ class Asks:
             self._unbind(uid, retry_after)
         self.quota.on_pod(uid, pod)
         if pod is None:
-            self._drop(uid, finished=uid in self._changes.succeeded)
-            self._changes.succeeded.discard(uid)
+            self._drop(uid, last=self._changes.ended.pop(uid, None))
             self.refused.pop(uid, None)
             return
         node = pod.spec.node_name or self._actions.assumed_node(uid)
         if not node and not self._is_waiting(pod):
-            self._drop(uid)
+            self._drop(uid, last=pod)
             return
         # A running pod stays in its application, or a new label could lift it out of its quota.
         if not node and self.applications.is_outdated(pod):
@@ -194,11 +193,12 @@ class Asks:
             failure = pb.BindFailed(key=uid, retry_after=retry_after)
             self._out.append(pb.Command(bind_failed=failure))
 
-    def _drop(self, uid: str, *, finished: bool = False) -> None:
-        sent = self.sent.get(uid)
+    def _drop(self, uid: str, *, last: Pod | None = None) -> None:
+        """`last` is the last state of a pod that has ended."""
+        sent, finished = self.sent.get(uid), last is not None and last.did_its_work
         self._release(uid, finished=finished)
         ran = Ran(sent.plan.pod_set, sent.plan.shape) if sent and sent.plan.node else None
-        self.applications.leave(uid, ran=ran, finished=finished)
+        self.applications.leave(uid, ran=ran, last=last)
 
     def _release(self, uid: str, *, finished: bool = False) -> None:
         if sent := self.sent.pop(uid, None):

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.kube.objects import Pod
 
 
 class QuotaReview(NamedTuple):
@@ -26,8 +27,10 @@ class Changes:
         #: By UID. An event in this queue is set once all that came before it has been sent.
         #: A review waits its turn too, so that it counts whole bursts of pods.
         self.pods: OrderedDict[str | asyncio.Event | QuotaReview, None] = OrderedDict()
-        #: Pods in `pods` that have finished their work, so that their gang needs no replacement.
-        self.succeeded: set[str] = set()
+        #: The last state of the pods in `pods` that have finished or gone.
+        self.ended: dict[str, Pod] = {}
+        #: Corrections of how applications ended, by their IDs.
+        self.outcomes: dict[str, pb.RemoveApplication] = {}
         #: Pods in `pods` whose bind failed, with the seconds until they may be tried again.
         self.unbound: dict[str, float] = {}
         self.waiting = asyncio.Event()

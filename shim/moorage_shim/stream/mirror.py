@@ -37,6 +37,8 @@ class Mirror:
                 self.out.append(changes.commands.popitem(last=False)[1])
             elif changes.namespaces:
                 self.asks.applications.namespace_changed(changes.namespaces.popitem(last=False)[0])
+            elif changes.outcomes:
+                self.asks.applications.correct(changes.outcomes.popitem()[1])
             elif not changes.pods:
                 changes.waiting.clear()
                 break

@@ -1,6 +1,7 @@
 """The connection to the core. Start-up, reconnection and failover are this one path."""
 
 import asyncio
+from collections.abc import Callable
 from typing import NoReturn
 
 import anyio
@@ -18,6 +19,7 @@ from moorage_shim.stream.decisions import Decisions
 from moorage_shim.stream.mirror import Mirror
 
 RECONNECT_SECONDS = 0.2
+CONTACT_SECONDS = 2.0
 RETRY_REFUSED_SECONDS = 30.0
 SETTLING_ROUNDS = 4
 # Connecting again cannot help, or would fence off the shim that has just fenced off this one.
@@ -39,8 +41,9 @@ log = structlog.get_logger()
 class CoreLink:
     """Keeps a core up to date, and lets it schedule between `resume` and `restart`."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, contact: Callable[[], pb.Contact]) -> None:
         self._context = context
+        self._contact = contact
         self._may_schedule = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._complaint = ""
@@ -92,7 +95,15 @@ class CoreLink:
             await self._context.queue_file.offer(stream.submit_config)
             group.start_soon(stream.send)
             group.start_soon(self._follow_queue_file, stream)
+            await stream.settle()
+            stream.mirror.send(pb.Command(snapshot_complete=pb.SnapshotComplete()))
+            group.start_soon(self._report_contact, stream)
             await self._direct(stream)
+
+    async def _report_contact(self, stream: "_Stream") -> NoReturn:
+        while True:
+            stream.mirror.changes.command("contact", pb.Command(contact=self._contact()))
+            await anyio.sleep(CONTACT_SECONDS)
 
     async def _follow_queue_file(self, stream: "_Stream") -> None:
         queue_file, changed = self._context.queue_file, stream.mirror.changes.queue_file
@@ -105,8 +116,6 @@ class CoreLink:
         self._scope.cancel()
 
     async def _direct(self, stream: "_Stream") -> NoReturn:
-        await stream.settle()
-        stream.mirror.send(pb.Command(snapshot_complete=pb.SnapshotComplete()))
         await stream.settle()
         self._set_connected(True)
         self._complaint = ""

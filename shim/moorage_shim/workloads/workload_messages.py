@@ -4,16 +4,25 @@ from contextlib import suppress
 
 from moorage_api.quantity import QuantityError, format_resources, parse_resources
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_shim.kube.meta import OwnerReference, parse_time
+from moorage_shim.kube.meta import Meta, OwnerReference, parse_time
+from moorage_shim.owners import MAX_NAME
 from moorage_shim.translate.yunikorn import user_and_groups
 from moorage_shim.workloads import checks, topology_assignments
 from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.workload import Admission, PodSetAssignment, Workload
 from moorage_shim.workloads.costing import Costed, counts_of
 from moorage_shim.workloads.facts import Facts
+from moorage_shim.workloads.kinds.pod import SinglePod
 from moorage_shim.workloads.lifecycle import why_not_queued
 from moorage_shim.workloads.run_limits import run_limit
 from moorage_shim.workloads.view import local_queue_key
+
+_FINISHED_AS = {"Succeeded": pb.OUTCOME_COMPLETED, "OwnerNotFound": pb.OUTCOME_DELETED}
+_EVICTED_AS = {
+    Reason.PREEMPTED: pb.OUTCOME_PREEMPTED,
+    Reason.EXECUTION_LIMIT: pb.OUTCOME_TIMED_OUT,
+    f"{Reason.DEACTIVATED}DueTo{Reason.RUNTIME_CAP}": pb.OUTCOME_TIMED_OUT,
+}
 
 
 def workload_message(
@@ -24,6 +33,11 @@ def workload_message(
     message.pod_sets.extend(cost.message for cost in costs)
     submitter = next((cost.user for cost in costs if cost.user), "")
     message.user = submitter or user_and_groups((facts.job or workload).metadata)[0]
+    if isinstance(facts.job, SinglePod):
+        message.part_of_kind, message.part_of_name = _controller_of(facts.job.metadata)
+        if message.outcome == pb.OUTCOME_FAILED and facts.job.metadata.deletion_timestamp:
+            # The kubelet reports a pod that it had to stop as failed.
+            message.outcome = _last_stop(workload) or pb.OUTCOME_DELETED
     message.queue_time = _queue_time(workload, facts)
     of_templates = max(limits, default=0) if all(limits) else 0
     message.max_runtime = run_limit(workload, facts.job, of_templates)
@@ -44,7 +58,7 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
     meta, status = workload.metadata, workload.status
     eviction = status.true(Type.EVICTED) if status.reservation else None
     checked = status.true(Type.ADMITTED) if status.admission_checks else None
-    owner = meta.controller or OwnerReference()
+    owner = meta.controller or next(iter(meta.owner_references), OwnerReference())
     return pb.Workload(
         namespace=meta.namespace,
         name=meta.name,
@@ -61,7 +75,30 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         evicted_time=eviction.since if eviction else 0,
         finished=bool(status.true(Type.FINISHED)),
         pods_ready=bool(status.true(Type.PODS_READY)),
+        outcome=_outcome(workload),
     )
+
+
+def _outcome(workload: Workload) -> pb.Outcome.ValueType:
+    if finished := workload.status.true(Type.FINISHED):
+        return _FINISHED_AS.get(finished.reason, pb.OUTCOME_FAILED)
+    return _last_stop(workload)
+
+
+def _last_stop(workload: Workload) -> pb.Outcome.ValueType:
+    status = workload.status
+    if status.true(Type.SUSPENDED):
+        return pb.OUTCOME_SUSPENDED
+    eviction = status.true(Type.EVICTED)
+    return _EVICTED_AS.get(eviction.reason if eviction else "", pb.OUTCOME_UNSPECIFIED)
+
+
+def _controller_of(pod: Meta) -> tuple[str, str]:
+    """A Deployment names each ReplicaSet after itself and the hash that it labels the pods with."""
+    owner, revision = pod.controller or OwnerReference(), pod.labels.get("pod-template-hash")
+    if owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
+        return "Deployment", owner.name.rpartition("-")[0][:MAX_NAME]
+    return owner.kind[:MAX_NAME], owner.name[:MAX_NAME]
 
 
 def stored_admission(admission: pb.Admission) -> Admission:

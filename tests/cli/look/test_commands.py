@@ -1,7 +1,9 @@
 """`queues`, `apps`, `nodes` and `explain`, run as programs against a core."""
 
+import asyncio
 import json
 import socket
+import time
 
 import pytest
 
@@ -39,7 +41,7 @@ async def test_json_has_numbers_as_numbers():
     async with two_teams().serving() as core:
         (app,) = json.loads(await core.command("apps", "--json"))
         assert (app["allocated"], app["finished"]) == ({"cpu": 4000}, 0)
-        assert app["estimated_start"] == {"known": False, "time": 0}
+        assert app["estimated_start"] == {"known": False, "time": 0, "overdue": False}
 
 
 @pytest.mark.parametrize("command", ["queues", "apps", "nodes", "explain"])
@@ -75,6 +77,16 @@ async def test_explain_tries_a_job_from_a_file(tmp_path):
         assert "Job default/sweep in root.b: 3 of its 4 pods would start now" in output
         assert ["main", "n2", "3"] in words(output)
         assert core.used("root.b") == {}
+
+
+async def test_an_old_state_is_still_printed_but_with_a_warning():
+    async with two_teams().serving() as core:
+        core.contacts.closed("default", time.time() - 300)
+        done = await asyncio.to_thread(run_moorage, "apps", "--json", "--core", core.address)
+    assert json.loads(done.stdout)[0]["id"] == "train"
+    assert (
+        done.stderr == "moorage: warning: the state is 5m old: no shim is connected to this core\n"
+    )
 
 
 def test_a_core_that_is_not_there_is_one_line():

@@ -1,9 +1,11 @@
 """Reading a rig's engine through the views, with no server."""
 
 from moorage_api.v1 import query_pb2 as pb
+from moorage_core.query.applications import list_applications
 from moorage_core.query.dry_run import dry_run
 from moorage_core.query.explain import explain
 from moorage_core.query.history import History
+from tests.core.actions.admission.owner import Owner
 from tests.core.engine.rig import Rig, resource
 
 
@@ -32,6 +34,10 @@ class Read(Rig):
         request = pb.ExplainRequest(name=name, kind=kind)
         return finish(explain(self.engine, self.history, request, self.now))
 
+    def listed(self, **filters):
+        request = pb.ListApplicationsRequest(**filters)
+        return finish(list_applications(self.engine, self.history, request, self.now)).applications
+
     def try_job(self, count, size=1, queue="root.q", constraints=None, ask=None, **fields):
         pods = pb.DryRunPods(
             name="main",
@@ -44,3 +50,7 @@ class Read(Rig):
         answer = dry_run(self.engine, request, self.now)
         self._checked()
         return answer
+
+
+class ReadOwner(Read, Owner):
+    pass

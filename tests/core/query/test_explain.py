@@ -141,7 +141,7 @@ def test_refused_and_ended_applications_can_be_explained():
     rig.send(cmd.RemoveApplication("first"))
     rig.history = History(rig.engine)
     states = [event.message for event in rig.explain("first").history]
-    assert states == ["New", "Accepted", "Running", "Completed"]
+    assert states == ["New", "Accepted", "Running", "Ended"]
 
 
 def test_a_pod_is_found_by_name_and_an_ambiguous_name_lists_the_choices():

@@ -4,12 +4,8 @@ import pytest
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.query.queues import list_queues
-from tests.core.actions.admission.owner import LOWER, Owner
-from tests.core.query.reading import Read, finish
-
-
-class ReadOwner(Read, Owner):
-    pass
+from tests.core.actions.admission.owner import LOWER
+from tests.core.query.reading import ReadOwner, finish
 
 
 @pytest.fixture

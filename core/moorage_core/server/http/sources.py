@@ -9,6 +9,7 @@ from aiohttp import web
 
 from moorage_core.engine import Engine
 from moorage_core.query.history import History
+from moorage_core.query.status import Contacts
 from moorage_core.server.health import Health
 from moorage_core.server.http.validation import Validator
 from moorage_core.server.metrics.gauges import Gauges
@@ -20,6 +21,7 @@ from moorage_core.server.trend import Trend
 class Sources:
     engine: Engine
     history: History
+    contacts: Contacts
     recorded: Recorded
     ready: Callable[[], bool]
     gauges: Gauges

@@ -8,7 +8,16 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_core.engine import commands
 from moorage_core.engine.commands import Command
-from moorage_core.model import NO_LABELS, GangSpec, Labels, PodSet, ShapeSpec, Taint, amounts_of
+from moorage_core.model import (
+    NO_LABELS,
+    GangSpec,
+    Labels,
+    Outcome,
+    PodSet,
+    ShapeSpec,
+    Taint,
+    amounts_of,
+)
 from moorage_core.model.decisions import Subject
 from moorage_core.model.resource import fault_in
 from moorage_core.server.duplex import BadItem, refuse_oversized, shared_keys
@@ -47,6 +56,8 @@ class Decoder:
 
     def __init__(self, partition: str) -> None:
         self._partition = partition
+        self.contact: pb.Contact | None = None
+        """The latest, until the stream's session takes it."""
         # A shape that was refused leaves its cause, for the asks that name it.
         self._shapes: dict[int, ShapeSpec | str] = {}
         self._methods: dict[str | None, Callable[[Any], Command | None]] = {
@@ -177,10 +188,14 @@ class Decoder:
         return GangSpec(pod_sets, *terms, _topology(gang))
 
     def _remove_application(self, app: pb.RemoveApplication) -> Command:
-        return commands.RemoveApplication(app.id, partition=self._partition)
+        return commands.RemoveApplication(app.id, Outcome(app.outcome), partition=self._partition)
 
     def _snapshot_complete(self, _: pb.SnapshotComplete) -> Command:
         return commands.EndSnapshot(partition=self._partition)
+
+    def _contact(self, contact: pb.Contact) -> None:
+        _check_times(contact.seconds)
+        self.contact = contact
 
     def _set_scheduling(self, switch: pb.SetScheduling) -> Command:
         most = switch.max_stand_ins if switch.HasField("max_stand_ins") else None

@@ -95,6 +95,9 @@ class Session:
             else:
                 await self._loop.feed(run, partial(self._apply, check_size), self._check_open)
         self._applied = self._outbox.message().applied = batch.sequence
+        contact, self._decoder.contact = self._decoder.contact, None
+        self._check_open()
+        self._tenancy.contacts.heard(self._partition, time.time(), contact)
 
     def _apply(self, check_size: bool, wire: pb.Command, now: float) -> None:
         try:

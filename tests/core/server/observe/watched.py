@@ -8,6 +8,7 @@ import aiohttp
 import grpc
 
 from moorage_api.query_client import QueryClient
+from moorage_core.query.status import Contacts
 from moorage_core.server.observe import Observer
 from tests.core.engine.rig import Rig
 from tests.support import run_moorage
@@ -19,7 +20,9 @@ class Watched(Rig):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.now = time.time() - 100
-        self.observer = Observer(self.engine)
+        self.contacts = Contacts()
+        self.contacts.opened("default")
+        self.observer = Observer(self.engine, self.contacts)
         self.ready = True
 
     def _checked(self):

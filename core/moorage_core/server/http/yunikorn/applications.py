@@ -4,11 +4,12 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import AppState, Ask, AskState, Blocker, Resource, Usage
 from moorage_core.model.resource import add
 from moorage_core.query import waits
-from moorage_core.query.applications import REJECTED, finish_time
+from moorage_core.query.applications import finish_time
 from moorage_core.query.census import tally_of, usage_until
 from moorage_core.query.counted import Counted, state_of
 from moorage_core.query.history import Event
 from moorage_core.query.slices import Sliced
+from moorage_core.query.states import State
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource
 from moorage_core.server.http.yunikorn.lists import Pieces, with_lists
 
@@ -32,9 +33,9 @@ def rejected(event: Event) -> Pieces:
             "queueName": "",
             "submissionTime": time,
             "finishedTime": time,
-            "applicationState": REJECTED,
+            "applicationState": State.REJECTED,
             "rejectedMessage": event.text,
-            "stateLog": [{"time": time, "applicationState": REJECTED}],
+            "stateLog": [{"time": time, "applicationState": State.REJECTED}],
             "resourceHistory": {},
         }
     )

@@ -1,7 +1,8 @@
-"""Moments as messages show them."""
+"""Moments and windows of time."""
 
 from datetime import UTC, datetime
 
+MAX_WINDOWS = 32  # of maintenance, on one node
 LAST_MOMENT = 253_402_300_799.0  # the end of the year 9999
 
 

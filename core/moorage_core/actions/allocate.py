@@ -51,7 +51,8 @@ class Allocate:
             return self._take_hold(job, ask)
         if timeline.of and not timeline.is_plain_for(ask, app.account):
             return False
-        node = choose(self._nodes, ask, timeline.open_room, self._clock.now)
+        room = timeline.room_for(ask) if timeline.windows.ahead else timeline.open_room
+        node = choose(self._nodes, ask, room, self._clock.now)
         return node is not None and self.try_node(ask, node)
 
     def try_node(self, ask: Ask, node: Node) -> bool:
@@ -146,6 +147,8 @@ class Allocate:
         if not covers(dict(hold.shape.requests), ask.shape.requests):
             return False
         nodes, rules, bit = self._nodes, ask.shape.rules, 1 << hold.binding.node.index
+        if nodes.windows.closed_to(ask) & bit:  # it has come late, or with a longer limit
+            return False
         # The hold has stood for it since it was placed, so what it passed is not asked again.
         alike = hold.shape.rules.about_pods == rules.about_pods and not rules.claims
         alike = alike and hold.labels.values.items() <= ask.labels.values.items()

@@ -16,12 +16,13 @@ from moorage_core.cluster.reservation import Owner, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Shape, WaitReason
+from moorage_core.model.node import Window
 from moorage_core.pending.topics import At, NodeFor
 from moorage_core.pending.unschedulable import Wait
 from moorage_core.placement.fit import place
 from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.request import Request
-from moorage_core.placement.room import could_ever_fit, slots_for
+from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
 from moorage_core.placement.timeline import Timeline, goes_before, is_guest
 
 RESERVATION_DELAY = 2.0
@@ -89,6 +90,9 @@ class Reserve:
         """Over si.v1 every starved shape may reserve a node, as in YuniKorn."""
         if request.urgent:
             return request.app
+        nodes, closed = self._nodes, self._timeline.closed_to(request)
+        if lacks_only(closed, nodes, nodes.allocatable.column, request.pod_sets):
+            return request.app.queue, Window  # or it would keep its place from all that run before
         by_shape = self._cluster.yunikorn and request.pod_sets
         return request.app.queue, request.pod_sets[0].sample.shape if by_shape else None
 
@@ -125,7 +129,11 @@ class Reserve:
     def _stands(own: Reservation, ways: list[Request], planner: Planner, no_quota: bool) -> bool:
         """It is for the pods that wait now, and its room and quota will still be there."""
         sizes = Counter(ask.shape for ask, _ in own.placements)
-        if own.broken or not any(sizes == _sizes(each) for each in ways):
+        if (
+            own.broken
+            or not planner.is_open(own)
+            or not any(sizes == _sizes(each) for each in ways)
+        ):
             return False
         return planner.has_quota(own) if own.is_dated else not no_quota
 

@@ -38,7 +38,7 @@ class Cluster:
         self.serials = count(1)
         self.filters = Filters()
         self.shapes = Shapes(self.filters)
-        self.nodes = Nodes(self.partition.nodes_by_name, self.filters)
+        self.nodes = Nodes(self.partition.nodes_by_name, self.filters, self.clock)
         self.queues = Queues(self.partition)
         self.budgets = Budgets()
         self.running = Running(self.nodes.by_index)

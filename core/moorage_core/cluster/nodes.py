@@ -4,11 +4,13 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from moorage_core.cluster.clock import Clock
 from moorage_core.cluster.domains import Domains
 from moorage_core.cluster.node_columns import Column, Flags, NodeColumns
 from moorage_core.cluster.ranking import Indexes, Ranking
 from moorage_core.cluster.reservation import Reservation, withheld
 from moorage_core.cluster.scores import Scores
+from moorage_core.cluster.windows import Windows
 from moorage_core.config import PartitionConfig
 from moorage_core.filters import Filters
 from moorage_core.filters.bits import flags
@@ -20,11 +22,12 @@ _TREES_KEPT = 32
 
 
 class Nodes:
-    def __init__(self, by_name: dict[str, Node], filters: Filters) -> None:
+    def __init__(self, by_name: dict[str, Node], filters: Filters, clock: Clock) -> None:
         self.by_name = by_name
         self.filters = filters
         self.by_index: list[Node | None] = []
         self.reserved: dict[Node, list[Reservation]] = {}
+        self.windows = Windows(clock)
         self.searches = 0  # passes over all nodes
         self._vacant: list[int] = []
         self.topologies: dict[str, Levels] = {}  # in the order of their names
@@ -139,6 +142,10 @@ class Nodes:
 
     def flags(self, nodes: int) -> Flags:
         return flags(nodes, self.free.size).view(np.bool_)
+
+    def without(self, closed: int, column: Column) -> Column:
+        """With nothing on those nodes."""
+        return column * ~self.flags(closed) if closed else column
 
     def room(self, name: str) -> Column:
         """What is free and reserved for nobody. It may be negative."""

@@ -15,6 +15,7 @@ from moorage_core.model import (
     Taint,
 )
 from moorage_core.model.decisions import Rejected, Subject
+from moorage_core.model.node import Window
 
 DEFAULT_PARTITION = "default"
 
@@ -53,6 +54,7 @@ class AddNode(Command, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     not_ready: bool = False
+    windows: tuple[Window, ...] = ()
 
 
 class UpdateNode(Command, frozen=True):
@@ -64,6 +66,7 @@ class UpdateNode(Command, frozen=True):
     taints: tuple[Taint, ...] | None = None
     unschedulable: bool | None = None
     not_ready: bool | None = None
+    windows: tuple[Window, ...] | None = None
 
 
 class RemoveNode(Command, frozen=True):

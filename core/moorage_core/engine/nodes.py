@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from moorage_core.actions.allocate import Allocate
+from moorage_core.actions.maintenance import Maintenance
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.ranking import MAX_NODES
 from moorage_core.engine import commands as cmd
@@ -22,6 +23,7 @@ class Nodes:
     _allocate: Allocate
     _pods: Pods
     _order: Order
+    _maintenance: Maintenance
     _instance_type_label: str
 
     def add(self, command: cmd.AddNode) -> None:
@@ -39,6 +41,7 @@ class Nodes:
         partition.nodes[uid] = node
         self._count(node, 1)
         self._cluster.nodes.add(node)
+        self._maintenance.put(node, command.windows)
         self._report(node)
         self._cluster.emit(NodeAccepted(self._cluster.name, uid))
         self._pods.node_arrived(node)
@@ -47,7 +50,7 @@ class Nodes:
         node = self._cluster.partition.nodes.get(command.uid)
         if node is None:
             raise Refusal(f"there is no node {command.uid!r}")
-        before, place = (node.capacity, node.taints, node.unschedulable), _place(node)
+        before, place = _terms(node), _place(node)
         if command.capacity is not None and command.capacity != node.capacity:
             self._resize(node, _checked(command.capacity))
         if command.labels is not None:
@@ -59,8 +62,10 @@ class Nodes:
             node.unschedulable = command.unschedulable
         if command.not_ready is not None:
             node.not_ready = command.not_ready
+        if command.windows is not None and command.windows != node.windows:
+            self._maintenance.put(node, command.windows)
         moved = place != _place(node)
-        if moved or before != (node.capacity, node.taints, node.unschedulable):
+        if moved or before != _terms(node):
             self._cluster.nodes.described(node)
             self._report(node)
             self._allocate.node_changed(node)
@@ -84,6 +89,7 @@ class Nodes:
                 message = f"node {node.name} was removed"
                 self._pods.drop(ask, ReleaseCause.NODE_REMOVED, message, replace=True)
         self._count(node, -1)
+        self._maintenance.put(node, ())
         self._cluster.nodes.remove(node)
         self._cluster.changes.version += 1
 
@@ -104,6 +110,10 @@ class Nodes:
     def _count(self, node: Node, times: int) -> None:
         add(self._cluster.partition.capacity, node.capacity.items(), times)
         self._order.capacity_changed()
+
+
+def _terms(node: Node) -> tuple[object, ...]:
+    return node.capacity, node.taints, node.unschedulable, node.windows
 
 
 def _place(node: Node) -> tuple[dict[str, str], bool]:

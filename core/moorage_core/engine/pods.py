@@ -171,7 +171,8 @@ class Pods:
         """Those that the node no longer suits, or has room for, are placed again."""
         for hold in [ask for ask in reversed(node.asks.values()) if ask.hold]:
             overfull = any(node.free.get(name, 0) < 0 for name, _ in hold.shape.requests)
-            suits = self._cluster.nodes.static(hold.shape) >> node.index & 1
+            nodes = self._cluster.nodes
+            suits = (nodes.static(hold.shape) & ~nodes.windows.closed_to(hold)) >> node.index & 1
             gone = node.removed or (moved and hold.rank >= 0)
             if hold.app and hold.binding and (gone or overfull or not suits):
                 self._jobs.of[hold.app].lose_hold(hold)

@@ -11,6 +11,7 @@ from moorage_core.actions.attempt import Attempt
 from moorage_core.actions.backfill import Backfill
 from moorage_core.actions.caps import Caps
 from moorage_core.actions.evict import Evict
+from moorage_core.actions.maintenance import Maintenance
 from moorage_core.actions.over_max import Shrink
 from moorage_core.actions.preempt import Preempt
 from moorage_core.actions.reserve import Reserve
@@ -66,7 +67,10 @@ class Scheduler:
         self._applications = Applications(
             cluster, policies, jobs, pending, allocate, states, pods, caps
         )
-        nodes = Nodes(cluster, timeline, allocate, pods, pending.order, instance_type_label)
+        maintenance = Maintenance(cluster, jobs, evict)
+        nodes = Nodes(
+            cluster, timeline, allocate, pods, pending.order, maintenance, instance_type_label
+        )
         usage = policies.kueue.usage
         workloads = Workloads(
             cluster, cluster_queues, usage, jobs, pending, states, self._applications, caps

@@ -61,6 +61,8 @@ class Blocker(Struct, frozen=True):
     reserved: bool = False
     # The room that it lacks is a domain's.
     topology: bool = False
+    # The room that it lacks is on nodes whose maintenance it would run into.
+    maintenance: bool = False
 
 
 BEHIND = Blocker(WaitReason.RESERVED, None, detail="a Workload ahead of it must go first")

@@ -17,6 +17,13 @@ class Taint(NamedTuple):
     effect: str  # NoSchedule, PreferNoSchedule or NoExecute
 
 
+class Window(NamedTuple):
+    """Of maintenance."""
+
+    start: float
+    end: float
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
     uid: str
@@ -26,6 +33,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     not_ready: bool = False  # only pods that ask for a topology heed it
+    windows: tuple[Window, ...] = ()  # those that are over too
     instance_type: str = ""
     accelerators: tuple[str, ...] = ()  # the names of those that it has
     # Its bit in every set of nodes, and its row in every column. Reused after removal.

@@ -1,19 +1,23 @@
 """Why something waits, in words."""
 
 from moorage_api.quantity import format_quantity
+from moorage_api.times import format_moment
 from moorage_core.cluster.node_columns import slots
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.filters import Reason
-from moorage_core.filters.bits import from_indexes
+from moorage_core.filters.bits import from_indexes, union
 from moorage_core.model import Ask, Blocker, WaitReason, split_key
 from moorage_core.model.resource import add, covers
 from moorage_core.placement.kinds import kinds_of
 from moorage_core.placement.request import Request
-from moorage_core.placement.room import Room, too_few_slots
+from moorage_core.placement.room import Room, lacks_only, too_few_slots
 
 RESERVED_NODES = Reason(
     "node(s) are reserved for another job",
     "Declare a run-time limit short enough to end before the reserved room is due.",
+)
+AVOID_MAINTENANCE = (
+    "Declare a run-time limit that ends before the maintenance, or wait for its end."
 )
 OWN_NODES = Reason("node(s) have room, which is reserved for it")
 
@@ -57,7 +61,11 @@ def nodes_by_reason(nodes: Nodes, ask: Ask, among: int = -1) -> dict[Reason, int
         lacking = from_indexes((nodes.room(resource) < amount).nonzero()[0], nodes.free.size)
         text = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
         short[Reason(text)] = lacking & ~reserved
+    if closed := nodes.windows.closed_to(ask) & nodes.static(shape):
+        short = {reason: refused & ~closed for reason, refused in short.items()}
+        short[Reason(f"node(s) are {_for_maintenance(nodes, closed)}", AVOID_MAINTENANCE)] = closed
     counts = nodes.filters.refusals(shape.rules, ask.labels, short, among)
+    among &= ~closed
     # The rest would take it, but a filter would then refuse a pod that has reserved its place.
     filtered = any(r.is_dynamic for rs in nodes.reserved.values() for r in rs if r.owner not in own)
     if filtered and (passing := len(nodes.fitting(shape.requests, nodes.allowed(ask) & among))):
@@ -68,6 +76,8 @@ def nodes_by_reason(nodes: Nodes, ask: Ask, among: int = -1) -> dict[Reason, int
 def no_room(request: Request, room: Room) -> Blocker:
     """For a lone pod, the words are made only when they are wanted."""
     nodes, samples = room.nodes, [each.sample for each in request.pod_sets]
+    if room.closed and not isinstance(request.owner, Ask) and (blocker := _closed(request, room)):
+        return blocker
     if request.has_topology and (blocker := _no_domain(request, room)):
         return blocker
     if request.assignment is not None:
@@ -86,6 +96,24 @@ def no_room(request: Request, room: Room) -> Blocker:
     detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
     detail += "" if lacking else _under_rules(request)
     return Blocker(WaitReason.NO_NODE, None, requested=needed, used=found, detail=detail)
+
+
+def _closed(request: Request, room: Room) -> Blocker | None:
+    """If maintenance is what keeps it from starting now, or from ever starting before."""
+    nodes, pod_sets = room.nodes, request.pod_sets
+    columns = (nodes.free.column, nodes.allocatable.column)
+    if not any(lacks_only(room.closed, nodes, each, pod_sets) for each in columns):
+        return None
+    closed = room.closed & union(nodes.static(each.sample.shape) for each in pod_sets)
+    detail = f"the room that it needs is {_for_maintenance(nodes, closed)}"
+    return Blocker(WaitReason.NO_NODE, None, detail=detail, maintenance=True)
+
+
+def _for_maintenance(nodes: Nodes, closed: int) -> str:
+    window = nodes.windows.first_on(closed)
+    times = f"from {format_moment(window.start)} to {format_moment(window.end)}"
+    later = " or later" if closed & ~nodes.windows.ahead[window] else ""
+    return f"reserved for maintenance {times}{later}"
 
 
 def _is_reserved(request: Request, room: Room) -> bool:

@@ -101,6 +101,8 @@ class Unschedulable:
             return blocker.source, likeness if blocker.resource else None
         if self._timeline.has_dates and wait.requests and self._could_borrow(wait):
             wait.apart.append(wait.requests[0].runtime)
+        if wait.requests and (closed := self._timeline.closed_to(wait.requests[0])):
+            wait.apart.append(closed)  # a like job with a shorter limit has more nodes
         return (likeness, *wait.apart) if wait.apart else likeness
 
     def _likeness(self, lane: Lane, wait: Wait) -> Hashable:
@@ -128,7 +130,8 @@ class Unschedulable:
     def _start_timeout(self, lane: JobLane, wait: Wait) -> None:
         job, nodes = lane.job, self._nodes
         if isinstance(job, Gang) and job.spec.timeout and wait.blocker.reason is WaitReason.NO_NODE:
-            room = self._timeline.unnominated(wait.requests[0])
+            closed = self._timeline.closed_to(wait.requests[0])
+            room = self._timeline.unnominated(wait.requests[0]).without(closed)
             samples = (each.sample for each in wait.requests[0].pod_sets)
             if any(slots_for(nodes, room.column, ask).any() for ask in samples):
                 job.start_timeout()

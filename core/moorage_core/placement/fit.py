@@ -40,7 +40,8 @@ def placeable_first(
         shares = (amount / (capacity.get(name) or 1) for name, amount in ask.shape.requests)
         return max(shares, default=0), ask.created, ask.name
 
-    ordered, start, room = sorted(pods, key=size), tx.checkpoint(), timeline.open_room
+    ordered, start = sorted(pods, key=size), tx.checkpoint()
+    room = timeline.open_room.without(timeline.closed_to(request))
     possible: dict[Shape, bool] = {}
     for ask in ordered:
         if ask.shape not in possible:

@@ -13,7 +13,7 @@ def choose(
     shape, filters = ask.shape, nodes.filters
     allowed = nodes.static(shape) if shape.spec.required_node else filters.static(shape.rules)
     narrower = filters.dynamic(shape.rules, ask.labels) & within
-    if room.protected:
+    if room.protected or room.closed:
         narrower &= ~room.conflicts(ask)
     if narrower != -1:
         allowed &= narrower

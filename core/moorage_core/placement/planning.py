@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import compress
 from math import inf
 
 import numpy as np
@@ -11,16 +12,20 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.node_columns import Column
 from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
+from moorage_core.cluster.windows import Dates
 from moorage_core.model import Ask, Node, Resource, Shape
 from moorage_core.placement.gang import place_gang
 from moorage_core.placement.kinds import Columns
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room, too_few_slots
-from moorage_core.placement.timeline import label_keys, suppose_quota_at
+from moorage_core.placement.timeline import closed_to, label_keys, suppose_quota_at
 
 
 class Planner:
-    """It changes nothing. Each of `others` is taken to have its room from now until it ends."""
+    """It changes nothing. Each of `others` is taken to have its room from now until it ends.
+
+    The exception is one that starts beyond a maintenance window which the request ends before.
+    """
 
     def __init__(
         self,
@@ -32,7 +37,7 @@ class Planner:
         self._cluster, self._nodes, self._request = cluster, cluster.nodes, request
         self._others, self._evictable = others, evictable
         # Their amounts side by side, to take out at once those that last past a date.
-        self._ends = np.repeat([r.end for r in others], [len(r.indexes) for r in others])
+        self._sizes = [len(each.indexes) for each in others]
         self._indexes = _joined([each.indexes for each in others])
         self._amounts = {
             name: _joined([r.columns.get(name, 0 * r.indexes) for r in others])
@@ -43,8 +48,16 @@ class Planner:
         """At the first date, by declared limits, that has both the room and the quota."""
         cluster, now = self._cluster, self._cluster.clock.now
         ends = (cluster.ends.times(), cluster.queues.ends.times(), [r.end for r in self._others])
-        times = np.maximum(np.concatenate([*ends, [now]]), now)
+        windows = self._nodes.windows
+        times = np.maximum(np.concatenate([*ends, windows.starts_and_ends[1], [now]]), now)
         times = times[times < before]
+        if not (windows.ahead and len(times)):
+            return self._first_of(times)
+        stretches = windows.stretches(np.unique(times), self._request.runtime)
+        return next(filter(None, map(self._first_of, stretches)), None)
+
+    def _first_of(self, times: Dates) -> Reservation | None:
+        """No window divides these dates, so a later one has all the room of an earlier."""
         if not len(times) or not self._may_start(float(times.max())):
             return None
         dates = np.unique(times).tolist()
@@ -61,9 +74,17 @@ class Planner:
             room = self._room(-inf)
             assert room.withheld is not None
             allocatable = self._nodes.allocatable.column
-            most = {name: allocatable(name) - kept for name, kept in room.withheld.items()}
+            most = {
+                name: self._nodes.without(room.closed, allocatable(name) - kept)
+                for name, kept in room.withheld.items()
+            }
             draining = _Ending(tx, room, most, lambda ask: not ask.stays, nearest=True)
             return self._reservation(place_gang(tx, self._request, room, (), draining), inf)
+
+    def is_open(self, own: Reservation) -> bool:
+        """Whether it would still be clear of maintenance, also if it is late."""
+        date = own.start if own.is_dated else -inf
+        return not own.nodes & closed_to(self._nodes, self._request, date)
 
     def has_quota(self, own: Reservation) -> bool:
         """Whether declared limits still free its quota by its date."""
@@ -76,7 +97,7 @@ class Planner:
         columns = self._free_at(date, self._withheld(date))
         if too_few_slots(self._nodes, columns.__getitem__, request.pod_sets):
             return False
-        return self._has_quota(request.quota, date, self._others)
+        return self._has_quota(request.quota, date, list(compress(self._others, self._last(date))))
 
     def _has_quota(self, quota: Resource, date: float, others: Sequence[Reservation]) -> bool:
         app = self._request.app
@@ -113,8 +134,14 @@ class Planner:
         pods = dict.fromkeys((*self._cluster.ends.rows, *self._evictable) if samples else ())
         return [ask for ask in pods if any(filters.concerns(sample, ask) for sample in samples)]
 
+    def _last(self, date: float) -> list[bool]:
+        """Whether each of the others counts against a start on that date."""
+        end = max(date, self._cluster.clock.now) + self._request.runtime
+        horizon = self._nodes.windows.next_start(end)
+        return [r.end > date and not horizon <= r.start < inf for r in self._others]
+
     def _withheld(self, date: float) -> dict[str, Column]:
-        lasting, kept = self._ends > date, {}
+        lasting, kept = np.repeat(np.array(self._last(date), dtype=np.bool_), self._sizes), {}
         for name, amounts in self._amounts.items():
             kept[name] = np.zeros(self._nodes.free.size, dtype=np.int64)
             np.add.at(kept[name], self._indexes[lasting], amounts[lasting])
@@ -127,12 +154,14 @@ class Planner:
             for name, amount in ask.shape.requests if ask.end > date else ():
                 if ask.binding and name in columns:
                     columns[name][ask.binding.node.index] += amount
-        return columns
+        closed = closed_to(self._nodes, self._request, date)
+        return {name: self._nodes.without(closed, column) for name, column in columns.items()}
 
     def _room(self, date: float) -> Room:
         dynamic = self._request.is_dynamic
-        protected = [r for r in self._others if r.end > date and (dynamic or r.is_dynamic)]
-        return Room(self._nodes, self._withheld(date), protected, label_keys(self._request), True)
+        protected = [r for r in compress(self._others, self._last(date)) if dynamic or r.is_dynamic]
+        room = Room(self._nodes, self._withheld(date), protected, label_keys(self._request), True)
+        return room.without(closed_to(self._nodes, self._request, date))
 
     def _reservation(self, placements: list[Placement] | None, start: float) -> Reservation | None:
         return None if placements is None else reservation_for(self._request, placements, start)

@@ -1,6 +1,7 @@
 """The room on nodes as one request sees it, and counting that can say "no" early."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from copy import copy
 
 from moorage_core.cluster.node_columns import Column, slots
 from moorage_core.cluster.nodes import Nodes
@@ -14,6 +15,8 @@ from moorage_core.placement.request import PodSetRequest
 
 class Room:
     """What is free, less what the reservations that bind the request keep from it."""
+
+    closed = 0  # the nodes whose maintenance the request would run into
 
     def __init__(
         self,
@@ -32,10 +35,17 @@ class Room:
         self._label_keys = label_keys.union(*(each.label_keys for each in protected))
         self._conflicts: dict[Hashable, int] = {}
 
+    def without(self, closed: int) -> "Room":
+        if not closed:
+            return self
+        room = copy(self)
+        room.closed = closed
+        return room
+
     def column(self, name: str) -> Column:
-        if self.withheld is None:
-            return self.nodes.room(name)
-        return self.nodes.free.column(name) - self.withheld[name]
+        nodes, kept = self.nodes, self.withheld
+        column = nodes.room(name) if kept is None else nodes.free.column(name) - kept[name]
+        return nodes.without(self.closed, column) if self.closed else column
 
     def on(self, node: Node) -> dict[str, int]:
         if self.withheld is None:
@@ -50,8 +60,9 @@ class Room:
         return among.nonzero()[0]
 
     def conflicts(self, ask: Ask) -> int:
+        """The nodes where it would be in the way of maintenance, or of a reserved pod's rules."""
         if not self.protected:
-            return 0
+            return self.closed
         kind = kind_of(ask, self._label_keys)
         if kind not in self._conflicts:
             refused, conflicts = 0, self.nodes.filters.conflicts
@@ -60,7 +71,7 @@ class Room:
                     refused |= conflicts(ask, other, nodes)
                     refused |= conflicts(other, ask, nodes) if self._later else 0
             self._conflicts[kind] = refused
-        return self._conflicts[kind]
+        return self._conflicts[kind] | self.closed
 
     def allowed(self, ask: Ask) -> int:
         return self.nodes.allowed(ask) & ~self.conflicts(ask)
@@ -100,6 +111,15 @@ def too_few_slots(
         if (found := int(slots_for(nodes, columns, sample).sum())) < count:
             return sample, found, count
     return None
+
+
+def lacks_only(
+    closed: int, nodes: Nodes, columns: Columns, pod_sets: Collection[PodSetRequest]
+) -> bool:
+    """Whether counting finds room with those nodes, and none without them."""
+    if not closed or too_few_slots(nodes, columns, pod_sets):
+        return False
+    return bool(too_few_slots(nodes, lambda name: nodes.without(closed, columns(name)), pod_sets))
 
 
 def could_ever_fit(nodes: Nodes, pod_sets: Collection[PodSetRequest]) -> bool:

@@ -3,6 +3,7 @@
 A blocked job reserves the room on which it can start soonest, and its quota. Until then both are
 lent to work that will be gone in time. Reservations follow one another on a node. A preemptor's
 is a *nomination*: it is on room that its victims are leaving, and is lent to nobody.
+A maintenance *window* takes whole nodes, binds everyone, and is lent on the same terms.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -13,6 +14,7 @@ import numpy as np
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.nodes import Nodes
 from moorage_core.cluster.reservation import Owner, Placement, Reservation, withheld
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.filters.bits import union
@@ -35,7 +37,8 @@ class Timeline:
         self.of: dict[Owner, Reservation] = {}
         self.lines: dict[Hashable, list[Reservation]] = {}  # those that are no nominations
         self.ended: list[Reservation] = []  # for the order, which must move their owners
-        self.open_room = Room(cluster.nodes)
+        self.windows = cluster.nodes.windows
+        self.open_room = Room(cluster.nodes)  # it knows of no window
         self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
         # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
         self._nominated: dict[Account, tuple[int, Resource]] = {}
@@ -196,22 +199,32 @@ class Timeline:
 
     def rooms(self, request: Request) -> Iterator[Room]:
         """The room that it may use, and then any that it may use as a last resort."""
+        closed = self.closed_to(request)
         if not self.of:
-            yield self.open_room
+            yield self.open_room.without(closed)
             return
         binding = self.binding(request, overriding=False)
-        yield self._room(request, binding)
+        yield self._room(request, binding).without(closed)
         now, guest = self._cluster.clock.now, request.app.queue.settings.evict_backfilled
         fewer = [r for r in binding if not (overrides(request, r) or (guest and now < r.start))]
         if len(fewer) < len(binding):
-            yield self._room(request, fewer)
+            yield self._room(request, fewer).without(closed)
+
+    def room_for(self, ask: Ask) -> Room:
+        """Of a pod that every reservation binds."""
+        return self.open_room.without(self.windows.closed_to(ask))
+
+    def closed_to(self, request: Request, date: float = -inf) -> int:
+        """The nodes whose maintenance it would run into, if it started now or on that date."""
+        return closed_to(self._nodes, request, date)
 
     def room_for_preemptor(self, request: Request, binding: list[Reservation]) -> Room:
         """Victims may be pods that a reservation counts on, so each keeps all that it needs."""
         kept = self._nominated_for_others(request)
         for each in binding:
             _add_columns(kept, each, 1)
-        return Room(self._nodes, kept, *self._protected(request, binding))
+        room = Room(self._nodes, kept, *self._protected(request, binding))
+        return room.without(self.closed_to(request))
 
     def unnominated(self, request: Request) -> Room:
         """All that it could have if it were short or important enough."""
@@ -329,6 +342,10 @@ class Timeline:
         add(total, reservation.quota.items(), times)
         if count + times:
             self._nominated[account] = (count + times, total)
+
+
+def closed_to(nodes: Nodes, request: Request, date: float) -> int:
+    return 0 if request.required_node else nodes.windows.closed(request.app, request.runtime, date)
 
 
 def overrides(request: Request, reservation: Reservation) -> bool:

@@ -8,7 +8,7 @@ from moorage_core.engine.scheduler import Scheduler
 from moorage_core.filters import Reason
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason, split_key
-from moorage_core.pending.sentences import RESERVED_NODES, nodes_by_reason
+from moorage_core.pending.sentences import AVOID_MAINTENANCE, RESERVED_NODES, nodes_by_reason
 from moorage_core.placement.request import PodSetRequest
 from moorage_core.placement.room import could_ever_fit
 from moorage_core.query.lookup import fitted
@@ -64,7 +64,9 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     if blocker is None:
         return
     answer.reason = blocker.reason.for_pods.name
-    if blocker.topology:
+    if blocker.maintenance:
+        answer.remedies.append(AVOID_MAINTENANCE)
+    elif blocker.topology:
         answer.remedies.extend(_for_domain(blocker))
     elif wait.workload is not None:
         _for_admission(answer, wait.workload, blocker)

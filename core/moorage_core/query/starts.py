@@ -49,7 +49,8 @@ def forecast(
     """`plans` is given the reservations, and the room that was found for the others."""
     starts: Starts = {}
     waiting = [each for each in wanted if isinstance(each, Ask) or s.pending.order.lanes_of(each)]
-    if not (waiting and (s.cluster.ends.rows or s.cluster.queues.ends.rows)):
+    has_dates = s.cluster.ends.rows or s.cluster.queues.ends.rows or s.timeline.windows.ahead
+    if not (waiting and has_dates):
         return starts
     floors: dict[Queue, float] = {}  # nothing passes the head of a strict queue
     planned = [] if plans is None else plans

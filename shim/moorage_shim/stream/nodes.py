@@ -8,6 +8,7 @@ from moorage_shim.binder.events import EventRecorder
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.objects import Node
 from moorage_shim.translate.cluster import node_message
+from moorage_shim.translate.maintenance import windows_of
 
 log = structlog.get_logger()
 
@@ -26,6 +27,10 @@ class Nodes:
                 message = node_message(node)
             except QuantityError as error:
                 self._report(node, str(error))
+            if fault := windows_of(node.metadata)[1]:
+                log.warning("a maintenance window cannot be read", node=name, cause=fault)
+                subject = ("v1", "Node", node.metadata)
+                self._events.record(*subject, "InvalidMaintenanceWindow", fault, warning=True)
         if name in self._uids and (message is None or message.uid != self._uids[name]):
             self._remove(name)
         if message is None:

@@ -8,6 +8,7 @@ from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.kube.meta import Fields, Kind, Object
 from moorage_shim.kube.objects import Node
 from moorage_shim.translate.constraints_fields import LabelSelector
+from moorage_shim.translate.maintenance import MAINTENANCE, windows_of
 
 BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
@@ -43,13 +44,15 @@ def node_message(node: Node) -> pb.Node:
         ],
         unschedulable=node.spec.unschedulable,
         not_ready=node.status.not_ready,
+        maintenance=windows_of(node.metadata)[0],
     )
 
 
 def same_for_scheduling(old: Node, new: Node) -> bool:
     """Most updates of a node are heartbeats."""
     same_labels = old.metadata.labels == new.metadata.labels
-    return same_labels and old.spec == new.spec and old.status == new.status
+    windows = {each.metadata.annotations.get(MAINTENANCE) for each in (old, new)}
+    return same_labels and len(windows) == 1 and old.spec == new.spec and old.status == new.status
 
 
 def namespace_message(namespace: Object) -> constraints_pb2.ClusterObject:

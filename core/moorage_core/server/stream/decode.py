@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from moorage_api.times import MAX_WINDOWS
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_core.engine import commands
@@ -19,6 +20,7 @@ from moorage_core.model import (
     amounts_of,
 )
 from moorage_core.model.decisions import Subject
+from moorage_core.model.node import Window
 from moorage_core.model.resource import fault_in
 from moorage_core.server.duplex import BadItem, refuse_oversized, shared_keys
 
@@ -147,6 +149,7 @@ class Decoder:
             "taints": tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.taints),
             "unschedulable": node.unschedulable,
             "not_ready": node.not_ready,
+            "windows": _windows(node),
             "partition": self._partition,
         }
 
@@ -217,6 +220,16 @@ class Decoder:
 def _labels(pod: pb.Ask | pb.PodSet) -> Labels:
     namespace, labels = pod.namespace, pod.labels
     return Labels.of(namespace, labels) if namespace or labels else NO_LABELS
+
+
+def _windows(node: pb.Node) -> tuple[Window, ...]:
+    if len(node.maintenance) > MAX_WINDOWS:
+        raise BadItem(f"a node has at most {MAX_WINDOWS} maintenance windows")
+    for each in node.maintenance:
+        _check_times(each.start, each.end)
+        if each.end <= each.start:
+            raise BadItem("a maintenance window must end after it starts")
+    return tuple(Window(each.start, each.end) for each in node.maintenance)
 
 
 def _topology(owner: pb.Gang | pb.PodSet) -> TopologyRequest | None:

@@ -66,7 +66,7 @@ async def populate(core: Core) -> None:
         name = f"{'gpu' if gpus else 'cpu'}-{number:03}"
         labels = {INSTANCE_TYPE_LABEL: kind}
         core.loop.apply(
-            cmd.AddNode(name, capacity, labels=labels, unschedulable=number % 190 == 77)
+            cmd.AddNode(name, dict(capacity), labels=labels, unschedulable=number % 190 == 77)
         )
         daemons = ShapeSpec(amounts_of({"cpu": 0 if gpus else chance.randrange(1, 30) * 1000}))
         core.loop.apply(cmd.PutAsk(f"system-{name}", "", daemons, node=name))

@@ -1,7 +1,7 @@
 """Kubernetes quantities as exact integers: `cpu` in thousandths, the rest in whole units.
 
-No amount is ever a float, and a fraction rounds up, as it does in kube-scheduler: whoever asks
-for a little of something gets some of it.
+A fraction rounds up, as it does in kube-scheduler: whoever asks for a little of something gets
+some of it. The only amount that is not whole is a `share` of a device.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
+from math import ceil
 
 from moorage_api.errors import MoorageError
 
@@ -53,6 +54,36 @@ def parse_scaled(text: str, thousandths: bool = False) -> int:
     return amount
 
 
+def parse_nanos(text: str) -> int:
+    """In billionths, which is as fine as Kubernetes counts. It may be negative."""
+    digits, power = _parts(text.removeprefix("-"))
+    power += 9
+    nanos: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    return -nanos if text.startswith("-") else nanos
+
+
+def format_nanos(nanos: int) -> str:
+    if nanos % 10**9:
+        return f"{nanos}n" if nanos % 10**6 else f"{nanos // 10**6}m"
+    return format_quantity("memory", nanos // 10**9)
+
+
+def share(thousandths: int) -> float:
+    """So much of a device, rounded down to a binary fraction, so that sums of shares are exact."""
+    whole, rest = divmod(thousandths, 1000)
+    return whole + (rest << 32) // 1000 / 2**32 if rest else whole
+
+
+def rounded_up(amounts: Mapping[str, float]) -> dict[str, int]:
+    """For a field of whole numbers. Each amount fits in 64 bits, but a sum of them need not."""
+    return {name: min(ceil(amount), MAX_AMOUNT) for name, amount in amounts.items()}
+
+
+def fractional(amounts: Mapping[str, float]) -> dict[str, float]:
+    """Those that are not whole, for the `exact` field beside such a field."""
+    return {name: amount for name, amount in amounts.items() if amount % 1}
+
+
 def parse_number(text: str) -> float:
     """A quantity that is no amount of a resource, such as a weight. The least above 0 is 1n."""
     parse_scaled(text)  # for its bounds
@@ -86,8 +117,11 @@ def _parts(text: str) -> tuple[int, int]:
     return digits, max(-2 * MAX_LENGTH, min(power, 20))
 
 
-def format_quantity(name: str, amount: int) -> str:
+def format_quantity(name: str, amount: float) -> str:
     """The exact spelling that Kubernetes keeps as it is: 1500m, 2, 1536Mi, 5G, 2k."""
+    if amount % 1 and (thousandths := round(amount * 1000)) % 1000:
+        return f"{thousandths}m"
+    amount = round(amount)
     if name == CPU:
         return f"{amount}m" if amount % 1000 else _decimal(amount // 1000)
     decimal = _decimal(amount)
@@ -99,13 +133,16 @@ def format_quantity(name: str, amount: int) -> str:
     return decimal
 
 
-def format_resources(amounts: Mapping[str, int]) -> dict[str, str]:
+def format_resources(amounts: Mapping[str, float]) -> dict[str, str]:
     """Amounts as a Kubernetes ResourceList."""
     return {name: format_quantity(name, amount) for name, amount in amounts.items()}
 
 
-def human_quantity(name: str, amount: int) -> str:
+def human_quantity(name: str, amount: float) -> str:
     """A short spelling for people: 500m, 1.5, 3.2Gi. Only bytes are rounded."""
+    if amount % 1 and name != CPU and not is_bytes(name):
+        return f"{amount:.3f}".rstrip("0").rstrip(".")
+    amount = round(amount)
     if name == CPU:
         if 0 < abs(amount) < 1000:
             return f"{amount}m"
@@ -118,7 +155,7 @@ def human_quantity(name: str, amount: int) -> str:
     return str(amount)
 
 
-def human_resources(amounts: Mapping[str, int]) -> str:
+def human_resources(amounts: Mapping[str, float]) -> str:
     """Amounts on one line, sorted by name: "cpu=1.5, memory=3.2Gi"."""
     return ", ".join(f"{name}={human_quantity(name, amounts[name])}" for name in sorted(amounts))
 

@@ -85,7 +85,7 @@ class _Churn:
     def _add_node(self, index: int) -> None:
         node = self._nodes[index]
         capacity = {"cpu": node.cpu, "memory": node.memory}
-        self._apply(commands.AddNode(node.name, capacity, labels=node.labels))
+        self._apply(commands.AddNode(node.name, dict(capacity), labels=node.labels))
 
     def _apply(self, command: commands.Command) -> None:
         self.engine.apply(command, self.now)

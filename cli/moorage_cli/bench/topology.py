@@ -50,7 +50,7 @@ class _Cluster:
         for block, nodes in enumerate(self.blocks):
             for index, name in enumerate(nodes):
                 labels = {"block": str(block), "rack": str(index // RACK_NODES), HOST_LABEL: name}
-                self._apply(commands.AddNode(name, _NODE, labels=labels))
+                self._apply(commands.AddNode(name, dict(_NODE), labels=labels))
         quota = pb.ResourceQuota(resource=_GPU, nominal=2 * options.nodes * _NODE[_GPU])
         flavors = [pb.FlavorQuota(flavor=_NAME, resources=[quota])]
         queue = pb.ClusterQueue(

@@ -82,8 +82,8 @@ def _place(answer: Explanation) -> str:
 
 def _shortfall(short: Shortfall) -> str:
     missing, used, limit, requested = (
-        human_quantity(short.resource, amount)
-        for amount in (short.missing, short.used, short.limit, short.requested)
+        human_quantity(short.resource, short.exact.get(name) or getattr(short, name))
+        for name in ("missing", "used", "limit", "requested")
     )
     flavor = f" of flavor {short.flavor}" if short.flavor else ""
     return (

@@ -40,7 +40,7 @@ def _queue_row(queue: QueueInfo) -> list[Cell]:
     taken = [name for name in queue.used if name != "pods"]
     resources = sorted({*limited, *taken, *queue.guaranteed})
 
-    def column(amounts: Mapping[str, int], absent: str) -> list[str]:
+    def column(amounts: Mapping[str, float], absent: str) -> list[str]:
         return [human_quantity(r, amounts[r]) if r in amounts else absent for r in resources]
 
     return [
@@ -48,7 +48,7 @@ def _queue_row(queue: QueueInfo) -> list[Cell]:
         str(queue.applications),
         str(queue.pending_pods),
         [_short(resource) for resource in resources],
-        column(queue.used, "0"),
+        column({**queue.used, **queue.exact_used}, "0"),
         column(queue.guaranteed, "-"),
         column(queue.max, "-"),
     ]
@@ -95,7 +95,7 @@ def node_tables(nodes: list[NodeInfo]) -> list[RenderableType]:
 
 def _node_row(node: NodeInfo) -> list[Cell]:
     def use(name: str) -> str:
-        amounts = (node.used.get(name, 0), node.capacity.get(name, 0))
+        amounts = (node.exact_used.get(name) or node.used.get(name, 0), node.capacity.get(name, 0))
         return "/".join(human_quantity(name, amount) for amount in amounts)
 
     devices = sorted(

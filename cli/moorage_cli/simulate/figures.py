@@ -110,7 +110,7 @@ def _spread(waits: list[float]) -> Waits:
     return Waits(len(ordered), fmean(ordered), p50, p95, ordered[-1])
 
 
-def _changes(outcome: Outcome, resource: str) -> list[tuple[float, int, str]]:
+def _changes(outcome: Outcome, resource: str) -> list[tuple[float, float, str]]:
     changes = []
     for run in outcome.runs:
         if amount := dict(run.pod.ask.shape.requests).get(resource):
@@ -126,7 +126,7 @@ def _timeline(outcome: Outcome, resource: str, whole: int) -> list[tuple[float, 
         running = (run.pod.ask.shape.requests for run in outcome.runs if run.end > outcome.end)
         return [(0.0, sum(dict(each).get(resource, 0) for each in running) / whole)]
     changes = _changes(outcome, resource)[::-1]
-    points, used = [], 0
+    points, used = [], 0.0
     for point in range(_POINTS):
         end = outcome.begin + (point + 1) * span
         area = used * span
@@ -142,8 +142,8 @@ def _fragmentation(outcome: Outcome) -> float:
     if outcome.end <= outcome.begin:  # one instant is measured like a second of it
         outcome = replace(outcome, end=outcome.begin + 1)
     sizes = {node: amounts.get(GPU, 0) for node, amounts in outcome.capacities.items()}
-    used: Counter[str] = Counter()
-    free, scattered = sum(sizes.values()), 0
+    used = defaultdict[str, float](float)
+    free, scattered = sum(sizes.values()), 0.0
     free_time = scattered_time = 0.0
     last = outcome.begin
     for moment, change, node in [*_changes(outcome, GPU), (outcome.end, 0, "")]:

@@ -23,7 +23,7 @@ def add_node(node: TraceNode, max_pods: int) -> cmd.AddNode:
     capacity = node.capacity | ({"pods": max_pods} if max_pods else {})
     labels = {INSTANCE_TYPE_LABEL: node.model or "no-gpu", MODEL_LABEL: node.model}
     labels |= {HOSTNAME: node.name} | {level: name for level, name in node.domains.items() if name}
-    return cmd.AddNode(node.name, capacity, labels=labels)
+    return cmd.AddNode(node.name, dict(capacity), labels=labels)
 
 
 def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool) -> Iterator[Pod]:

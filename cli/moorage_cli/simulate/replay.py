@@ -72,7 +72,7 @@ class Outcome:
     origin: float
     begin: float  # when the first pod came: a trace's clock need not start at zero
     end: float
-    capacities: dict[str, dict[str, int]]
+    capacities: dict[str, dict[str, float]]
     runs: list[Run]
     never_ran: dict[str, str]  # the cause for each pod
     usage: Usage

@@ -22,7 +22,8 @@ def put_quota(quotas: Quotas, quota: pb.NamespaceQuota) -> None:
         scopes = read_selector(quota.scopes)
     except ValueError as error:
         raise Refusal(str(error)) from None
-    known = quotas.pop(quota.namespace, {}) | {quota.name: (scopes, dict(quota.left))}
+    known = quotas.pop(quota.namespace, {})
+    known[quota.name] = (scopes, dict(quota.left))
     if quota.removed:
         del known[quota.name]
     if known:
@@ -65,6 +66,6 @@ def _coming(job: Job) -> Iterator[Absent]:
     """Members whose room is held, or is being asked for by an admission check."""
     for name, each in job.sets.items():
         if hold := next(iter(each.holds), None):
-            yield hold.labels.namespace, name, hold.shape.requests, len(each.holds)
+            yield hold.labels.namespace, name, hold.shape.spec.requests, len(each.holds)
         elif isinstance(job, Workload) and job.awaits_checks and (template := each.template):
             yield template.labels.namespace, name, template.shape.requests, each.needed

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from heapq import heappop, merge
 from zlib import crc32
 
+from moorage_api.quantity import rounded_up
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.actions.admit import Admit
 from moorage_core.actions.namespace_quotas import Allowance, Quotas, put_quota
@@ -181,7 +182,7 @@ class _Choice:
             (
                 each.sample.labels.namespace,
                 each.sample.pod_set,
-                each.sample.shape.requests,
+                each.sample.shape.spec.requests,
                 each.count,
             )
             for each in absent
@@ -213,7 +214,7 @@ def _pod_set(lane: JobLane, members: PodSetRequest) -> pb.StandInSet:
     message = pb.StandInSet(
         name=sample.pod_set,
         count=members.count,
-        requests=dict(sample.shape.requests),
+        requests=rounded_up(dict(sample.shape.spec.requests)),
         namespace=sample.labels.namespace,
         labels=sample.labels.values,
         priority=next(priorities, job.priority),

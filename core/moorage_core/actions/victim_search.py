@@ -209,7 +209,7 @@ class VictimSearch:
             gaps = ((name, amount - free.get(name, 0)) for name, amount in ask.shape.requests)
             return {name: gap for name, gap in gaps if gap > 0}
 
-        start, choice, most = self._tx.checkpoint(), None, dict[str, int]()
+        start, choice, most = self._tx.checkpoint(), None, dict[str, float]()
         self._remove_leaving(node)
         asks = self.victims.eligible(node.asks.values())
         for each in asks:

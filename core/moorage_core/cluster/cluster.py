@@ -166,7 +166,7 @@ class Cluster:
         self.nodes.changed(node)
         if app is not None:
             allocated = app.allocated
-            for name, amount in shape.requests:
+            for name, amount in shape.charges:
                 allocated[name] = allocated.get(name, 0) + amount
             app.account.charge(ask)
 
@@ -181,7 +181,7 @@ class Cluster:
         del node.asks[ask.key]
         self.nodes.changed(node)
         if app is not None:
-            add(app.allocated, shape.requests, -1)
+            add(app.allocated, shape.charges, -1)
             lifted = app.account.refund(ask)
             for source in lifted if report else ():
                 self.changes.sources[source] = None
@@ -199,7 +199,7 @@ class Cluster:
         if ask.max_runtime and present:
             self.ends.put(ask, ask.shape.requests, ask.end, node.index)
             if app is not None and not app.queue.external:  # a Workload's quota ends as one
-                self.queues.expect_end(ask, ask.end, app.queue, ask.shape.requests)
+                self.queues.expect_end(ask, ask.end, app.queue, ask.shape.charges)
         elif ask.max_runtime:
             self.ends.discard(ask)
             self.queues.ends.discard(ask)

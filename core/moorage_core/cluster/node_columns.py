@@ -1,23 +1,29 @@
 """One amount per node and resource, as numpy columns, for questions about all nodes at once."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from moorage_core.model import Amounts, Node
 
-Column = NDArray[np.int64]
+Column = NDArray[Any]  # of integers, unless it is `zeros` of a device
 Flags = NDArray[np.bool_]
 
 # More slots than any gang has members, yet small enough to be summed over all nodes.
 UNLIMITED = 1 << 32
 
 
+def zeros(name: str, size: int) -> Column:
+    """For a resource, or a ledger key. Only a name with a domain can stand for a device."""
+    return np.zeros(size, dtype=np.float64 if "/" in name else np.int64)
+
+
 class NodeColumns:
     """Placing a pod only marks its node. Rows are rewritten when a column is next read."""
 
-    def __init__(self, amounts_of: Callable[[Node], Mapping[str, int]]) -> None:
+    def __init__(self, amounts_of: Callable[[Node], Mapping[str, float]]) -> None:
         self._amounts_of = amounts_of
         self._columns: dict[str, Column] = {}
         self.size = 0
@@ -38,7 +44,7 @@ class NodeColumns:
         if self.changed:
             self._rewrite()
         found = self._columns.get(name)
-        return np.zeros(self.size, dtype=np.int64) if found is None else found
+        return zeros(name, self.size) if found is None else found
 
     def _rewrite(self) -> None:
         columns = self._columns
@@ -46,7 +52,7 @@ class NodeColumns:
             amounts = self._amounts_of(node)
             for name in amounts:
                 if name not in columns:
-                    columns[name] = np.zeros(self.size, dtype=np.int64)
+                    columns[name] = zeros(name, self.size)
             for name, column in columns.items():
                 column[node.index] = max(amounts.get(name, 0), 0)
         self.changed.clear()
@@ -56,5 +62,5 @@ def slots(column_of: Callable[[str], Column], requests: Amounts, among: Flags) -
     """How many pods with these requests each node of `among` could take."""
     counts: Column = among * np.int64(UNLIMITED)
     for name, amount in requests:
-        np.minimum(counts, column_of(name) // amount, out=counts)
+        np.minimum(counts, column_of(name) // amount, out=counts, casting="unsafe")
     return np.maximum(counts, 0, out=counts)

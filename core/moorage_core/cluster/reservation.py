@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.node_columns import Column, zeros
 from moorage_core.filters.bits import from_indexes
 from moorage_core.model import Application, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add
@@ -56,7 +56,7 @@ class Reservation:
         totals = self.amounts.values()
         self.indexes = np.array([node.index for node in self.amounts], dtype=np.int64)
         self.columns = {
-            name: np.array([total.get(name, 0) for total in totals], dtype=np.int64)
+            name: np.array([total.get(name, 0) for total in totals], zeros(name, 0).dtype)
             for name in {name for total in totals for name in total}
         }
         self.nodes = from_indexes(self.indexes, int(self.indexes.max(initial=0)) + 1)

@@ -1,6 +1,7 @@
 """The orders in which nodes are offered to a pod. A lower score goes first."""
 
 from collections.abc import Mapping
+from math import ceil
 
 from moorage_core.model import Node
 
@@ -29,9 +30,9 @@ class Scores:
         return (3 * _SCALE if node.accelerators else _SCALE) - self.fullest(node)
 
     def fewest_free_accelerators(self, node: Node) -> int:
-        free = 0
+        free: float = 0
         for name in node.accelerators:
             free += node.free[name]
         # A node with none free takes no such pod, so it must not be the first that is tried.
-        count = free if 0 < free < _MOST_ACCELERATORS else _MOST_ACCELERATORS
+        count = ceil(free) if 0 < free < _MOST_ACCELERATORS else _MOST_ACCELERATORS
         return count * 2 * _SCALE + self.fullest(node)

@@ -24,7 +24,7 @@ class Shapes:
                 raise Refusal(f"bad constraints: {error}") from None
             requests = tuple(pair for pair in spec.requests if pair[1])
             accelerated = any(is_accelerator(name) for name, _ in requests)
-            shape = self.known[spec] = Shape(spec, requests, rules, accelerated)
+            shape = self.known[spec] = Shape(spec, requests, rules, requests, accelerated)
             self.unused[shape] = None
         return shape
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.node_columns import Column, zeros
 from moorage_core.model import Resource
 from moorage_core.model.resource import MAX_AMOUNT, Pairs
 
@@ -35,7 +35,7 @@ class Table(Generic[Key]):
             column[row] = 0
         for name, amount in pairs:
             if name not in self._amounts:
-                self._amounts[name] = np.zeros(len(self._times), dtype=np.int64)
+                self._amounts[name] = zeros(name, len(self._times))
             self._amounts[name][row] = min(amount, MAX_AMOUNT)
 
     def discard(self, key: Key) -> None:
@@ -61,7 +61,7 @@ class Table(Generic[Key]):
 
     def totals(self, date: float, places: int) -> Iterator[tuple[int, Resource]]:
         """The sum of the rows up to that date, for each place that has any."""
-        columns = {name: np.zeros(places, dtype=np.int64) for name in self._amounts}
+        columns = {name: zeros(name, places) for name in self._amounts}
         self.add_to(columns, date)
         lists = {name: column.tolist() for name, column in columns.items()}
         for place in sorted(set(self._places[self._times <= date].tolist())):

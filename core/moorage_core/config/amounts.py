@@ -24,7 +24,7 @@ def by_resource(node: Node) -> dict[str, Node]:
     return entries
 
 
-def read_amounts(node: Node) -> dict[str, int]:
+def read_amounts(node: Node) -> dict[str, float]:
     return {name: _amount(name, entry) for name, entry in by_resource(node).items()}
 
 
@@ -60,7 +60,7 @@ def _amount(name: str, node: Node) -> int:
     return amount
 
 
-def excess(amounts: Mapping[str, int], ceiling: Mapping[str, int]) -> str | None:
+def excess(amounts: Mapping[str, float], ceiling: Mapping[str, float]) -> str | None:
     """The first resource that is over the ceiling, in words. What it leaves out has no limit."""
     for name, amount in amounts.items():
         if amount > ceiling.get(name, amount):
@@ -70,6 +70,6 @@ def excess(amounts: Mapping[str, int], ceiling: Mapping[str, int]) -> str | None
     return None
 
 
-def tighter(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
+def tighter(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
     """The ceiling that is both ceilings at once."""
     return {**first, **{name: min(n, first.get(name, n)) for name, n in second.items()}}

@@ -19,7 +19,7 @@ class LimitsAbove:
 
 
 def read_limits(
-    node: Node, queue_max: dict[str, int], queue_apps: int, above: LimitsAbove
+    node: Node, queue_max: dict[str, float], queue_apps: int, above: LimitsAbove
 ) -> tuple[tuple[Limit, ...], LimitsAbove]:
     """The queue's limits, and what its children must stay within."""
     limits: list[Limit] = []

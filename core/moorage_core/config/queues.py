@@ -25,7 +25,7 @@ class _Above:
     """What a queue's ancestors hold it to."""
 
     path: str = ""
-    max: dict[str, int] = field(default_factory=dict)
+    max: dict[str, float] = field(default_factory=dict)
     max_applications: int = 0
     limits: LimitsAbove = field(default_factory=LimitsAbove)
 
@@ -57,7 +57,7 @@ def read_tree(root: Node, warn: Warn) -> QueueConfig:
     return _read_queue(root, _Above(), warn)[0]
 
 
-def _read_queue(node: Node, above: _Above, warn: Warn) -> tuple[QueueConfig, dict[str, int]]:
+def _read_queue(node: Node, above: _Above, warn: Warn) -> tuple[QueueConfig, dict[str, float]]:
     """A queue, and what it is promised: its own guarantee, or else its children's together."""
     name = _name(node.with_keys(*_KEYS), above)
     path = f"{above.path}.{name}" if above.path else name
@@ -98,7 +98,7 @@ def _read_queue(node: Node, above: _Above, warn: Warn) -> tuple[QueueConfig, dic
 
 def _read_children(
     node: Node, here: _Above, warn: Warn
-) -> tuple[tuple[QueueConfig, ...], dict[str, int]]:
+) -> tuple[tuple[QueueConfig, ...], dict[str, float]]:
     children: dict[str, QueueConfig] = {}
     promised: Counter[str] = Counter()
     for entry in node.entries():
@@ -132,7 +132,7 @@ def _max_applications(node: Node, path: str, above: _Above) -> int:
     return apps
 
 
-def _unless_all_zero(most: dict[str, int], node: Node, warn: Warn) -> dict[str, int]:
+def _unless_all_zero(most: dict[str, float], node: Node, warn: Warn) -> dict[str, float]:
     if most and not any(most.values()):
         warn(node, "a max with only zeros is ignored; add an amount above zero to enforce it")
         return {}

@@ -33,7 +33,7 @@ class Limit:
     description: str = ""
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    max_resources: dict[str, int] = field(default_factory=dict)
+    max_resources: dict[str, float] = field(default_factory=dict)
     max_applications: int = 0
 
 
@@ -41,8 +41,8 @@ class Limit:
 class Template:
     """What a leaf that a placement rule creates starts with. The nearest one above applies."""
 
-    guaranteed: dict[str, int] = field(default_factory=dict)
-    max: dict[str, int] = field(default_factory=dict)
+    guaranteed: dict[str, float] = field(default_factory=dict)
+    max: dict[str, float] = field(default_factory=dict)
     max_applications: int = 0
     properties: dict[str, str] = field(default_factory=dict)
 
@@ -53,8 +53,8 @@ class QueueConfig:
 
     name: str
     parent: bool = False
-    guaranteed: dict[str, int] = field(default_factory=dict)
-    max: dict[str, int] = field(default_factory=dict)
+    guaranteed: dict[str, float] = field(default_factory=dict)
+    max: dict[str, float] = field(default_factory=dict)
     max_applications: int = 0
     properties: dict[str, str] = field(default_factory=dict)
     submit_acl: Acl = Acl()

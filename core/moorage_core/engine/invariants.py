@@ -97,7 +97,7 @@ def _check_application(s: Scheduler, app: Application) -> None:
     for ask in app.asks.values():
         require(s.partition.asks.get(ask.key) is ask, "an unknown ask", app, ask)
         if ask.binding is not None:
-            add(allocated, ask.shape.requests)
+            add(allocated, ask.shape.charges)
     _same(app.allocated, allocated, "an application's total", app)
     require(app.queue.applications.get(app.id) is app, "a queue lacks its application", app)
     require(s.partition.queues.get(app.queue.path) is app.queue, "a queue is gone", app)
@@ -139,7 +139,7 @@ def _check_queue(queue: Queue) -> None:
             add(used, app.allocated.items())
             add(accounts.setdefault(account, {}), app.allocated.items())
             going = (ask for ask in app.asks.values() if ask.leaving)
-            add(leaving, (pair for ask in going for pair in ask.shape.requests))
+            add(leaving, (pair for ask in going for pair in ask.shape.charges))
         else:
             add(used, account_of(app).usage.items())
             add(leaving, account_of(app).usage.items() if account_of(app).evicted else ())

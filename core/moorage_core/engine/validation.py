@@ -117,7 +117,7 @@ def _distinct(subject: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
-def _amounts(subject: str, pairs: Iterable[tuple[str, int]]) -> None:
+def _amounts(subject: str, pairs: Iterable[tuple[str, float]]) -> None:
     if fault := fault_in(pairs):
         raise Refusal(f"{subject}: {fault}")
 

@@ -88,13 +88,13 @@ class Account(Hashable, Protocol):
     def cost(self, pods: Iterable[tuple[Ask, int]]) -> Resource:
         """What so many more of each pod would add to the ledger."""
 
-    def refuses(self, amounts: Iterable[tuple[str, int]]) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, float]]) -> Blocker | None:
         """Check every limit, and change nothing."""
 
     def refuses_pod(self, ask: Ask) -> Blocker | None:
         """The same for the cost of one pod."""
 
-    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+    def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         """Charge amounts that belong to no pod, or with -1 refund them."""
 
     def charge(self, ask: Ask) -> None:

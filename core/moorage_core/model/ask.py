@@ -35,8 +35,9 @@ class Shape:
     """What the engine keeps once for all the asks with one spec."""
 
     spec: ShapeSpec
-    requests: Amounts
+    requests: Amounts  # the room that it takes on a node
     rules: Rules
+    charges: Amounts  # what quota counts: the same, unless it has devices
     wants_accelerator: bool = False
     users: int = 0
 

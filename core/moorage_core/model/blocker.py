@@ -50,13 +50,13 @@ class Blocker(Struct, frozen=True):
     source: Hashable
     queue: str = ""  # the path of the queue whose limit blocks
     resource: str = ""
-    requested: int = 0
-    used: int = 0
-    limit: int = 0
+    requested: float = 0
+    used: float = 0
+    limit: float = 0
     # Whose limit it is ("user ann"); for a reason with no amounts, the whole sentence.
     detail: str = ""
     # Of a Workload: the amounts that it lacks quota for, by ledger key, in each flavor tried.
-    wanted: tuple[tuple[str, int], ...] = ()
+    wanted: tuple[tuple[str, float], ...] = ()
     # The quota is there, but a reservation holds it.
     reserved: bool = False
     # The room that it lacks is a domain's.

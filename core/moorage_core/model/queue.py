@@ -65,7 +65,7 @@ class Queue:
     def __post_init__(self) -> None:
         self.lineage = (self, *(self.parent.lineage if self.parent else ()))
 
-    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+    def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         """Charge it and every queue above it, or with -1 refund them."""
         for queue in self.lineage:
             add(queue.ledger.used, amounts, times)

@@ -1,19 +1,25 @@
-"""Amounts of resources, in exact integers: `cpu` in thousandths, the rest in whole units."""
+"""Amounts of resources: `cpu` in thousandths, the rest in whole units.
+
+They are exact integers, except that a share of a device is a binary fraction, whose sums are exact
+too. So quota, counting and reservations need know nothing of shares.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-Resource = dict[str, int]
+Resource = dict[str, float]
 
 # The frozen form: sorted by name, with no zeros. Hashable, and quick to loop over.
-Amounts = tuple[tuple[str, int], ...]
+Amounts = tuple[tuple[str, float], ...]
 
-Pairs = Iterable[tuple[str, int]]
+Pairs = Iterable[tuple[str, float]]
 MAX_AMOUNT = 2**63 - 1
 
 
-_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|ipu|mlu|dcu|mig-|neuron|gaudi|ascend|i915)", re.I)
+_ACCELERATOR = re.compile(
+    r"/.*(gpu|tpu|npu|xpu|ipu|mlu|dcu|mig[-.]|neuron|gaudi|ascend|i915)", re.I
+)
 
 
 @lru_cache(maxsize=4096)
@@ -22,11 +28,11 @@ def is_accelerator(name: str) -> bool:
     return bool(_ACCELERATOR.search(name))
 
 
-def amounts_of(resource: Mapping[str, int]) -> Amounts:
+def amounts_of(resource: Mapping[str, float]) -> Amounts:
     return tuple(sorted(pair for pair in resource.items() if pair[1]))
 
 
-def fault_in(pairs: Iterable[tuple[str, int]]) -> str:
+def fault_in(pairs: Iterable[tuple[str, float]]) -> str:
     """Name the first amount that no node could hold; empty if all are sound."""
     for name, amount in pairs:
         if not name:
@@ -38,7 +44,7 @@ def fault_in(pairs: Iterable[tuple[str, int]]) -> str:
     return ""
 
 
-def add(total: Resource, pairs: Iterable[tuple[str, int]], times: int = 1) -> None:
+def add(total: Resource, pairs: Iterable[tuple[str, float]], times: int = 1) -> None:
     """Add in place, or subtract if `times` is negative. Totals that reach zero are dropped."""
     for name, amount in pairs:
         if value := total.get(name, 0) + amount * times:
@@ -47,7 +53,7 @@ def add(total: Resource, pairs: Iterable[tuple[str, int]], times: int = 1) -> No
             total.pop(name, None)
 
 
-def covers(room: Mapping[str, int], requests: Amounts) -> bool:
+def covers(room: Mapping[str, float], requests: Amounts) -> bool:
     for name, amount in requests:  # noqa: SIM110 - a generator costs three times as much
         if room.get(name, 0) < amount:
             return False

@@ -19,7 +19,7 @@ class Usage:
         if binding is None or ask.state is not AskState.BOUND or ask.hold or now <= ask.metered:
             return
         totals = self.by_type.setdefault(binding.instance_type, {})
-        for name, amount in ask.shape.requests:
+        for name, amount in ask.shape.charges:
             totals[name] = totals.get(name, 0.0) + amount * (now - ask.metered)
 
     def add(self, other: Usage) -> None:

@@ -245,19 +245,19 @@ class QueueBranch(Branch):
 
     __slots__ = ("by_past_usage", "capacity", "entitled", "head", "policy", "priorities", "queue")
 
-    def __init__(self, queue: Queue, policy: QuotaPolicy, capacity: Mapping[str, int]) -> None:
+    def __init__(self, queue: Queue, policy: QuotaPolicy, capacity: Mapping[str, float]) -> None:
         super().__init__(queue)
         self.queue, self.policy, self.capacity = queue, policy, capacity
         self.head: Head | None = None
         self.by_past_usage = False
         self.priorities: dict[int, int] = {}  # of a leaf's lanes
         # What a share is measured against: the guarantee, else the nearest max, else the cluster.
-        self.entitled: dict[str, int] = {}
+        self.entitled: dict[str, float] = {}
         for each in reversed(queue.lineage):
             self.entitled |= each.max
         self.entitled |= queue.guaranteed
 
-    def share(self, usage: Mapping[str, int]) -> float:
+    def share(self, usage: Mapping[str, float]) -> float:
         dominant = 0.0
         for name, amount in usage.items():
             whole = self.entitled.get(name)

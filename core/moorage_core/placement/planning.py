@@ -9,7 +9,7 @@ from math import inf
 import numpy as np
 
 from moorage_core.cluster.cluster import Cluster
-from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.node_columns import Column, zeros
 from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.cluster.windows import Dates
@@ -143,7 +143,7 @@ class Planner:
     def _withheld(self, date: float) -> dict[str, Column]:
         lasting, kept = np.repeat(np.array(self._last(date), dtype=np.bool_), self._sizes), {}
         for name, amounts in self._amounts.items():
-            kept[name] = np.zeros(self._nodes.free.size, dtype=np.int64)
+            kept[name] = zeros(name, self._nodes.free.size)
             np.add.at(kept[name], self._indexes[lasting], amounts[lasting])
         return kept
 

@@ -47,11 +47,11 @@ class Room:
         column = nodes.room(name) if kept is None else nodes.free.column(name) - kept[name]
         return nodes.without(self.closed, column) if self.closed else column
 
-    def on(self, node: Node) -> dict[str, int]:
+    def on(self, node: Node) -> dict[str, float]:
         if self.withheld is None:
             return node.room
         index, free = node.index, node.free
-        return {name: free.get(name, 0) - int(kept[index]) for name, kept in self.withheld.items()}
+        return {name: free.get(name, 0) - kept.item(index) for name, kept in self.withheld.items()}
 
     def fitting(self, requests: Amounts, allowed: int) -> Indexes:
         among = self.nodes.flags(allowed)

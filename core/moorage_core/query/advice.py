@@ -1,8 +1,9 @@
 """From the engine's record of a wait to what a person can do about it."""
 
 from collections.abc import Iterator
+from math import ceil
 
-from moorage_api.quantity import human_quantity, human_resources
+from moorage_api.quantity import fractional, human_quantity, human_resources, rounded_up
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.filters import Reason
@@ -11,7 +12,6 @@ from moorage_core.model import Ask, Blocker, WaitReason, split_key
 from moorage_core.pending.sentences import AVOID_MAINTENANCE, RESERVED_NODES, nodes_by_reason
 from moorage_core.placement.request import PodSetRequest
 from moorage_core.placement.room import could_ever_fit
-from moorage_core.query.lookup import fitted
 from moorage_core.query.waits import Wait
 from moorage_core.quota.kueue.account import shortfall
 
@@ -88,7 +88,7 @@ def _for_domain(blocker: Blocker) -> Iterator[str]:
     if blocker.reason is WaitReason.UNSUPPORTED:
         yield "Correct the level in its topology annotation, or create a Topology that has it."
         return
-    lacking = count(blocker.requested - blocker.used, "more pod")
+    lacking = count(int(blocker.requested - blocker.used), "more pod")
     yield f"Free or add room for {lacking} in one domain."
     yield "Require a wider level, or only prefer this one."
 
@@ -119,13 +119,14 @@ def _shortfall(blocker: Blocker) -> pb.Shortfall:
     amounts["missing"] = blocker.used + requested - blocker.limit
     resource = resource or "applications"
     shortfall = pb.Shortfall(queue=blocker.queue, flavor=flavor, resource=resource)
-    for name, amount in fitted(amounts).items():
+    for name, amount in rounded_up(amounts).items():
         setattr(shortfall, name, amount)
+    shortfall.exact.update(fractional(amounts))
     return shortfall
 
 
 def _for_limit(blocker: Blocker, short: pb.Shortfall, hopeless: bool) -> Iterator[str]:
-    def amount(value: int) -> str:
+    def amount(value: float) -> str:
         return human_quantity(short.resource, value)
 
     personal = blocker.reason is WaitReason.USER_LIMIT
@@ -137,8 +138,9 @@ def _for_limit(blocker: Blocker, short: pb.Shortfall, hopeless: bool) -> Iterato
     elif short.resource == "applications":
         yield f"Wait for {count(short.missing, 'application')} of {owner} to end."
     else:
-        yield f"Wait for pods of {owner} to free {amount(short.missing)} {short.resource}."
-    needed = amount(short.used + short.requested)
+        missing = amount(short.exact.get("missing", short.missing))
+        yield f"Wait for pods of {owner} to free {missing} {short.resource}."
+    needed = amount(ceil(blocker.used + (blocker.requested or 1)))
     yield f"Raise the limit on {short.resource} of {owner} to {needed}."
 
 
@@ -146,7 +148,7 @@ def _for_room(
     s: Scheduler, ask: Ask | None, blocker: Blocker, reasons: dict[Reason, int]
 ) -> Iterator[str]:
     if blocker.requested:
-        lacking = count(blocker.requested - blocker.used, "more pod")
+        lacking = count(int(blocker.requested - blocker.used), "more pod")
         yield f"Free or add room for {lacking} of the gang."
     elif ask is not None:
         needs = human_resources({n: a for n, a in ask.shape.requests if n != "pods"}) or "a pod"

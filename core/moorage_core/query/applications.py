@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
@@ -12,7 +13,7 @@ from moorage_core.query import waits
 from moorage_core.query.census import tally_of, usage_until
 from moorage_core.query.errors import BadQuery
 from moorage_core.query.history import Event, History, pod_name
-from moorage_core.query.lookup import fitted, queue_path, schedulers
+from moorage_core.query.lookup import queue_path, schedulers
 from moorage_core.query.names import Search, name_of, owner_of, queue_name
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.reservations import reservations_by_application
@@ -182,8 +183,9 @@ def _application_info(
         finished=finish_time(app),
         running_pods=tally.running_pods,
         pending_pods=tally.pending_pods,
-        allocated=fitted(app.allocated),
-        pending=fitted(tally.pending),
+        allocated=rounded_up(app.allocated),
+        exact_allocated=fractional(app.allocated),
+        pending=rounded_up(tally.pending),
         usage=usage,
         waiting=wait.sentence if wait else "",
         estimated_start=estimate(s, starts, app, now) if wait else None,

@@ -77,7 +77,7 @@ def _enter_workload(tally: Tally, workload: Workload) -> None:
     if workload.wants_admission and not workload.app.asks:
         for pod_set, count in zip(workload.spec.pod_sets, workload.counts().values(), strict=True):
             tally.pending_pods += count
-            add(tally.pending, pod_set.requests.items(), count)
+            add(tally.pending, workload.account.charges_of(pod_set).items(), count)
 
 
 def _group(ask: Ask) -> tuple[bool | None, Shape]:
@@ -92,4 +92,4 @@ def _enter(tally: Tally, runs: bool | None, shape: Shape, count: int) -> None:
         tally.running_pods += count
     elif runs is not None:
         tally.pending_pods += count
-        add(tally.pending, shape.requests, count)
+        add(tally.pending, shape.charges, count)

@@ -140,7 +140,7 @@ def _explain(
     ask = work if isinstance(work, Ask) else next(work.waiting(), None)
     text = sentence(s.cluster.nodes, ask, wait.blocker)
     workload = work if isinstance(work, Workload) else None
-    result.fitted = wait.blocker.used if wait.cramped else 0
+    result.fitted = int(wait.blocker.used) if wait.cramped else 0
     add_advice(answer, s, waits.Wait(ask, wait.blocker, text, wait.preemption, workload))
 
 

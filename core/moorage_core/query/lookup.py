@@ -5,7 +5,7 @@ from itertools import chain
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Node, Partition, Queue, Resource, split_key
-from moorage_core.model.resource import MAX_AMOUNT, add
+from moorage_core.model.resource import add
 from moorage_core.query.errors import NotFound
 from moorage_core.query.names import queue_name
 
@@ -55,8 +55,3 @@ def node_used(node: Node) -> Resource:
     used = dict(node.capacity)
     add(used, node.free.items(), -1)
     return {name: amount for name, amount in used.items() if amount}
-
-
-def fitted(amounts: Resource) -> Resource:
-    """Each amount fits in 64 bits, but a sum of them need not, and the wire has no more."""
-    return {name: min(amount, MAX_AMOUNT) for name, amount in amounts.items()}

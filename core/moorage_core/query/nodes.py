@@ -4,11 +4,12 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.model import Node, Partition, Resource
 from moorage_core.model.resource import add
-from moorage_core.query.lookup import fitted, node_used, schedulers
+from moorage_core.query.lookup import node_used, schedulers
 from moorage_core.query.paging import page_of
 from moorage_core.query.slices import Sliced, batches, each
 
@@ -41,8 +42,9 @@ def node_info(partition: str, node: Node) -> pb.NodeInfo:
         instance_type=node.instance_type,
         schedulable=not node.unschedulable,
         reserved=is_reserved(node),
-        capacity=node.capacity,
-        used=fitted(node_used(node)),
+        capacity=rounded_up(node.capacity),
+        used=rounded_up(used := node_used(node)),
+        exact_used=fractional(used),
         pods=sum(not ask.hold for ask in node.asks.values()),
     )
 
@@ -80,4 +82,4 @@ def cluster_used(partition: Partition) -> Sliced[Resource]:
 def _percent(node: Node, resource: str) -> int:
     """Rounded up, so that only a node that holds none of it shows as idle."""
     capacity = node.capacity.get(resource, 0)
-    return 100 - 100 * node.free.get(resource, 0) // capacity if capacity else -1
+    return 100 - int(100 * node.free.get(resource, 0) // capacity) if capacity else -1

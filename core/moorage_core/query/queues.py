@@ -1,12 +1,13 @@
 """The queue tree."""
 
+from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Partition, Queue, split_key
 from moorage_core.model.resource import MAX_AMOUNT
 from moorage_core.query.census import Census, take_census
-from moorage_core.query.lookup import by_resource, fitted, maximum, schedulers
+from moorage_core.query.lookup import by_resource, maximum, schedulers
 from moorage_core.query.names import queue_name
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.slices import Sliced, each
@@ -33,10 +34,11 @@ def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueIn
         parent=queue.parent.path if queue.parent else "",
         leaf=queue.is_leaf,
         state=queue_state(queue),
-        guaranteed=fitted(by_resource(queue.guaranteed)),
-        max=fitted(maximum(partition, queue)),
-        used=fitted(by_resource(queue.ledger.used)),
-        pending=fitted(tally.pending),
+        guaranteed=rounded_up(by_resource(queue.guaranteed)),
+        max=rounded_up(maximum(partition, queue)),
+        used=rounded_up(used := by_resource(queue.ledger.used)),
+        exact_used=fractional(used),
+        pending=rounded_up(tally.pending),
         applications=tally.applications,
         pending_pods=tally.pending_pods,
     )
@@ -55,7 +57,7 @@ def described_queue(s: Scheduler, queue: Queue, census: Census) -> pb.QueueInfo:
         info.kind, borrowable = "Queue", list(queue.guaranteed)
         _add_limits(info, queue)
     above = {k: queue.ledger.used.get(k, 0) - queue.guaranteed.get(k, 0) for k in borrowable}
-    info.borrowed.update(fitted(by_resource({key: n for key, n in above.items() if n > 0})))
+    info.borrowed.update(rounded_up(by_resource({key: n for key, n in above.items() if n > 0})))
     return info
 
 
@@ -71,7 +73,7 @@ def _add_limits(info: pb.QueueInfo, queue: Queue) -> None:
 
 
 def _limit(queue: Queue, key: str) -> pb.QueueLimit:
-    (flavor, resource), amount = split_key(key), min(queue.max.get(key, 0), MAX_AMOUNT)
+    (flavor, resource), amount = split_key(key), min(int(queue.max.get(key, 0)), MAX_AMOUNT)
     return pb.QueueLimit(queue=queue.path, resource=resource, flavor=flavor, amount=amount)
 
 

@@ -1,12 +1,12 @@
 """What the timeline has set aside, as people are told of it."""
 
+from moorage_api.quantity import rounded_up
 from moorage_api.v1.query_pb2 import ReservationInfo
 from moorage_core.cluster.reservation import Reservation
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, Resource
 from moorage_core.model.resource import add
 from moorage_core.query.advice import count
-from moorage_core.query.lookup import fitted
 
 NODES_NAMED = 3
 
@@ -41,7 +41,7 @@ def reservation_info(reservation: Reservation) -> ReservationInfo:
         start=reservation.start if reservation.is_dated else 0,
         nodes=nodes,
         pods=pods,
-        resources=fitted(reserved_amounts(reservation)),
+        resources=rounded_up(reserved_amounts(reservation)),
         nominated=reservation.nominated,
         summary=f"room for {count(pods, 'pod')} is reserved for it on {where}. {terms}",
     )

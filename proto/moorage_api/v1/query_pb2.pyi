@@ -163,6 +163,26 @@ class QueueInfo(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class ExactUsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class PendingEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -210,6 +230,7 @@ class QueueInfo(_message.Message):
     GUARANTEED_FIELD_NUMBER: _builtins.int
     MAX_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
+    EXACT_USED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     APPLICATIONS_FIELD_NUMBER: _builtins.int
     PENDING_PODS_FIELD_NUMBER: _builtins.int
@@ -240,6 +261,10 @@ class QueueInfo(_message.Message):
         """All that is charged to the queue: held, bound and terminating."""
 
     @_builtins.property
+    def exact_used(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Shares of devices are rounded up in `used`. These are the amounts that are not whole."""
+
+    @_builtins.property
     def pending(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def borrowed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -264,6 +289,7 @@ class QueueInfo(_message.Message):
         guaranteed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         max: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        exact_used: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         pending: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         applications: _builtins.int = ...,
         pending_pods: _builtins.int = ...,
@@ -275,7 +301,7 @@ class QueueInfo(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "borrowed", b"borrowed", "full", b"full", "guaranteed", b"guaranteed", "inherited", b"inherited", "kind", b"kind", "leaf", b"leaf", "max", b"max", "name", b"name", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "borrowed", b"borrowed", "exact_used", b"exact_used", "full", b"full", "guaranteed", b"guaranteed", "inherited", b"inherited", "kind", b"kind", "leaf", b"leaf", "max", b"max", "name", b"name", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,6 +425,26 @@ class ApplicationInfo(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class ExactAllocatedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class PendingEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -429,6 +475,7 @@ class ApplicationInfo(_message.Message):
     RUNNING_PODS_FIELD_NUMBER: _builtins.int
     PENDING_PODS_FIELD_NUMBER: _builtins.int
     ALLOCATED_FIELD_NUMBER: _builtins.int
+    EXACT_ALLOCATED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
@@ -462,6 +509,8 @@ class ApplicationInfo(_message.Message):
     @_builtins.property
     def allocated(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
+    def exact_allocated(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
     def pending(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___InstanceUsage]:
@@ -485,6 +534,7 @@ class ApplicationInfo(_message.Message):
         running_pods: _builtins.int = ...,
         pending_pods: _builtins.int = ...,
         allocated: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        exact_allocated: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         pending: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         usage: _abc.Iterable[Global___InstanceUsage] | None = ...,
         waiting: _builtins.str = ...,
@@ -496,7 +546,7 @@ class ApplicationInfo(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start", b"estimated_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "estimated_start", b"estimated_start", "finished", b"finished", "id", b"id", "name", b"name", "owner", b"owner", "owner_kind", b"owner_kind", "partition", b"partition", "pending", b"pending", "pending_pods", b"pending_pods", "queue", b"queue", "queue_name", b"queue_name", "reserved", b"reserved", "running_pods", b"running_pods", "state", b"state", "submitted", b"submitted", "usage", b"usage", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "estimated_start", b"estimated_start", "exact_allocated", b"exact_allocated", "finished", b"finished", "id", b"id", "name", b"name", "owner", b"owner", "owner_kind", b"owner_kind", "partition", b"partition", "pending", b"pending", "pending_pods", b"pending_pods", "queue", b"queue", "queue_name", b"queue_name", "reserved", b"reserved", "running_pods", b"running_pods", "state", b"state", "submitted", b"submitted", "usage", b"usage", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -727,6 +777,26 @@ class NodeInfo(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ExactUsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PARTITION_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
@@ -735,6 +805,7 @@ class NodeInfo(_message.Message):
     RESERVED_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
+    EXACT_USED_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     id: _builtins.str
@@ -749,6 +820,8 @@ class NodeInfo(_message.Message):
     def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Everything that takes room: pods of any scheduler, and room held for gangs."""
 
+    @_builtins.property
+    def exact_used(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
         self,
         *,
@@ -760,11 +833,12 @@ class NodeInfo(_message.Message):
         reserved: _builtins.bool = ...,
         capacity: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        exact_used: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         pods: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "id", b"id", "instance_type", b"instance_type", "name", b"name", "partition", b"partition", "pods", b"pods", "reserved", b"reserved", "schedulable", b"schedulable", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "exact_used", b"exact_used", "id", b"id", "instance_type", b"instance_type", "name", b"name", "partition", b"partition", "pods", b"pods", "reserved", b"reserved", "schedulable", b"schedulable", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -928,12 +1002,33 @@ class Shortfall(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ExactEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     QUEUE_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
     REQUESTED_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
     FLAVOR_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     resource: _builtins.str
@@ -943,6 +1038,10 @@ class Shortfall(_message.Message):
     missing: _builtins.int
     flavor: _builtins.str
     """In a ClusterQueue. There, `limit` is what the queue could have now, borrowing included."""
+    @_builtins.property
+    def exact(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Those of the four above that were rounded up from shares of devices, by their names."""
+
     def __init__(
         self,
         *,
@@ -952,11 +1051,12 @@ class Shortfall(_message.Message):
         used: _builtins.int = ...,
         requested: _builtins.int = ...,
         missing: _builtins.int = ...,
+        exact: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         flavor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "limit", b"limit", "missing", b"missing", "queue", b"queue", "requested", b"requested", "resource", b"resource", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact", b"exact", "flavor", b"flavor", "limit", b"limit", "missing", b"missing", "queue", b"queue", "requested", b"requested", "resource", b"resource", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -949,10 +949,31 @@ class PodSetAssignment(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ExactUsageEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    EXACT_USAGE_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
@@ -962,7 +983,11 @@ class PodSetAssignment(_message.Message):
 
     @_builtins.property
     def usage(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Of the whole set."""
+        """Of the whole set, rounded up."""
+
+    @_builtins.property
+    def exact_usage(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """In place of `usage`, for a device that its pods take shares of."""
 
     @_builtins.property
     def topology(self) -> _topology_pb2.TopologyAssignment: ...
@@ -973,11 +998,12 @@ class PodSetAssignment(_message.Message):
         count: _builtins.int = ...,
         flavors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         usage: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        exact_usage: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         topology: _topology_pb2.TopologyAssignment | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "flavors", b"flavors", "name", b"name", "topology", b"topology", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "exact_usage", b"exact_usage", "flavors", b"flavors", "name", b"name", "topology", b"topology", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1246,12 +1272,17 @@ class ResourceUsage(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
     ADMITTED_FIELD_NUMBER: _builtins.int
+    EXACT_RESERVED_FIELD_NUMBER: _builtins.int
+    EXACT_ADMITTED_FIELD_NUMBER: _builtins.int
     flavor: _builtins.str
     resource: _builtins.str
     reserved: _builtins.int
     """All that is charged, with pods that ask for more than was admitted."""
     admitted: _builtins.int
     """The part whose admission is stored and awaits no check."""
+    exact_reserved: _builtins.float
+    """Not 0: in place of the above, which were rounded up from shares of devices."""
+    exact_admitted: _builtins.float
     def __init__(
         self,
         *,
@@ -1259,10 +1290,12 @@ class ResourceUsage(_message.Message):
         resource: _builtins.str = ...,
         reserved: _builtins.int = ...,
         admitted: _builtins.int = ...,
+        exact_reserved: _builtins.float = ...,
+        exact_admitted: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "flavor", b"flavor", "reserved", b"reserved", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "exact_admitted", b"exact_admitted", "exact_reserved", b"exact_reserved", "flavor", b"flavor", "reserved", b"reserved", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -115,18 +115,19 @@ def _counted(stored: QueueStatus, tally: Tally, problem: Cause | None, now: floa
 def _show_usage(
     status: QueueStatus, queue: ClusterQueue, usage: QueueUsage, *, with_borrowed: bool
 ) -> None:
-    reserved = {(each.flavor, each.resource): each.reserved for each in usage.resources}
-    admitted = {(each.flavor, each.resource): each.admitted for each in usage.resources}
+    reserved = {(r.flavor, r.resource): r.exact_reserved or r.reserved for r in usage.resources}
+    admitted = {(r.flavor, r.resource): r.exact_admitted or r.admitted for r in usage.resources}
     status.flavors_reservation = _usage(queue, reserved, with_borrowed=with_borrowed)
     status.flavors_usage = _usage(queue, admitted, with_borrowed=with_borrowed)
     status.fair_sharing = fair_sharing.status_of(usage, status.fair_sharing)
 
 
 def _usage(
-    queue: ClusterQueue, totals: dict[tuple[str, str], int], *, with_borrowed: bool
+    queue: ClusterQueue, totals: dict[tuple[str, str], float], *, with_borrowed: bool
 ) -> tuple[FlavorUsage, ...]:
     def usage(flavor: str, quota: ResourceQuota) -> ResourceUsage:
-        name, borrowed = quota.name, 0
+        name = quota.name
+        borrowed: float = 0
         total = totals.get((flavor, name), 0)
         with suppress(QuantityError):
             if queue.spec.cohort:

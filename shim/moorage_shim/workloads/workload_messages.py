@@ -1,10 +1,18 @@
 """A Workload as the core is told of it, and an admission as it is stored."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
-from moorage_api.quantity import QuantityError, format_resources, parse_resources
+from moorage_api.quantity import (
+    QuantityError,
+    format_resources,
+    parse_nanos,
+    parse_resources,
+    share,
+)
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_shim.kube.meta import Meta, OwnerReference, parse_time
+from moorage_shim.kube.objects import Quantities
 from moorage_shim.owners import MAX_NAME
 from moorage_shim.translate.yunikorn import user_and_groups
 from moorage_shim.workloads import checks, topology_assignments
@@ -109,12 +117,20 @@ def stored_admission(admission: pb.Admission) -> Admission:
                 one.name,
                 one.count,
                 dict(one.flavors),
-                dict(format_resources(one.usage)),
+                dict(format_resources({**one.usage, **one.exact_usage})),
                 topology_assignments.stored(one.topology),
             )
             for one in admission.pod_sets
         ),
     )
+
+
+def _shares(usage: Quantities, pods: int) -> Iterator[tuple[str, float]]:
+    """The resources of which each pod has less than one, or some other fraction."""
+    for name, text in usage.items():
+        each = parse_nanos(str(text)) // 10**6 // max(pods, 1)
+        if "/" in name and each % 1000:
+            yield name, share(each) * pods
 
 
 def _queue_time(workload: Workload, facts: Facts) -> float:
@@ -141,4 +157,5 @@ def _admission_message(workload: Workload) -> pb.Admission | None:
         )
         with suppress(QuantityError):  # Only a hand-written status can hold such an amount.
             pod_set.usage.update(parse_resources(one.resource_usage))
+            pod_set.exact_usage.update(_shares(one.resource_usage, count))
     return message

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from moorage_api.quantity import share
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.model import Application, Ask, Blocker, Queue, Resource, WaitReason
 from moorage_core.model.queue import ledger_key, split_key
@@ -27,7 +28,7 @@ class _PodSet:
         """What runs, and the pods still to come as they were admitted; or the grant, if more."""
         absent, total = max(self.count - placed, 0), dict(live)
         for name, amount in self.granted.items():
-            total[name] = max(amount, live.get(name, 0) + amount * absent // max(self.count, 1))
+            total[name] = max(amount, live.get(name, 0) + _part(amount, absent, self.count))
         return total
 
 
@@ -60,8 +61,8 @@ class WorkloadAccount(WorkloadInfo):
                 pods.count = min(counts.get(name, given.count), given.count)
                 pods.flavors = self._completed(dict(given.flavors))
                 for resource in sorted(given.flavors):
-                    amount = given.usage.get(resource, 0)
-                    pods.granted[resource] = amount * pods.count // max(given.count, 1)
+                    amount = given.exact_usage.get(resource) or given.usage.get(resource, 0)
+                    pods.granted[resource] = _part(amount, pods.count, given.count)
         if admission is None:
             self.node.admitted.pop(self, None)
         else:
@@ -102,7 +103,7 @@ class WorkloadAccount(WorkloadInfo):
         pods = self._set(ask.pod_set)
         return self.refuses(self.cost([(ask, max(pods.count - pods.placed, 1))]).items())
 
-    def refuses(self, amounts: Iterable[tuple[str, int]]) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, float]]) -> Blocker | None:
         node, source = self.node, self.node.root.queue
         for key, amount in amounts:
             flavor, resource = split_key(key)
@@ -114,7 +115,7 @@ class WorkloadAccount(WorkloadInfo):
                 return blocker
         return None
 
-    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+    def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         self.node.queue.post(amounts, times)
 
     def charge(self, ask: Ask) -> None:
@@ -170,7 +171,7 @@ def account_of(app: Application) -> WorkloadAccount:
     return app.account
 
 
-def shortfall(node: QuotaNode, key: str, amount: int) -> Blocker | None:
+def shortfall(node: QuotaNode, key: str, amount: float) -> Blocker | None:
     """It names the ClusterQueue or the cohort whose limit is in the way."""
     available, limiting = node.bottleneck(key)
     if amount <= max(available, 0):
@@ -178,6 +179,15 @@ def shortfall(node: QuotaNode, key: str, amount: int) -> Blocker | None:
     used = limiting.used(key)
     limit, path = max(used + available, 0), limiting.queue.path
     return Blocker(WaitReason.QUOTA, node.root.queue, path, key, amount, used, limit)
+
+
+def _part(amount: float, pods: int, of: int) -> float:
+    """What so many of a set's pods account for."""
+    if pods == of:
+        return amount if pods else 0
+    if isinstance(amount, float):
+        return share(round(amount * 1000) // max(of, 1)) * pods
+    return amount * pods // max(of, 1)
 
 
 def _usage(sets: Iterable[_PodSet]) -> Resource:

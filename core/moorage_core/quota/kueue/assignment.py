@@ -1,8 +1,9 @@
 """Gives each pod set one flavor per resource group, as the queue's flavor fungibility says."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from math import ceil
 from typing import NamedTuple
 
 from moorage_api.quantity import MAX_AMOUNT, format_quantity
@@ -22,10 +23,16 @@ PodSets = Sequence[pb.WorkloadPodSet]
 class Member(NamedTuple):
     pod_set: pb.WorkloadPodSet
     assigned: pb.PodSetAssignment
+    charges: Mapping[str, float]  # of one pod
 
     def requests(self) -> Resource:
-        count, each = self.assigned.count, sorted(self.pod_set.requests.items())
+        count, each = self.assigned.count, sorted(self.charges.items())
         return {name: amount * count for name, amount in each} | {"pods": count}
+
+    def assign(self, name: str, flavor: str, amount: float) -> None:
+        self.assigned.flavors[name], self.assigned.usage[name] = flavor, ceil(amount)
+        if isinstance(amount, float):
+            self.assigned.exact_usage[name] = amount
 
 
 class Mode(IntEnum):
@@ -45,7 +52,7 @@ class Shortage:
     reason: WaitReason
     message: str
     key: str = ""
-    amount: int = 0
+    amount: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +113,7 @@ class FlavorAssigner:
         result, groups = Assignment(), dict[str | int, list[Member]]()
         for position, (pod_set, count) in enumerate(zip(pod_sets, counts, strict=True)):
             result.pod_sets.append(pb.PodSetAssignment(name=pod_set.name, count=count))
-            member = Member(pod_set, result.pod_sets[-1])
+            member = Member(pod_set, result.pod_sets[-1], self._workload.charges_of(pod_set))
             groups.setdefault(pod_set.topology.group or position, []).append(member)
         for members in groups.values():
             self._assign_together(result, members, skipped)
@@ -133,7 +140,7 @@ class FlavorAssigner:
             for each in members:
                 for name, amount in each.requests().items():
                     if name in wanted:
-                        each.assigned.flavors[name], each.assigned.usage[name] = flavor, amount
+                        each.assign(name, flavor, amount)
             for name, amount in wanted.items():
                 key = ledger_key(flavor, name)
                 result.usage[key] = result.usage.get(key, 0) + amount
@@ -180,7 +187,7 @@ class FlavorAssigner:
         return (possible, offer.mode, -offer.borrowing)
 
     def _offer(
-        self, earlier: Resource, pod_sets: PodSets, flavor: str, wanted: dict[str, int]
+        self, earlier: Resource, pod_sets: PodSets, flavor: str, wanted: dict[str, float]
     ) -> Offer:
         """A flavor is as good as it is for its worst resource."""
         for each in pod_sets:
@@ -200,7 +207,7 @@ class FlavorAssigner:
             tuple(shortage for offer in offers for shortage in offer.shortages),
         )
 
-    def _too_large(self, key: str, amount: int) -> Shortage:
+    def _too_large(self, key: str, amount: float) -> Shortage:
         flavor, name = split_key(key)
         message = (
             f"it needs {format_quantity(name, amount)} of {name}, and flavor {flavor} can never "
@@ -208,7 +215,7 @@ class FlavorAssigner:
         )
         return Shortage(WaitReason.EXCEEDS_MAX_QUOTA, message, key, amount)
 
-    def _offer_resource(self, key: str, amount: int) -> Offer:
+    def _offer_resource(self, key: str, amount: float) -> Offer:
         queue, (flavor, name) = self._queue, split_key(key)
         reach, (available, limiting) = queue.reach(key, amount), queue.bottleneck(key)
         if amount <= available:

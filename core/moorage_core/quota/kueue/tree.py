@@ -53,6 +53,10 @@ class WorkloadInfo:
     usage: Resource = field(default_factory=dict)
     provisional: bool = False  # its admission is not stored yet, or awaits checks
     local_queue: LocalQueue | None = None
+    with_devices: Mapping[str, Resource] | None = None  # the charge for one pod of such a set
+
+    def charges_of(self, pod_set: pb.WorkloadPodSet) -> Mapping[str, float]:
+        return (self.with_devices or {}).get(pod_set.name, pod_set.requests)
 
     @property
     def past_usage(self) -> float:
@@ -136,7 +140,7 @@ class QuotaNode:
     def root(self) -> QuotaNode:
         return self if self.parent is None else self.parent.root
 
-    def most(self, key: str) -> int:
+    def most(self, key: str) -> float:
         """The most that it could use if nothing else ran."""
         pool = self.pool.get(key, 0)
         if self.parent is None:
@@ -145,18 +149,18 @@ class QuotaNode:
         limit = self.quotas.get(key, NO_QUOTA).borrowing_limit
         return most if limit is None else min(most, pool + limit)
 
-    def used(self, key: str) -> int:
+    def used(self, key: str) -> float:
         """What counts against its pool."""
         return self.queue.ledger.pooled.get(key, 0)
 
-    def kept_unused(self, key: str) -> int:
+    def kept_unused(self, key: str) -> float:
         return max(0, self.queue.kept.get(key, 0) - self.used(key))
 
-    def available(self, key: str) -> int:
+    def available(self, key: str) -> float:
         """Negative when quota was cut below what runs."""
         return self.bottleneck(key)[0]
 
-    def bottleneck(self, key: str) -> tuple[int, QuotaNode]:
+    def bottleneck(self, key: str) -> tuple[float, QuotaNode]:
         """What is available, and the queue or cohort whose limit allows no more."""
         unused = self.pool.get(key, 0) - self.used(key)
         if self.parent is None:
@@ -172,7 +176,7 @@ class QuotaNode:
         """Whether it could take `amounts` more without borrowing."""
         return all(self.used(key) + n <= self.pool.get(key, 0) for key, n in amounts.items())
 
-    def reach(self, key: str, amount: int) -> QuotaNode:
+    def reach(self, key: str, amount: float) -> QuotaNode:
         """The lowest node whose pool covers `amount` more, or else the root."""
         node = self
         while node.parent is not None and not node.within_pool({key: amount}):

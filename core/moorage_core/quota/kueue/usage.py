@@ -3,6 +3,7 @@
 It follows the accounts between steps, so nothing that a transaction only tried is ever counted.
 """
 
+from math import ceil
 from typing import NamedTuple
 
 from moorage_api.quantity import MAX_AMOUNT
@@ -177,8 +178,10 @@ def _resources(reserved: Resource, admitted: Resource) -> list[pb.ResourceUsage]
         pb.ResourceUsage(
             flavor=split_key(key)[0],
             resource=split_key(key)[1],
-            reserved=min(amount, MAX_AMOUNT),
-            admitted=min(admitted.get(key, 0), MAX_AMOUNT),
+            reserved=min(ceil(amount), MAX_AMOUNT),
+            admitted=min(ceil(admitted.get(key, 0)), MAX_AMOUNT),
+            exact_reserved=amount if amount % 1 else 0,
+            exact_admitted=admitted[key] if admitted.get(key, 0) % 1 else 0,
         )
         for key, amount in sorted(reserved.items())
     ]

@@ -29,13 +29,13 @@ class QueueAccount:
     def cost(self, pods: Iterable[tuple[Ask, int]]) -> Resource:
         total: Resource = {}
         for ask, count in pods:
-            add(total, ask.shape.requests, count)
+            add(total, ask.shape.charges, count)
         return total
 
     def refuses_pod(self, ask: Ask) -> Blocker | None:
-        return self.refuses(ask.shape.requests)
+        return self.refuses(ask.shape.charges)
 
-    def refuses(self, amounts: Iterable[tuple[str, int]], by_max: bool = True) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, float]], by_max: bool = True) -> Blocker | None:
         """Without `by_max`, only the limits that no eviction lifts."""
         for queue in self.queue.lineage:
             if not self.started and 0 < queue.max_applications <= queue.running_applications:
@@ -43,19 +43,19 @@ class QueueAccount:
                 return Blocker(_COUNT, (queue, _COUNT), queue.path, used=used, limit=limit)
             if by_max and (limits := queue.max):
                 for name, amount in amounts:
-                    used = queue.ledger.used.get(name, 0)
-                    if name in limits and used + amount > limits[name]:
-                        figures = (amount, used, limits[name])
+                    taken = queue.ledger.used.get(name, 0)
+                    if name in limits and taken + amount > limits[name]:
+                        figures = (amount, taken, limits[name])
                         return Blocker(WaitReason.QUOTA, queue, queue.path, name, *figures)
         return self.user.refuses(amounts, not self.started) if self.user.limited else None
 
-    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+    def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         self.queue.post(amounts, times)
         self.user.post(amounts, times)
         self.use(times)
 
     def charge(self, ask: Ask) -> None:
-        requests = ask.shape.requests
+        requests = ask.shape.charges
         for queue in self.queue.lineage:
             used = queue.ledger.used
             for name, amount in requests:
@@ -69,7 +69,7 @@ class QueueAccount:
             self.use(1)
 
     def refund(self, ask: Ask) -> list[Hashable]:
-        requests, lifted = ask.shape.requests, self.use(-1)
+        requests, lifted = ask.shape.charges, self.use(-1)
         for queue in self.queue.lineage:
             add(queue.ledger.used, requests, -1)
             if ask.leaving:

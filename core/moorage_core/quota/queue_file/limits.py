@@ -28,7 +28,7 @@ class Tracker:
     running: int = 0
     accounts: int = 0
 
-    def refuses(self, amounts: Iterable[tuple[str, int]], starting: bool) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, float]], starting: bool) -> Blocker | None:
         most = self.limit.max_applications
         if starting and 0 < most <= self.running:
             return self._blocker("", 1, self.running, most)
@@ -38,7 +38,7 @@ class Tracker:
                 return self._blocker(name, amount, self.used.get(name, 0), most_of[name])
         return None
 
-    def _blocker(self, resource: str, requested: int, used: int, limit: int) -> Blocker:
+    def _blocker(self, resource: str, requested: float, used: float, limit: float) -> Blocker:
         whose = f"{self.kind} {self.name}"
         return Blocker(
             WaitReason.USER_LIMIT, self, self.queue, resource, requested, used, limit, whose
@@ -59,13 +59,13 @@ class UserAccount:
     used: Resource = field(default_factory=dict)
     running: bool = False
 
-    def refuses(self, amounts: Iterable[tuple[str, int]], starting: bool) -> Blocker | None:
+    def refuses(self, amounts: Iterable[tuple[str, float]], starting: bool) -> Blocker | None:
         for tracker in self.trackers:
             if blocker := tracker.refuses(amounts, starting):
                 return blocker
         return None
 
-    def post(self, amounts: Collection[tuple[str, int]], times: int) -> None:
+    def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         add(self.used, amounts, times)
         for tracker in self.trackers:
             add(tracker.used, amounts, times)

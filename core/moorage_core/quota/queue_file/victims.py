@@ -12,7 +12,7 @@ from moorage_core.quota.policy import Demand, Victim, VictimRule
 from moorage_core.quota.queue_file.account import QueueAccount
 
 
-def staying(queue: Queue, name: str) -> int:
+def staying(queue: Queue, name: str) -> float:
     """The queue's usage without the pods that are leaving."""
     return queue.ledger.used.get(name, 0) - queue.ledger.leaving.get(name, 0)
 
@@ -25,7 +25,7 @@ def over_max(queue: Queue, more: Resource) -> Resource:
 def _total(victim: Victim) -> Resource:
     total: Resource = {}
     for ask in victim.asks:
-        add(total, ask.shape.requests)
+        add(total, ask.shape.charges)
     return total
 
 
@@ -69,7 +69,7 @@ class Reclaim(_ForPods):
 
     def __init__(self, demand: Demand, tx: Transaction) -> None:
         super().__init__(demand)
-        self._requests = demand.requests
+        self._requests = demand.quota
         self._nominated: dict[Queue, Resource] = {}
         for leaf, amounts, times in tx.charges:
             for queue in leaf.lineage:
@@ -162,7 +162,7 @@ class Reclaim(_ForPods):
         ]
         return all(verdicts) and (bool(verdicts) or not guarded)
 
-    def _spare(self, queue: Queue, name: str) -> int:
+    def _spare(self, queue: Queue, name: str) -> float:
         """What runs above its guarantee. Its nominated pods may never come."""
         return _excess(queue, name) - self._nominated.get(queue, {}).get(name, 0)
 
@@ -177,7 +177,7 @@ class Reclaim(_ForPods):
         return (each for each in leaf.lineage if each.guaranteed and each not in self._lineage)
 
 
-def _excess(queue: Queue, name: str) -> int:
+def _excess(queue: Queue, name: str) -> float:
     return staying(queue, name) - queue.guaranteed.get(name, 0)
 
 

@@ -18,7 +18,7 @@ class EchoedShape(ShapeSpec, frozen=True):
 
 
 def resource_of(wire: si.Resource) -> Resource:
-    resource = {name: quantity.value for name, quantity in wire.resources.items()}
+    resource: Resource = {name: quantity.value for name, quantity in wire.resources.items()}
     if fault := fault_in(resource.items()):
         raise BadItem(fault)
     if "vcore" in resource:

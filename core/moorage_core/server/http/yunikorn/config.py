@@ -6,7 +6,7 @@ import yaml
 
 from moorage_api.quantity import format_resources
 from moorage_core.config import Config, Limit, PartitionConfig, PlacementRule, QueueConfig, Template
-from moorage_core.server.http.yunikorn.fields import Fields, if_set, resource
+from moorage_core.server.http.yunikorn.fields import Fields, if_set, renamed
 
 _USER_MAPS = {"Properties", "Guaranteed", "Max", "MaxResources", "ResourceWeights"}
 
@@ -57,7 +57,7 @@ def _partition(partition: PartitionConfig) -> Fields:
         Preemption={"Enabled": partition.preemption_enabled},
         NodeSortPolicy={
             "Type": partition.node_sort or "",
-            "ResourceWeights": resource(partition.node_weights),
+            "ResourceWeights": renamed(partition.node_weights),
         },
     )
 
@@ -104,5 +104,5 @@ def _rule(rule: PlacementRule) -> Fields:
     )
 
 
-def _quantities(amounts: dict[str, int]) -> dict[str, str]:
-    return resource(format_resources(amounts))
+def _quantities(amounts: dict[str, float]) -> dict[str, str]:
+    return renamed(format_resources(amounts))

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from itertools import chain
+from math import ceil
 
 import anyio
 import msgspec
@@ -12,7 +13,7 @@ from moorage_core.query.history import Event, Kind, sentence
 from moorage_core.query.slices import each
 from moorage_core.server.http.replies import JSON, json_reply, stream_reply, whole_number
 from moorage_core.server.http.sources import SOURCES, Sources
-from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, resource
+from moorage_core.server.http.yunikorn.fields import Fields, if_set, nanoseconds, renamed
 from moorage_core.server.http.yunikorn.lists import with_lists
 from moorage_core.server.pacing import paced
 
@@ -67,7 +68,7 @@ def record(numbered: tuple[int, Event]) -> Fields:
         NODE: (event.node or event.key, ""),
         QUEUE: ("root", ""),
     }[kind]
-    amounts = {name: {"value": amount} for name, amount in event.requests}
+    amounts = {name: {"value": ceil(amount)} for name, amount in event.requests}
     return if_set(
         type=kind,
         objectID=subject,
@@ -76,7 +77,7 @@ def record(numbered: tuple[int, Event]) -> Fields:
         eventChangeType=change,
         eventChangeDetail=detail,
         referenceID=reference,
-        resource=amounts and {"resources": resource(amounts)},
+        resource=amounts and {"resources": renamed(amounts)},
     )
 
 

@@ -1,17 +1,23 @@
 """YuniKorn's ways of writing values."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import Any, TypeVar
 
 Fields = dict[str, Any]
 Amount = TypeVar("Amount")
 
 
-def resource(amounts: Mapping[str, Amount]) -> dict[str, Amount]:
+def renamed(amounts: Mapping[str, Amount]) -> dict[str, Amount]:
     return {"vcore" if name == "cpu" else name: amount for name, amount in amounts.items()}
 
 
-def percent(used: Mapping[str, int], of: Mapping[str, int]) -> dict[str, int]:
+def resource(amounts: Mapping[str, float]) -> dict[str, int]:
+    """Its clients read whole numbers, so shares of devices are rounded up."""
+    return renamed({name: ceil(amount) for name, amount in amounts.items()})
+
+
+def percent(used: Mapping[str, float], of: Mapping[str, float]) -> dict[str, int]:
     """Whole percentages, for the resources that both name."""
     both = ((name, amount, of[name]) for name, amount in used.items() if name in of)
     return resource({name: 100 * n // whole if whole else 100 * (n > 0) for name, n, whole in both})

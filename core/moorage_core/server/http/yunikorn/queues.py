@@ -11,7 +11,14 @@ from moorage_core.query.counted import as_counted, state_of
 from moorage_core.query.lookup import by_resource, maximum
 from moorage_core.query.queues import queue_state
 from moorage_core.query.slices import Sliced, each
-from moorage_core.server.http.yunikorn.fields import Fields, go_duration, if_set, percent, resource
+from moorage_core.server.http.yunikorn.fields import (
+    Fields,
+    go_duration,
+    if_set,
+    percent,
+    renamed,
+    resource,
+)
 
 
 def partition_fields(s: Scheduler, rejected: int) -> Sliced[Fields]:
@@ -30,7 +37,7 @@ def partition_fields(s: Scheduler, rejected: int) -> Sliced[Fields]:
         ),
         "nodeSortingPolicy": {
             "type": config.node_sort or "fair",
-            "resourceWeights": resource(config.node_weights),
+            "resourceWeights": renamed(config.node_weights),
         },
         "preemptionEnabled": config.preemption_enabled,
         "quotaPreemptionEnabled": False,

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import grpc
 
-from moorage_api.channel import CoreError, open_channel
+from moorage_api.channel import CoreError, core_errors, open_channel
 from moorage_api.tls import TlsFiles
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1.query_pb2_grpc import QueryStub
+from moorage_api.v1.usage_pb2 import JobRun
 
 Response = TypeVar("Response")
 Page = TypeVar("Page", pb.ListQueuesResponse, pb.ListApplicationsResponse, pb.ListNodesResponse)
@@ -71,6 +72,13 @@ class QueryClient:
         """For each partition, whether the other answers are current."""
         request = pb.GetStatusRequest(partition=partition)
         return list((await self._call(self._stub.GetStatus, request)).partitions)
+
+    async def job_runs(self, partition: str = "") -> list[JobRun]:
+        """The jobs that the stored history lacks: those that wait or run, or have just ended."""
+        request = pb.ListJobRunsRequest(partition=partition)
+        with core_errors(self._address):
+            batches = self._stub.ListJobRuns(request, timeout=10 * self._timeout)
+            return [job async for batch in batches for job in batch.jobs]
 
     async def _pages(
         self,

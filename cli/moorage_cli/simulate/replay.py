@@ -143,7 +143,6 @@ class Replay:
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
         self._progress = progress
-        before = self._usage(self.now)
         self._settle()
         begin = end = self._events[0][0] if self._events and not self._adopted else self.now
         while (moment := self._next_moment()) < inf:
@@ -152,7 +151,7 @@ class Replay:
                 heappop(self._events)[-1]()
                 end = self.now
             self._settle()
-        return self._outcome(begin, end, before)
+        return self._outcome(begin, end)
 
     def _know(self, pod: Pod) -> None:
         self._pods[pod.ask.key] = pod
@@ -237,20 +236,20 @@ class Replay:
             self.send(cmd.UpdateApplication(job.application, gang=gang))
         self.at(self.now, partial(self._arrive, pod))
 
-    def _usage(self, moment: float) -> Usage:
-        partition = self.scheduler.partition
-        usage = partition.usage.copy()
-        for ask in partition.asks.values():
-            if ask.app is not None:
-                usage.count(ask, moment)
-        return usage.by_type
+    def _usage(self, end: float) -> Usage:
+        """What a snapshot's pods had used before the replay is no part of it."""
+        usage: Usage = {}
+        nodes = self.scheduler.partition.nodes_by_name
+        for run in self._runs:
+            seconds = min(run.end, end) - max(run.start, self._origin)
+            if run.pod.ask.application and run.node in nodes and seconds > 0:
+                used = usage.setdefault(nodes[run.node].instance_type, {})
+                for name, amount in run.pod.ask.shape.requests:
+                    used[name] = used.get(name, 0) + amount * seconds
+        return usage
 
-    def _outcome(self, begin: float, end: float, before: Usage) -> Outcome:
-        """What a snapshot's pods had used `before` the replay is no part of it."""
-        usage = {
-            kind: {name: total - before.get(kind, {}).get(name, 0) for name, total in used.items()}
-            for kind, used in self._usage(end).items()
-        }
+    def _outcome(self, begin: float, end: float) -> Outcome:
+        usage = self._usage(end)
         capacities = {node.name: node.capacity for node in self.scheduler.partition.nodes.values()}
         never_ran = dict(self._left_waiting())
         return Outcome(self._origin, begin, end, capacities, self._runs, never_ran, usage)

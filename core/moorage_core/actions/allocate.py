@@ -49,6 +49,8 @@ class Allocate:
         assert app is not None
         if app.managed and (job := self._jobs.of.get(app)) and job.set_of(ask).holds:
             return self._take_hold(job, ask)
+        if app.queue.spent:
+            return False
         if timeline.of and not timeline.is_plain_for(ask, app.account):
             return False
         room = timeline.room_for(ask) if timeline.windows.ahead else timeline.open_room

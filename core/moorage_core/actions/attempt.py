@@ -10,6 +10,7 @@ from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.model.resource import gpus_of
 from moorage_core.pending.lanes import Searches, age
 from moorage_core.pending.sentences import no_room
 from moorage_core.pending.unschedulable import Wait
@@ -31,6 +32,21 @@ class Attempt:
         assert work.app is not None
         if blocker := gate.refuses(work.app):
             return Wait(blocker, sources=[blocker.source])
+        spent = work.app.queue.spent
+        if spent is None or not _starts_on_gpus(work):
+            return self._try(tx, work, searches)
+        outcome = self._try(tx, work, searches, may_preempt=False) if spent.idle_room else None
+        if isinstance(outcome, Fit):
+            return outcome
+        wait = outcome if isinstance(outcome, Wait) else Wait(spent.blocker)
+        if wait.blocker.reason in (WaitReason.NO_NODE, WaitReason.QUOTA):
+            wait.blocker = spent.blocker  # so it reserves nothing, and no autoscaler adds nodes
+        wait.sources.append(spent.blocker.source)
+        return wait
+
+    def _try(
+        self, tx: Transaction, work: Ask | Job, searches: Searches | None, may_preempt: bool = True
+    ) -> Outcome:
         rounds: Iterable[Choices] | Blocker
         if isinstance(work, Ask):
             rounds = [[lone_request(work)]]
@@ -48,7 +64,7 @@ class Attempt:
                 if isinstance(found, list):
                     return Fit(request, found)
                 wait = self._refused(wait, request, found)
-                if found is None or found.reason is WaitReason.QUOTA:
+                if may_preempt and (found is None or found.reason is WaitReason.QUOTA):
                     refused.append(request)
             if wait and refused and (preemption := self._preempt.find(tx, refused, wait, searches)):
                 return preemption
@@ -77,3 +93,19 @@ class Attempt:
         wait.requests.append(request)
         wait.cramped += [] if blocker else [request]
         return wait
+
+
+def _starts_on_gpus(work: Ask | Job) -> bool:
+    """A budget holds back only new jobs, and only those that would spend more of it."""
+    app = work.app
+    assert app is not None
+    if isinstance(work, Workload) and work.admission is None:
+        asked = ({**each.requests, **each.excluded_requests} for each in work.spec.pod_sets)
+        return any(gpus_of(each.items()) for each in asked)
+    if app.queue.external or (app.managed and app.allocated):
+        return False
+    if isinstance(work, Ask):
+        return gpus_of(work.shape.charges) > 0
+    templates = (each.template for each in work.sets.values())
+    declared = [each.shape.requests for each in templates if each is not None]
+    return any(map(gpus_of, (*declared, *{ask.shape.charges for ask in app.asks.values()})))

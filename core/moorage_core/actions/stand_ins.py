@@ -62,7 +62,7 @@ class StandIns:
         """The lane has just been marked unschedulable, and its bucket with it."""
         if not (self._most and isinstance(lane, JobLane) and lane.parent):
             return
-        if wait.cramped and not wait.nominated:
+        if wait.cramped and not (wait.nominated or wait.blocker.reason is WaitReason.BUDGET):
             self._buckets[lane.parent] = None
         elif lane.parent in self._buckets:
             del self._buckets[lane.parent]

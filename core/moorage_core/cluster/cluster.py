@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from moorage_core.cluster.budgets import Budgets
 from moorage_core.cluster.changes import Changes
 from moorage_core.cluster.clock import Clock
+from moorage_core.cluster.meter import Meter
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.cluster.queues import Queues
 from moorage_core.cluster.running import Running
 from moorage_core.cluster.shapes import Shapes
 from moorage_core.cluster.tables import Table
+from moorage_core.cluster.totals import Totals
 from moorage_core.config import PartitionConfig
 from moorage_core.filters import Filters
 from moorage_core.model import NO_LABELS, AppState, Ask, AskState, Binding, Partition, Queue
@@ -24,6 +26,7 @@ from moorage_core.model.resource import add
 # Looking a member up on its enum is slow, and these are on the path of every pod.
 _PLACED, _BOUND, _WAITING = AskState.PLACED, AskState.BOUND, AskState.WAITING
 _RUNNING = AppState.RUNNING
+_RUNS_BEFORE_SETTLING = 4096
 
 
 class Cluster:
@@ -44,6 +47,8 @@ class Cluster:
         self.running = Running(self.nodes.by_index)
         self.ends: Table[Ask] = Table()  # of the placed pods that declare a run-time limit, by node
         self.leaving: dict[Ask, None] = {}
+        self.meter, self.totals = Meter(), Totals()
+        self.complete = True  # false while a snapshot is not
 
     # Asks
 
@@ -88,6 +93,10 @@ class Cluster:
         app = ask.app
         if app is not None and (app.managed or app.state is not _RUNNING or ask.max_runtime):
             self.changes.started.append(ask)
+        if ask.running or app is None or app.managed:
+            self.meter.start(ask, self.clock.now)
+        else:
+            self.meter.begun.append(ask)
         if ask.terminating or ask.evicted:
             self.expect_to_leave(ask)
 
@@ -97,6 +106,11 @@ class Cluster:
         node = ask.binding.node
         if ran:
             self._meter(ask)
+            if len(self.meter.runs) > _RUNS_BEFORE_SETTLING:
+                self.settle_usage(self.clock.now)
+            self.meter.stop(ask, self.clock.now)
+        else:
+            self.meter.cancel(ask)
         if ask.leaving:
             self.write_off(ask)
         for reservation in self.nodes.reserved.get(node, ()):
@@ -113,6 +127,7 @@ class Cluster:
         binding, requests, grown = ask.binding, ask.shape.requests, self.changes.grown
         assert binding is not None
         self._meter(ask)
+        self.meter.start(ask)
         was_grown = binding.node in grown
         self._give_back(ask)
         try:
@@ -120,8 +135,20 @@ class Cluster:
         finally:
             self.put_on(ask, binding)
             self.record(ask)
+            if (load := self.meter.changed(ask)) is not None:
+                self.settle_usage(self.clock.now)
+                self.meter.replace(ask, load)
             if ask.shape.requests == requests and not was_grown and not ask.max_runtime:
                 del grown[binding.node]
+
+    def settle_usage(self, now: float) -> None:
+        """Bring the totals up to now, unless a store does that."""
+        meter = self.meter
+        if meter.stored or not self.complete:
+            meter.shed()
+        elif now > meter.until:
+            self.totals = self.totals.later(meter, now, meter.between(meter.until, now))
+            meter.advance(now, ())
 
     # Pods that are on their way out
 
@@ -216,5 +243,4 @@ class Cluster:
         if ask.app is not None and ask.state is _BOUND:
             now = self.clock.now
             ask.app.usage.count(ask, now)
-            self.partition.usage.count(ask, now)
             ask.metered = max(ask.metered, now)

@@ -11,6 +11,9 @@ from typing import Any, Literal
 
 from moorage_api.duration import duration_or_seconds, parse_duration
 
+PERIODS = ("day", "week", "month", "quarter", "year")
+BUDGET, HALF_LIFE = "moorage.io/budget-gpu-hours", "moorage.io/usage-half-life"
+
 
 @dataclass(frozen=True, slots=True)
 class QueueSettings:
@@ -34,6 +37,12 @@ class QueueSettings:
     runtime_cap: float = 0.0
     """The longest that a job may run. Zero means that there is no cap."""
     paused: bool = False
+    budget: float | None = None
+    """GPU-hours in each period, for the queue and those below it together."""
+    budget_period: str = "month"
+    budget_spent: str = "wait"
+    half_life: float = 0.0
+    """Above zero: its child queues, or a leaf's users, go by past usage."""
 
     @property
     def is_balanced(self) -> bool:
@@ -61,6 +70,12 @@ def _offset(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,18}", text) or not -(2**31) <= int(text) < 2**31:
         raise ValueError("write a whole number that fits in 32 bits")
     return int(text)
+
+
+def _hours(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text):
+        raise ValueError("write a number of GPU-hours, such as 500 or 0.5")
+    return float(text)
 
 
 def _choice(meanings: Mapping[str, object]) -> Callable[[str], object]:
@@ -96,14 +111,19 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
     "moorage.io/evict-backfilled": ("evict_backfilled", _switch),
     "moorage.io/runtime-cap": ("runtime_cap", duration_or_seconds),
     "moorage.io/paused": ("paused", _switch),
+    BUDGET: ("budget", _hours),
+    "moorage.io/budget-period": ("budget_period", _word(*PERIODS)),
+    "moorage.io/budget-spent": ("budget_spent", _word("wait", "idle")),
+    HALF_LIFE: ("half_life", duration_or_seconds),
 }
-NO_DEFAULT = {"moorage.io/runtime-cap", "moorage.io/paused"}
+NO_DEFAULT = {"moorage.io/runtime-cap", "moorage.io/paused", BUDGET, "moorage.io/budget-period"}
 """A slip in these would lift a limit, so it is an error."""
 
 
 def inherit(parent_properties: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """A queue's properties in force. Fences stay where they are set, and offsets add up."""
     merged = dict(parent_properties)
+    merged.pop(BUDGET, None)  # it covers those below together
     if "priority.policy" in merged:
         merged["priority.policy"] = "default"
     if "priority.offset" in merged:
@@ -118,6 +138,7 @@ def inherit_dynamic(
 ) -> dict[str, str]:
     """The same for a queue that a rule creates. YuniKorn gives it only the template's."""
     ours = {key: text for key, text in parent_properties.items() if key.startswith("moorage.io/")}
+    ours.pop(BUDGET, None)
     return ours | dict(template)
 
 

@@ -159,11 +159,10 @@ class Applications:
     def inherit(self, earlier: "Applications") -> None:
         """Keep usage across a snapshot. Running pods are counted up to now, and go on from here."""
         now, old = self._cluster.clock.now, earlier._cluster.partition
-        self._cluster.partition.finished, self._cluster.partition.usage = old.finished, old.usage
+        self._cluster.partition.finished = old.finished
         for app in old.applications.values():
             for ask in app.asks.values():
                 app.usage.count(ask, now)
-                old.usage.count(ask, now)
             app.usage.settled = now
             app.asks, app.allocated = {}, {}
         self._before_snapshot = earlier._before_snapshot | old.applications

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_api.v1 import constraints_pb2, scheduler_pb2, workloads_pb2
+from moorage_api.v1 import constraints_pb2, scheduler_pb2, usage_pb2, workloads_pb2
 from moorage_core.config import Config
 from moorage_core.model import (
     NO_LABELS,
@@ -170,6 +170,10 @@ class WorkloadCommand(Command, frozen=True):
     message: workloads_pb2.WorkloadCommand
 
 
+class UpdateUsage(Command, frozen=True):
+    message: usage_pb2.UsageUpdate
+
+
 def rejection(command: Command, cause: str) -> list[Rejected]:
     """Nothing, for a removal: what it names is not there either way."""
     partition = command.partition
@@ -184,6 +188,8 @@ def rejection(command: Command, cause: str) -> list[Rejected]:
             return [Rejected(partition, Subject.APPLICATION, command.message.application, cause)]
         case PutAsk():
             return [Rejected(partition, Subject.ASK, command.key, cause, command.application)]
+        case UpdateUsage():
+            return [Rejected(partition, Subject.OBJECT, "usage", cause)]
         case PutObject() | PutBudget():
             return [Rejected(partition, Subject.OBJECT, "", cause)]
     return []

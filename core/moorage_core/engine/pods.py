@@ -10,6 +10,7 @@ from moorage_core.actions.caps import Caps
 from moorage_core.actions.preempt import Preempt
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine import commands as cmd
+from moorage_core.engine.job_runs import JobRuns
 from moorage_core.engine.placeholders import Placeholders
 from moorage_core.engine.states import States
 from moorage_core.jobs.job import HOLD_SECONDS
@@ -37,11 +38,12 @@ class Pods:
         preempt: Preempt,
         states: States,
         caps: Caps,
+        runs: JobRuns,
     ) -> None:
         self._cluster, self._partition, self._clock = cluster, cluster.partition, cluster.clock
         self._timeline, self._jobs, self._pending = timeline, jobs, pending
         self._allocate, self._preempt, self._states = allocate, preempt, states
-        self._caps = caps
+        self._caps, self._runs = caps, runs
         self._placeholders: dict[Application, Placeholders] = {}
         self.stranded: dict[Ask, tuple[str, float]] = {}
         """Pods on nodes that are not known: the node's name and the bind time of each."""
@@ -137,6 +139,8 @@ class Pods:
         if ask.state is AskState.GONE:
             return
         job = self._jobs.of.get(app) if app is not None and app.managed else None
+        if cluster.meter.stored:
+            self._runs.pod_ends(ask)
         self._leave(ask, ran=True)
         if job is not None:
             job.released(ask, replace)

@@ -22,8 +22,10 @@ from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
 from moorage_core.engine.applications import Applications
 from moorage_core.engine.commands import rejection
+from moorage_core.engine.job_runs import JobRuns
 from moorage_core.engine.nodes import Nodes
 from moorage_core.engine.pods import Pods
+from moorage_core.engine.record import Record
 from moorage_core.engine.schedule import Schedule
 from moorage_core.engine.states import States
 from moorage_core.engine.workloads import Workloads
@@ -63,7 +65,10 @@ class Scheduler:
         self.schedule = Schedule(cluster, pending, unschedulable, *actions)
 
         states = States(cluster, jobs, self._remove)
-        self.pods = pods = Pods(cluster, timeline, jobs, pending, allocate, preempt, states, caps)
+        self.record = Record(cluster, policies, runs := JobRuns(cluster, jobs))
+        self.pods = pods = Pods(
+            cluster, timeline, jobs, pending, allocate, preempt, states, caps, runs
+        )
         self._applications = Applications(
             cluster, policies, jobs, pending, allocate, states, pods, caps
         )
@@ -73,10 +78,11 @@ class Scheduler:
         )
         usage = policies.kueue.usage
         workloads = Workloads(
-            cluster, cluster_queues, usage, jobs, pending, states, self._applications, caps
+            cluster, cluster_queues, usage, jobs, pending, states, self._applications, caps, runs
         )
         self._instance_type_label = instance_type_label
-        self._complete = self._enabled = True
+        self._enabled = True
+        self._heard: float | None = None  # when its client was last there, if it has gone
         self._handlers: dict[type[cmd.Command], Callable[[Any], None]] = {
             cmd.EndSnapshot: self._end_snapshot,
             cmd.SetScheduling: self._enable,
@@ -92,6 +98,7 @@ class Scheduler:
             cmd.PutObject: self._put_object,
             cmd.PutBudget: lambda command: cluster.budgets.put(command.message),
             cmd.PutNamespaceQuota: lambda command: stand_ins.put_quota(command.message),
+            cmd.UpdateUsage: lambda command: self.record.update(command.message),
             cmd.WorkloadCommand: lambda command: workloads.apply(command.message),
         }
         self.configure(config)
@@ -102,7 +109,7 @@ class Scheduler:
 
     @property
     def has_snapshot(self) -> bool:
-        return self._complete
+        return self.cluster.complete
 
     def apply(self, command: cmd.Command) -> None:
         try:
@@ -141,10 +148,11 @@ class Scheduler:
         """An empty scheduler that awaits a snapshot, and keeps what no snapshot can tell it."""
         fresh = Scheduler(self.cluster.config, self.cluster.emit, self._instance_type_label)
         fresh.clock.now, fresh.cluster.yunikorn = self.clock.now, yunikorn
-        fresh.schedule.enabled = fresh._complete = fresh.caps.is_live = False
+        fresh.schedule.enabled = fresh.cluster.complete = fresh.caps.is_live = False
         fresh.partition.draining = self.partition.draining
         fresh.evict.rate_limit = self.evict.rate_limit
         fresh._shrink.configured()
+        fresh.record.inherit(self.record, self._heard or self.clock.now)
         fresh._applications.inherit(self._applications)
         return fresh
 
@@ -152,11 +160,16 @@ class Scheduler:
         if not command.enabled:
             self.allocate.retract()
         self._enabled = command.enabled
+        self._heard = self.clock.now if self.cluster.complete and not command.enabled else None
         self._stand_ins.configure(command.max_stand_ins)
-        self.schedule.enabled = self._complete and self._enabled
+        self.schedule.enabled = self.cluster.complete and self._enabled
 
     def _end_snapshot(self, _: cmd.EndSnapshot) -> None:
-        self._complete, self.schedule.enabled = True, self._enabled
+        if not self.cluster.complete:  # past usage must not take its pods for new ones
+            self.pending.catch_up()
+        self.cluster.complete, self.schedule.enabled = True, self._enabled
+        if self.policies.spending.in_use:
+            self.policies.spending.review_at(self.clock.now)
         self.caps.is_live = True
         self._applications.end_snapshot()
 

@@ -5,6 +5,7 @@ from math import inf, isfinite
 
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_core.config.settings import PERIODS
 from moorage_core.model.constraints import parse
 from moorage_core.model.errors import Refusal
 from moorage_core.model.resource import fault_in
@@ -33,6 +34,7 @@ def validate(command: pb.WorkloadCommand) -> None:
             _quotas("ClusterQueue", command.put_cluster_queue)
             _seconds("the default run-time limit", command.put_cluster_queue.default_max_runtime)
             _seconds("the run-time cap", command.put_cluster_queue.runtime_cap)
+            _budget(command.put_cluster_queue)
         case "put_workload":
             _workload(command.application, command.put_workload)
         case "settings":
@@ -44,6 +46,12 @@ def validate(command: pb.WorkloadCommand) -> None:
             _named("LocalQueue", local.name)
             _weight(f"LocalQueue {local.name}", local.weight)
             _factors(f"LocalQueue {local.name}", [local.past.time, *local.past.consumed.values()])
+
+
+def _budget(queue: pb.ClusterQueue) -> None:
+    _factors(f"the budget of ClusterQueue {queue.name}", [queue.budget])
+    if queue.budget_period not in ("", *PERIODS) or queue.budget_spent not in ("", "wait", "idle"):
+        raise Refusal(f"the budget of ClusterQueue {queue.name} has an unknown period or effect")
 
 
 def _sharing(settings: pb.AdmissionSettings) -> None:

@@ -6,6 +6,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.actions.caps import Caps
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.engine.applications import Applications
+from moorage_core.engine.job_runs import JobRuns
 from moorage_core.engine.states import States
 from moorage_core.engine.validation import validate
 from moorage_core.jobs.jobs import Jobs
@@ -29,6 +30,7 @@ class Workloads:
     _states: States
     _applications: Applications
     _caps: Caps
+    _runs: JobRuns
 
     def apply(self, command: pb.WorkloadCommand) -> None:
         validate(command)
@@ -129,6 +131,8 @@ class Workloads:
         """Every change to a Workload comes through here."""
         app, account, now = workload.app, workload.account, self._cluster.clock.now
         admission, sources = _charged(workload, spec), self._cluster.changes.sources
+        if self._cluster.meter.stored:
+            self._runs.workload_changes(workload, spec, bool(workload.admission and not admission))
         self._move(workload, admission.cluster_queue if admission else spec.cluster_queue)
         before, was_evicted = workload.admission, workload.spec.evicted
         had_finished = workload.spec.finished

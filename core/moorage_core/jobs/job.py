@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 from moorage_api.v1.topology_pb2 import TopologyAssignment, TopologyRequest
+from moorage_api.v1.usage_pb2 import JobRun
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Placement
 from moorage_core.jobs.confine import confine
@@ -41,6 +42,7 @@ class Job:
         self.priority = 0
         self.sets: dict[str, JobPodSet] = {}
         self.kept: dict[Ask, None] = {}  # its waiting pods that are not in the order by themselves
+        self.run: JobRun | None = None  # for the history: see `engine.job_runs`
         self._cluster = cluster
         self._changed = changed
         self._holds_until = inf  # until then it wants room for members that have no pod

@@ -97,6 +97,9 @@ class Account(Hashable, Protocol):
     def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         """Charge amounts that belong to no pod, or with -1 refund them."""
 
+    def flavor_of(self, ask: Ask) -> str:
+        """The one that its usage is recorded under."""
+
     def charge(self, ask: Ask) -> None:
         """Book an ask that has just taken room, whatever the limits say."""
 

@@ -17,6 +17,7 @@ from moorage_core.model.resource import Amounts
 
 if TYPE_CHECKING:
     from moorage_core.model.application import Application
+    from moorage_core.model.usage import Load
 
 
 Assigned = VolumeChoice  # what a filter gives a pod along with its node
@@ -92,6 +93,7 @@ class Ask:
     state: AskState = AskState.WAITING
     binding: Binding | None = None
     metered: float = 0.0  # usage up to this time has been counted
+    load: Load | None = None  # what the meter counts it as, while it does
     lane: object = None  # where it waits in the order: see `pending.lanes.lane_of`
     declared: float = 0.0  # its own run-time limit, as its client gave it
     stops_at: float = 0.0  # the time that it has been warned of: see `actions.caps`

@@ -26,6 +26,8 @@ class WaitReason(IntEnum):
     PREEMPTION = 105
     PODS_READY = 106
     CHECKS = 120
+    # New jobs of either kind of queue.
+    BUDGET = 130
 
     @property
     def for_pods(self) -> "WaitReason":
@@ -34,6 +36,7 @@ class WaitReason(IntEnum):
 
 
 _FOR_PODS = {
+    WaitReason.BUDGET: WaitReason.QUOTA,
     WaitReason.EXCEEDS_MAX_QUOTA: WaitReason.QUOTA,
     WaitReason.NO_MATCHING_FLAVOR: WaitReason.UNSUPPORTED,
     WaitReason.MISCONFIGURED: WaitReason.UNSUPPORTED,

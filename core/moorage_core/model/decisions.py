@@ -4,7 +4,7 @@ from enum import Enum, IntEnum
 
 from msgspec import Struct
 
-from moorage_api.v1 import scheduler_pb2, workloads_pb2
+from moorage_api.v1 import scheduler_pb2, usage_pb2, workloads_pb2
 from moorage_core.model import AppState, Binding, WaitReason
 
 
@@ -112,3 +112,7 @@ class StandIns(Decision, frozen=True):
 
 class WorkloadDecision(Decision, frozen=True):
     message: workloads_pb2.WorkloadDecision
+
+
+class UsageReported(Decision, frozen=True):
+    message: usage_pb2.UsageReport

@@ -8,7 +8,6 @@ from moorage_core.model.ask import Ask
 from moorage_core.model.node import Node
 from moorage_core.model.queue import Queue
 from moorage_core.model.resource import Resource
-from moorage_core.model.usage import Usage
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -23,6 +22,5 @@ class Partition:
     # The most recent ones, kept for their usage and history.
     finished: OrderedDict[str, Application] = field(default_factory=OrderedDict)
     asks: dict[str, Ask] = field(default_factory=dict)  # by key; holds and foreign pods too
-    usage: Usage = field(default_factory=Usage)  # of all asks that have ended
     # Gone from the queue file: it takes no new application.
     draining: bool = False

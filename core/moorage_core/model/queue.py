@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from moorage_core.config import QueueConfig, QueueSettings
 from moorage_core.model.resource import Resource, add
 
 if TYPE_CHECKING:
     from moorage_core.model.application import Application
+    from moorage_core.model.budget import Spent
 
 
 def ledger_key(flavor: str, resource: str) -> str:
@@ -22,6 +23,10 @@ def split_key(key: str) -> tuple[str, str]:
     """The flavor and the resource of a ledger key."""
     resource, _, flavor = key.partition("@")
     return flavor, resource
+
+
+class Past(Protocol):
+    past_usage: float
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +58,8 @@ class Queue:
     external: bool = False
     stopped: bool = False  # a ClusterQueue that admits nothing
     kept: Resource = field(default_factory=dict)  # the quota that its lending limits keep back
+    spent: Spent | None = None
+    past: Past | None = None  # if its parent orders by past usage
     children: dict[str, Queue] = field(default_factory=dict)
     applications: dict[str, Application] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
@@ -88,6 +95,13 @@ class Queue:
         top = next(each for each in self.lineage if each in other.lineage)
         higher = self.priority_at(top, priority) > other.priority_at(top, other_priority)
         return higher and top.settings.sort_by_priority
+
+    def entitled(self) -> Resource:
+        """What a share is measured against: the guarantee, else the nearest max."""
+        amounts: Resource = {}
+        for queue in reversed(self.lineage):
+            amounts |= queue.max
+        return amounts | self.guaranteed
 
     def walk(self) -> Iterator[Queue]:
         """Itself and all below it, parents first."""

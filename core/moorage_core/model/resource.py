@@ -58,3 +58,16 @@ def covers(room: Mapping[str, float], requests: Amounts) -> bool:
         if room.get(name, 0) < amount:
             return False
     return True
+
+
+def gpus_of(amounts: Iterable[tuple[str, float]]) -> float:
+    """All that GPU-hours count: the accelerators of every kind. A MIG slice is its part of one."""
+    return sum(amount * _gpus_in(name) for name, amount in amounts)
+
+
+@lru_cache(maxsize=4096)
+def _gpus_in(name: str) -> float:
+    if slices := re.search(r"/mig-([1-7])g\.", name):
+        return int(slices[1]) / 7
+    is_part = re.search(r"mem|cores|-core|percent", name.partition("/")[2])
+    return is_accelerator(name) and not is_part

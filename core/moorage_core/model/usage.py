@@ -1,10 +1,47 @@
-"""Resource-seconds by instance type."""
+"""Resource-seconds: an application's by instance type, and whom the record counts them for."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from moorage_core.model.ask import Ask, AskState
+from moorage_core.model.resource import Amounts, is_accelerator
+
+
+class Row(NamedTuple):
+    queue: str  # its path
+    user: str
+    instance_type: str
+    flavor: str
+
+    @property
+    def series(self) -> tuple[str, str, str]:
+        return self.queue, self.instance_type, self.flavor
+
+    @property
+    def of_workload(self) -> bool:
+        return ".cq=" in self.queue
+
+
+class Load(NamedTuple):
+    """Pods that the record cannot tell apart."""
+
+    row: Row
+    amounts: Amounts
+    gpus: float
+
+
+def payer_of(path: str) -> str:
+    """A ClusterQueue's path changes with its cohort, and what it has spent must not."""
+    return path.rpartition(".")[2] if ".cq=" in path else path
+
+
+def chief_flavor(flavors: Mapping[str, str], amounts: Amounts) -> str:
+    """A pod counts under one flavor: its accelerators', or else that of the first resource."""
+    names = sorted((not is_accelerator(name), name) for name, _ in amounts if name in flavors)
+    return flavors[names[0][1]] if names else ""
 
 
 @dataclass(slots=True)

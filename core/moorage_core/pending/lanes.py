@@ -251,11 +251,7 @@ class QueueBranch(Branch):
         self.head: Head | None = None
         self.by_past_usage = False
         self.priorities: dict[int, int] = {}  # of a leaf's lanes
-        # What a share is measured against: the guarantee, else the nearest max, else the cluster.
-        self.entitled: dict[str, float] = {}
-        for each in reversed(queue.lineage):
-            self.entitled |= each.max
-        self.entitled |= queue.guaranteed
+        self.entitled = queue.entitled()  # what it does not name is measured against the cluster
 
     def share(self, usage: Mapping[str, float]) -> float:
         dominant = 0.0
@@ -290,7 +286,17 @@ class QueueBranch(Branch):
                 rank = rank.rank if isinstance(rank, ByPastUsage) else rank
                 self.head = Head(best.borrowing, rank, queue, best.quota)
             head = self.head if queue.lineage[1].external else None
-        return self.policy.sort_key(queue, priority, self.share(queue.ledger.used), head)
+        share = self.share(queue.ledger.used) if queue.past is None else queue.past.past_usage
+        return self.policy.sort_key(queue, priority, share, head)
+
+
+class SpentBranch(QueueBranch):
+    """A leaf that takes only idle room. It hangs outside the tree, and is served after it."""
+
+    __slots__ = ()
+
+    def rank(self) -> SortKey | None:
+        return (self.share(self.queue.ledger.used), self.queue.path) if self.heap else None
 
 
 class AccountBranch(Branch):

@@ -8,7 +8,7 @@ from typing import Protocol
 from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
 from moorage_core.pending import lanes as kinds
 from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
-from moorage_core.quota.kueue.account import WorkloadAccount, account_of
+from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policies import Policies
 from moorage_core.quota.policy import Demand
@@ -30,7 +30,7 @@ class Order:
         self._partition, self._policies, self._watcher = partition, policies, watcher
         self.aside: dict[Ask, Blocker] = {}
         """Waiting pods that are in no lane and that no job keeps."""
-        self._urgent = Branch(None)
+        self._urgent, self._spent = Branch(None), Branch(None)
         self._branches: dict[Queue, QueueBranch] = {}
         self._root = self._queue_branch(partition.root)
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
@@ -42,7 +42,7 @@ class Order:
     def first(self) -> Lane | None:
         while self._stale:
             self._rerank(self._stale.popitem(last=False)[0])  # a lane, before the branches above
-        heap = self._urgent.heap or self._root.heap
+        heap = self._urgent.heap or self._root.heap or self._spent.heap
         while heap:
             entry = heap[0][1]
             if not isinstance(entry, Branch):
@@ -165,6 +165,10 @@ class Order:
                 branch.parent.quota = {}
                 self._reopen(branch.parent)
 
+    def past_share_changed(self, queue: Queue) -> None:
+        if (branch := self._branches.get(queue)) is not None:
+            self._stale[branch] = None
+
     def capacity_changed(self) -> None:
         self._stale.update(dict.fromkeys(self._branches.values()))
 
@@ -212,9 +216,13 @@ class Order:
     def _queue_branch(self, queue: Queue) -> QueueBranch:
         branch = self._branches.get(queue)
         if branch is None:
-            branch = QueueBranch(queue, self._policies.of(queue), self._partition.capacity)
+            goes_last = queue.is_leaf and queue.spent is not None and queue.spent.idle_room
+            kind = kinds.SpentBranch if goes_last else QueueBranch
+            branch = kind(queue, self._policies.of(queue), self._partition.capacity)
             self._branches[queue] = branch
-            if queue.parent is not None:
+            if goes_last:
+                _adopt(self._spent, branch)
+            elif queue.parent is not None:
                 _adopt(self._queue_branch(queue.parent), branch)
         return branch
 
@@ -227,11 +235,12 @@ class Order:
             above = leaf = self._branches.get(queue) or self._queue_branch(queue)
             if not leaf.members and isinstance(app.account, WorkloadAccount):
                 leaf.by_past_usage = app.account.node.by_past_usage  # until the next `rebuild`
-            by_past_usage = leaf.by_past_usage
+            by_past_usage = leaf.by_past_usage or queue.settings.half_life > 0
             leaf.priorities[lane.priority] = leaf.priorities.get(lane.priority, 0) + 1
             if leaf.blocker is not None:
                 self._retry_head(leaf)
-            if queue.settings.sort_policy == "fair" and isinstance(app.account, QueueAccount):
+            is_fair = queue.settings.sort_policy == "fair" and not by_past_usage
+            if is_fair and isinstance(app.account, QueueAccount):
                 account = app.account
                 above = leaf.members.get(account) or _adopt(
                     leaf, kinds.AccountBranch(account, leaf)
@@ -254,7 +263,9 @@ class Order:
 
     def _local_queue_branch(self, bucket: Branch, lane: Lane) -> Branch:
         first = isinstance(lane, JobLane) and lane.preempts
-        local = None if first else account_of(lane.app).local_queue
+        account = lane.app.account
+        assert isinstance(account, QueueAccount | WorkloadAccount)
+        local = None if first else account.local_queue
         branch = bucket.members.get(local) or _adopt(bucket, kinds.LocalQueueBranch(local))
         self._by_local_queue.setdefault(local, {})[branch] = None
         assert isinstance(branch, Branch)

@@ -23,7 +23,8 @@ class Pending:
         self._cluster, self._changes = cluster, cluster.changes
         self._waiters = cluster.filters.waiters
         self._policies, self._timeline, self._jobs = policies, timeline, jobs
-        self._usage = policies.kueue.usage
+        self._usage, self._past = policies.kueue.usage, policies.queue_file.past
+        self._spending = policies.spending
         self._topics = Topics(cluster)
         self.order = Order(cluster.partition, policies, self._topics)
         self.reporter = Reporter(cluster, jobs, self.order)
@@ -107,7 +108,7 @@ class Pending:
             self._follow_queues()
         if self._jobs.changed or self._timeline.ended:
             self._follow_owners()
-        if changes.accounts or self._usage.shifted:
+        if changes.accounts or self._usage.shifted or self._past.moved:
             self._follow_usage()
         if changes.grown:
             grown = [node for node in changes.grown if not node.removed]
@@ -130,7 +131,15 @@ class Pending:
             self.order.usage_changed(account)
             if isinstance(account, WorkloadAccount):
                 usage.follow(account)
+            elif account in self._past.accounts:
+                self._past.follow(account)
         self._changes.accounts.clear()
+        if self._spending.in_use:
+            self._spending.review_soon()
+        while self._past.moved:
+            tenant, queue = self._past.moved.popitem()
+            self.order.past_usage_changed(tenant)
+            self.order.past_share_changed(queue)
         while usage.moved:
             self.order.past_usage_changed(usage.moved.popitem()[0])
         if usage.shifted:
@@ -141,6 +150,7 @@ class Pending:
         changes, timeline = self._changes, self._timeline
         changes.queues = False
         self._policies.kueue.queues.settle()
+        self._spending.review()
         self.order.rebuild()
         for head in [head for queue, head in timeline.heads.items() if head.app.queue is not queue]:
             timeline.drop(head.owner)

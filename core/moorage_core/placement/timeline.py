@@ -356,6 +356,8 @@ def overrides(request: Request, reservation: Reservation) -> bool:
 
 
 def goes_before(request: Request, reservation: Reservation) -> bool:
+    if request.app.queue.spent:
+        return False
     if request.app.queue.external and reservation.app.queue.external:
         fairly = passes(account_of(request.app), request.quota, account_of(reservation.app))
         if fairly is not None:

@@ -5,6 +5,7 @@ from math import ceil
 
 from moorage_api.quantity import fractional, human_quantity, human_resources, rounded_up
 from moorage_api.v1 import query_pb2 as pb
+from moorage_core.config.settings import BUDGET
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.filters import Reason
 from moorage_core.jobs.workload import Workload
@@ -55,6 +56,8 @@ def count(number: int, noun: str) -> str:
 
 
 def cause_of(blocker: Blocker | None) -> str:
+    if blocker and blocker.reason is WaitReason.BUDGET:
+        return "for a budget"
     return _CAUSES[blocker.reason.for_pods] if blocker else "for a turn"
 
 
@@ -64,7 +67,11 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     if blocker is None:
         return
     answer.reason = blocker.reason.for_pods.name
-    if blocker.maintenance:
+    if blocker.reason is WaitReason.BUDGET:
+        answer.reason = blocker.reason.name
+        answer.remedies.append("Wait until the budget returns, or use another queue.")
+        answer.remedies.append(f"Raise {BUDGET} of {blocker.queue}.")
+    elif blocker.maintenance:
         answer.remedies.append(AVOID_MAINTENANCE)
     elif blocker.topology:
         answer.remedies.extend(_for_domain(blocker))

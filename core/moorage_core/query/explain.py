@@ -130,6 +130,7 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
         answer.summary = "nothing waits"
         if pods:
             answer.summary = f"{advice.count(pods, 'pod')} not in line yet: see each application"
+        answer.summary += f"; {queue.spent.blocker.detail}" if queue.spent else ""
         return
     head = min(longest, key=itemgetter(0))[1]
     if wait := (yield from waits.of_application(s, head)):

@@ -6,6 +6,7 @@ from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Partition, Queue, split_key
 from moorage_core.model.resource import MAX_AMOUNT
+from moorage_core.query.budgets import budgets_of
 from moorage_core.query.census import Census, take_census
 from moorage_core.query.lookup import by_resource, maximum, schedulers
 from moorage_core.query.names import queue_name
@@ -13,16 +14,22 @@ from moorage_core.query.paging import Key, page_of
 from moorage_core.query.slices import Sliced, each
 
 
-def list_queues(engine: Engine, request: pb.ListQueuesRequest) -> Sliced[pb.ListQueuesResponse]:
+def list_queues(
+    engine: Engine, request: pb.ListQueuesRequest, now: float
+) -> Sliced[pb.ListQueuesResponse]:
     partitions = {s.partition: s for s in schedulers(engine, request.partition)}
     queues = [(partition, queue) for partition in partitions for queue in partition.queues.values()]
     page = yield from page_of(queues, _key, request.page)
-    censuses = {}
+    censuses, budgets = {}, {}
     for partition in dict.fromkeys(partition for partition, _ in page.items):
         censuses[partition] = yield from take_census(partitions[partition])
+        budgets.update((yield from budgets_of(partitions[partition], now)))
     infos = yield from each(
         page.items, lambda item: described_queue(partitions[item[0]], item[1], censuses[item[0]])
     )
+    for (_, queue), info in zip(page.items, infos, strict=True):
+        if queue in budgets:
+            info.budget.CopyFrom(budgets[queue])
     return pb.ListQueuesResponse(queues=infos, next_token=page.next_token)
 
 

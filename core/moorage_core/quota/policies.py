@@ -5,11 +5,13 @@ from moorage_core.model import Queue
 from moorage_core.quota.kueue.policy import KueuePolicy
 from moorage_core.quota.policy import QuotaPolicy
 from moorage_core.quota.queue_file.policy import QueueFilePolicy
+from moorage_core.quota.spending import Spending
 
 
 class Policies:
     def __init__(self, cluster: Cluster) -> None:
-        self.queue_file = QueueFilePolicy(cluster)
+        self.spending = Spending(cluster)
+        self.queue_file = QueueFilePolicy(cluster, self.spending)
         self.kueue = KueuePolicy(cluster)
 
     def of(self, queue: Queue) -> QuotaPolicy:

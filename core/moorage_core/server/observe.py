@@ -12,7 +12,7 @@ from moorage_api.files import MAX_BYTES
 from moorage_api.http_server import serve_http
 from moorage_api.v1.query_pb2_grpc import add_QueryServicer_to_server
 from moorage_core.engine import Engine
-from moorage_core.model.decisions import Decision
+from moorage_core.model.decisions import ApplicationChanged, Decision
 from moorage_core.query.history import History
 from moorage_core.query.status import Contacts
 from moorage_core.server.health import Health
@@ -21,6 +21,7 @@ from moorage_core.server.http.guard import read_token
 from moorage_core.server.http.sources import SOURCES, Sources
 from moorage_core.server.http.yunikorn import events
 from moorage_core.server.http.yunikorn import routes as rest
+from moorage_core.server.job_log import log_if_finished
 from moorage_core.server.metrics.gauges import Gauges
 from moorage_core.server.metrics.recorded import Recorded
 from moorage_core.server.query import SERVICE_NAME, QueryService
@@ -42,6 +43,8 @@ class Observer:
         for decision in decisions:
             remember(decision, now)
             count(decision)
+            if type(decision) is ApplicationChanged:
+                log_if_finished(self._engine, decision)
 
     def stream_lag(self, seconds: float) -> None:
         self._recorded.stream_lag.observe(seconds)

@@ -9,17 +9,19 @@ import grpc
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1 import query_pb2_grpc
+from moorage_api.v1.usage_pb2 import JobRuns
 from moorage_core.engine import Engine
 from moorage_core.query.applications import list_applications
 from moorage_core.query.dry_run import dry_run
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.explain import explain
 from moorage_core.query.history import History, event_info
+from moorage_core.query.job_runs import list_job_runs
 from moorage_core.query.lookup import schedulers
 from moorage_core.query.nodes import list_nodes
 from moorage_core.query.paging import MAX_PAGE_SIZE
 from moorage_core.query.queues import list_queues
-from moorage_core.query.slices import Sliced, each
+from moorage_core.query.slices import Sliced, batches, each
 from moorage_core.query.status import Contacts
 from moorage_core.server.pacing import paced
 
@@ -38,7 +40,7 @@ class QueryService(query_pb2_grpc.QueryServicer):
     async def ListQueues(
         self, request: pb.ListQueuesRequest, context: Context
     ) -> pb.ListQueuesResponse:
-        return await _answer(list_queues(self._engine, request), context)
+        return await _answer(list_queues(self._engine, request, time.time()), context)
 
     async def ListApplications(
         self, request: pb.ListApplicationsRequest, context: Context
@@ -72,6 +74,13 @@ class QueryService(query_pb2_grpc.QueryServicer):
         found, end = self._history.read(request.start, count), self._history.next
         events = await paced(each(found, lambda item: event_info(*item)))
         return pb.ListEventsResponse(events=events, next=events[-1].id + 1 if events else end)
+
+    async def ListJobRuns(
+        self, request: pb.ListJobRunsRequest, context: Context
+    ) -> AsyncIterator[JobRuns]:
+        runs = await _answer(list_job_runs(self._engine, request.partition, time.time()), context)
+        for batch in batches(runs, 100):
+            yield JobRuns(jobs=batch)
 
 
 async def _answer(view: Sliced[Answer], context: Context) -> Answer:

@@ -13,6 +13,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from moorage_api.v1 import scheduler_pb2 as _scheduler_pb2
 from moorage_api.v1 import topology_pb2 as _topology_pb2
+from moorage_api.v1 import usage_pb2 as _usage_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -234,6 +235,7 @@ class QueueInfo(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     APPLICATIONS_FIELD_NUMBER: _builtins.int
     PENDING_PODS_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
@@ -267,6 +269,10 @@ class QueueInfo(_message.Message):
     @_builtins.property
     def pending(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
+    def budget(self) -> _usage_pb2.Budget:
+        """Absent for a cohort."""
+
+    @_builtins.property
     def borrowed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The part of `used` above the guarantee or the nominal quota, flavor by flavor."""
 
@@ -293,15 +299,16 @@ class QueueInfo(_message.Message):
         pending: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         applications: _builtins.int = ...,
         pending_pods: _builtins.int = ...,
+        budget: _usage_pb2.Budget | None = ...,
         name: _builtins.str = ...,
         kind: _builtins.str = ...,
         borrowed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         inherited: _abc.Iterable[Global___QueueLimit] | None = ...,
         full: _abc.Iterable[Global___QueueLimit] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "borrowed", b"borrowed", "exact_used", b"exact_used", "full", b"full", "guaranteed", b"guaranteed", "inherited", b"inherited", "kind", b"kind", "leaf", b"leaf", "max", b"max", "name", b"name", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "borrowed", b"borrowed", "budget", b"budget", "exact_used", b"exact_used", "full", b"full", "guaranteed", b"guaranteed", "inherited", b"inherited", "kind", b"kind", "leaf", b"leaf", "max", b"max", "name", b"name", "parent", b"parent", "partition", b"partition", "path", b"path", "pending", b"pending", "pending_pods", b"pending_pods", "state", b"state", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1402,3 +1409,23 @@ class PartitionStatus(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PartitionStatus: _TypeAlias = PartitionStatus  # noqa: Y015
+
+@_typing.final
+class ListJobRunsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    """Empty means "default"."""
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobRunsRequest: _TypeAlias = ListJobRunsRequest  # noqa: Y015

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from moorage_api.v1 import query_pb2 as moorage_dot_v1_dot_query__pb2
+from moorage_api.v1 import usage_pb2 as moorage_dot_v1_dot_usage__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -69,6 +70,11 @@ class QueryStub:
                 request_serializer=moorage_dot_v1_dot_query__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_query__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.ListJobRuns = channel.unary_stream(
+                '/moorage.v1.Query/ListJobRuns',
+                request_serializer=moorage_dot_v1_dot_query__pb2.ListJobRunsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_usage__pb2.JobRuns.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -122,6 +128,13 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobRuns(self, request, context):
+        """The jobs that the stored history lacks: those that wait or run, or have only just ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -159,6 +172,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=moorage_dot_v1_dot_query__pb2.GetStatusRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_query__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'ListJobRuns': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListJobRuns,
+                    request_deserializer=moorage_dot_v1_dot_query__pb2.ListJobRunsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_usage__pb2.JobRuns.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -350,6 +368,33 @@ class Query:
             '/moorage.v1.Query/GetStatus',
             moorage_dot_v1_dot_query__pb2.GetStatusRequest.SerializeToString,
             moorage_dot_v1_dot_query__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/moorage.v1.Query/ListJobRuns',
+            moorage_dot_v1_dot_query__pb2.ListJobRunsRequest.SerializeToString,
+            moorage_dot_v1_dot_usage__pb2.JobRuns.FromString,
             options,
             channel_credentials,
             insecure,

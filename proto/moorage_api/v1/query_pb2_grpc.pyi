@@ -10,6 +10,7 @@ Times are seconds since the epoch, and 0 where there is none.
 from collections import abc as _abc
 from grpc import aio as _aio
 from moorage_api.v1 import query_pb2 as _query_pb2
+from moorage_api.v1 import usage_pb2 as _usage_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -49,6 +50,8 @@ class QueryStub:
     """The recent past, oldest first. The history is bounded."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_query_pb2.GetStatusRequest, _query_pb2.GetStatusResponse]
     """Whether the other calls' answers are current."""
+    ListJobRuns: _grpc.UnaryStreamMultiCallable[_query_pb2.ListJobRunsRequest, _usage_pb2.JobRuns]
+    """The jobs that the stored history lacks: those that wait or run, or have only just ended."""
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -67,6 +70,8 @@ class QueryAsyncStub(QueryStub):
     """The recent past, oldest first. The history is bounded."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_query_pb2.GetStatusRequest, _query_pb2.GetStatusResponse]  # type: ignore[assignment]
     """Whether the other calls' answers are current."""
+    ListJobRuns: _aio.UnaryStreamMultiCallable[_query_pb2.ListJobRunsRequest, _usage_pb2.JobRuns]  # type: ignore[assignment]
+    """The jobs that the stored history lacks: those that wait or run, or have only just ended."""
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -124,5 +129,13 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.GetStatusResponse, _abc.Awaitable[_query_pb2.GetStatusResponse]]:
         """Whether the other calls' answers are current."""
+
+    @_abc_1.abstractmethod
+    def ListJobRuns(
+        self,
+        request: _query_pb2.ListJobRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_usage_pb2.JobRuns], _abc.AsyncIterator[_usage_pb2.JobRuns]]:
+        """The jobs that the stored history lacks: those that wait or run, or have only just ended."""
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

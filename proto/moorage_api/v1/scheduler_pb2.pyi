@@ -14,6 +14,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
 from moorage_api.v1 import topology_pb2 as _topology_pb2
+from moorage_api.v1 import usage_pb2 as _usage_pb2
 from moorage_api.v1 import workloads_pb2 as _workloads_pb2
 import builtins as _builtins
 import sys
@@ -143,6 +144,7 @@ class Command(_message.Message):
     WORKLOAD_FIELD_NUMBER: _builtins.int
     PUT_NAMESPACE_QUOTA_FIELD_NUMBER: _builtins.int
     CONTACT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     drop_shape: _builtins.int
     """Frees the id. Asks that use the shape keep it."""
     @_builtins.property
@@ -189,6 +191,8 @@ class Command(_message.Message):
     def put_namespace_quota(self) -> Global___NamespaceQuota: ...
     @_builtins.property
     def contact(self) -> Global___Contact: ...
+    @_builtins.property
+    def usage(self) -> _usage_pb2.UsageUpdate: ...
     def __init__(
         self,
         *,
@@ -211,12 +215,13 @@ class Command(_message.Message):
         workload: _workloads_pb2.WorkloadCommand | None = ...,
         put_namespace_quota: Global___NamespaceQuota | None = ...,
         contact: Global___Contact | None = ...,
+        usage: _usage_pb2.UsageUpdate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota", "contact"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota", "contact", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1038,6 +1043,7 @@ class Decision(_message.Message):
     CONFIG_APPLIED_FIELD_NUMBER: _builtins.int
     STAND_INS_FIELD_NUMBER: _builtins.int
     CAP_NEAR_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def binding(self) -> Global___Binding: ...
     @_builtins.property
@@ -1060,6 +1066,8 @@ class Decision(_message.Message):
     def stand_ins(self) -> Global___StandIns: ...
     @_builtins.property
     def cap_near(self) -> Global___CapNear: ...
+    @_builtins.property
+    def usage(self) -> _usage_pb2.UsageReport: ...
     def __init__(
         self,
         *,
@@ -1074,12 +1082,13 @@ class Decision(_message.Message):
         config_applied: Global___ConfigApplied | None = ...,
         stand_ins: Global___StandIns | None = ...,
         cap_near: Global___CapNear | None = ...,
+        usage: _usage_pb2.UsageReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "usage", b"usage", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "binding", b"binding", "cap_near", b"cap_near", "config_applied", b"config_applied", "eviction", b"eviction", "kind", b"kind", "nomination", b"nomination", "rejection", b"rejection", "release", b"release", "stand_ins", b"stand_ins", "usage", b"usage", "waiting", b"waiting", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied", "stand_ins", "cap_near"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["binding", "waiting", "rejection", "release", "eviction", "nomination", "application", "workload", "config_applied", "stand_ins", "cap_near", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

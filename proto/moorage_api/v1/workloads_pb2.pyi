@@ -500,6 +500,9 @@ class ClusterQueue(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     BY_PAST_USAGE_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    BUDGET_PERIOD_FIELD_NUMBER: _builtins.int
+    BUDGET_SPENT_FIELD_NUMBER: _builtins.int
     RUNTIME_CAP_FIELD_NUMBER: _builtins.int
     BALANCED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -527,6 +530,11 @@ class ClusterQueue(_message.Message):
     """Its share is divided by this. Absent: 1."""
     by_past_usage: _builtins.bool
     """With `admission_fair_sharing`: the LocalQueue that has used least goes first."""
+    budget: _builtins.float
+    """GPU-hours in each period. Absent: it has no budget."""
+    budget_period: _builtins.str
+    """As in `Budget`. Empty: `month` and `wait`."""
+    budget_spent: _builtins.str
     runtime_cap: _builtins.float
     """Seconds from its start after which a Workload is stopped. 0: none."""
     balanced: _builtins.bool
@@ -556,19 +564,26 @@ class ClusterQueue(_message.Message):
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
         weight: _builtins.float | None = ...,
         by_past_usage: _builtins.bool = ...,
+        budget: _builtins.float | None = ...,
+        budget_period: _builtins.str = ...,
+        budget_spent: _builtins.str = ...,
         runtime_cap: _builtins.float = ...,
         balanced: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_budget", b"_budget", "_weight", b"_weight", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "budget", b"budget", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_weight", b"_weight", "balanced", b"balanced", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "runtime_cap", b"runtime_cap", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_budget", b"_budget", "_weight", b"_weight", "balanced", b"balanced", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "budget", b"budget", "budget_period", b"budget_period", "budget_spent", b"budget_spent", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "runtime_cap", b"runtime_cap", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__budget: _TypeAlias = _typing.Literal["budget"]  # noqa: Y015
+    _WhichOneofArgType__budget: _TypeAlias = _typing.Literal["_budget", b"_budget"]  # noqa: Y015
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__borrow_max_priority_threshold) -> _WhichOneofReturnType__borrow_max_priority_threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__budget) -> _WhichOneofReturnType__budget | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
@@ -1070,6 +1085,7 @@ class Workload(_message.Message):
     AWAITS_CHECKS_FIELD_NUMBER: _builtins.int
     CHECKED_TIME_FIELD_NUMBER: _builtins.int
     LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
+    FINISHED_TIME_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     PART_OF_KIND_FIELD_NUMBER: _builtins.int
     PART_OF_NAME_FIELD_NUMBER: _builtins.int
@@ -1111,6 +1127,7 @@ class Workload(_message.Message):
     """When they became ready, which is when it started. 0 if it had none."""
     local_queue: _builtins.str
     """`namespace/name`. Empty if it has none."""
+    finished_time: _builtins.float
     outcome: Global___Outcome.ValueType
     """How it ended, or what last stopped it. Only shown."""
     part_of_kind: _builtins.str
@@ -1147,13 +1164,14 @@ class Workload(_message.Message):
         awaits_checks: _builtins.bool = ...,
         checked_time: _builtins.float = ...,
         local_queue: _builtins.str = ...,
+        finished_time: _builtins.float = ...,
         outcome: Global___Outcome.ValueType = ...,
         part_of_kind: _builtins.str = ...,
         part_of_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "part_of_kind", b"part_of_kind", "part_of_name", b"part_of_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "finished_time", b"finished_time", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "part_of_kind", b"part_of_kind", "part_of_name", b"part_of_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from moorage_shim.workloads.api.queues import (
     Cohort,
     LocalQueue,
 )
+from moorage_shim.workloads.budgets import BUDGET, budget
 from moorage_shim.workloads.fair_sharing import unreadable_weight
 from moorage_shim.workloads.queue_messages import OPTIONS, option, resource_groups
 from moorage_shim.workloads.run_limits import runtime_cap
@@ -39,6 +40,8 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
     if runtime_cap(queue.metadata) is None:
         rule = "must be a duration such as 90s or 48h"
         return Cause("Misconfigured", f"{name}: {RUNTIME_CAP_ANNOTATION} {rule}")
+    if BUDGET in queue.metadata.annotations and budget(queue.metadata) is None:
+        return Cause("Misconfigured", f"{name}: {BUDGET} must be a number, such as 500 or 0.5")
     cohorts = _cohorts_above(queue, view)
     if cohorts and cohorts[-1].spec.parent_name in view.cohorts:
         return Cause("CohortCycle", f"the cohorts above {name} form a cycle")

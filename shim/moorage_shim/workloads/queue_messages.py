@@ -15,6 +15,7 @@ from moorage_shim.workloads.api.queues import (
     Topology,
 )
 from moorage_shim.workloads.api.workload import Json
+from moorage_shim.workloads.budgets import BUDGET_OPTIONS, PERIOD, WHEN_SPENT, budget
 from moorage_shim.workloads.fair_sharing import weight
 from moorage_shim.workloads.run_limits import declared_limit, runtime_cap
 
@@ -27,7 +28,7 @@ _VICTIMS = {
 
 
 #: Moorage's own options of a ClusterQueue, and their values. The first is the default.
-OPTIONS = {ADMIT_KEY: ("room", "quota"), POLICY_KEY: ("backfill", "best-effort")}
+OPTIONS = {ADMIT_KEY: ("room", "quota"), POLICY_KEY: ("backfill", "best-effort"), **BUDGET_OPTIONS}
 
 
 def option(queue: ClusterQueue, key: str) -> str:
@@ -95,6 +96,9 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
         best_effort=option(queue, POLICY_KEY) == "best-effort",
         default_max_runtime=declared_limit(queue.metadata),
         runtime_cap=runtime_cap(queue.metadata) or 0,
+        budget=budget(queue.metadata),
+        budget_period=_chosen(queue, PERIOD),
+        budget_spent=_chosen(queue, WHEN_SPENT),
         weight=weight(spec.fair_sharing),
         by_past_usage=spec.admission_scope.get("admissionMode") == "UsageBasedAdmissionFairSharing",
     )
@@ -112,6 +116,10 @@ def resource_groups(spec: QuotaSpec) -> list[pb.ResourceGroup]:
         )
         for group in spec.resource_groups
     ]
+
+
+def _chosen(queue: ClusterQueue, key: str) -> str:
+    return option(queue, key) if option(queue, key) in OPTIONS[key] else ""
 
 
 def _readable_groups(spec: QuotaSpec) -> list[pb.ResourceGroup]:

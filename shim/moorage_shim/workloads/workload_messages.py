@@ -66,6 +66,7 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
     meta, status = workload.metadata, workload.status
     eviction = status.true(Type.EVICTED) if status.reservation else None
     checked = status.true(Type.ADMITTED) if status.admission_checks else None
+    finish = status.true(Type.FINISHED)
     owner = meta.controller or next(iter(meta.owner_references), OwnerReference())
     return pb.Workload(
         namespace=meta.namespace,
@@ -81,7 +82,8 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         checked_time=checked.since if checked else 0,
         evicted=eviction is not None,
         evicted_time=eviction.since if eviction else 0,
-        finished=bool(status.true(Type.FINISHED)),
+        finished=finish is not None,
+        finished_time=finish.since if finish else 0,
         pods_ready=bool(status.true(Type.PODS_READY)),
         outcome=_outcome(workload),
     )

@@ -56,7 +56,7 @@ def test_a_removal_before_allocate_leaves_nothing_behind(rig, removal):
     assert_totals(rig)
     assert rig.ask_p.binding is None
     assert rig.bindings() == []
-    assert usage(rig) == rig.s.partition.usage.by_type == {}
+    assert usage(rig) == rig.s.cluster.meter.between(0, rig.now) == {}
 
 
 def test_a_deactivation_before_allocate_unwinds_the_placement(rig):

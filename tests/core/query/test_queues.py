@@ -5,7 +5,8 @@ from tests.core.query.reading import Read, ReadOwner, finish
 
 def queues(rig):
     return {
-        each.name: each for each in finish(list_queues(rig.engine, pb.ListQueuesRequest())).queues
+        each.name: each
+        for each in finish(list_queues(rig.engine, pb.ListQueuesRequest(), rig.now)).queues
     }
 
 

@@ -42,7 +42,7 @@ def look(rig, chance, between=lambda: None):
     engine, history = rig.engine, rig.history
     name = chance.choice(("root", f"app{chance.randrange(5)}", f"pod{chance.randrange(20)}"))
     views = [
-        queues.list_queues(engine, pb.ListQueuesRequest()),
+        queues.list_queues(engine, pb.ListQueuesRequest(), 1.0),
         nodes.list_nodes(engine, pb.ListNodesRequest()),
         applications.list_applications(engine, history, pb.ListApplicationsRequest(), rig.now),
         explain(engine, history, pb.ExplainRequest(name=name), rig.now),

@@ -35,7 +35,7 @@ def test_one_that_lacks_quota_is_explained_under_its_jobs_name(rig):
 
 def test_the_backlog_counts_the_pods_that_it_will_have(rig):
     rig.start("waiting", 1, 3, queue="team")
-    queues = finish(list_queues(rig.engine, pb.ListQueuesRequest())).queues
+    queues = finish(list_queues(rig.engine, pb.ListQueuesRequest(), rig.now)).queues
     (team,) = [queue for queue in queues if queue.path == "root.cq=team"]
     assert (team.pending_pods, team.pending) == (3, {"cpu": 3000})
     assert (team.used["cpu"], team.guaranteed["cpu"]) == (3000, 4000)

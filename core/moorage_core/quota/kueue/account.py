@@ -8,6 +8,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.model import Application, Ask, Blocker, Queue, Resource, WaitReason
 from moorage_core.model.queue import ledger_key, split_key
 from moorage_core.model.resource import add
+from moorage_core.model.usage import chief_flavor
 from moorage_core.quota.kueue.tree import QuotaNode, WorkloadInfo
 
 _NO_FLAVOR = "(none)"
@@ -117,6 +118,9 @@ class WorkloadAccount(WorkloadInfo):
 
     def post(self, amounts: Collection[tuple[str, float]], times: int) -> None:
         self.node.queue.post(amounts, times)
+
+    def flavor_of(self, ask: Ask) -> str:
+        return chief_flavor(self._set(ask.pod_set).flavors, ask.shape.charges)
 
     def charge(self, ask: Ask) -> None:
         self._count(ask, 1)

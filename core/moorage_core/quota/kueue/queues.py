@@ -82,6 +82,9 @@ class ClusterQueues:
             wait_policy="best-effort" if queue.spec.best_effort else policy,
             runtime_cap=queue.spec.runtime_cap,
             default_max_runtime=queue.spec.default_max_runtime,
+            budget=queue.spec.budget if queue.spec.HasField("budget") else None,
+            budget_period=queue.spec.budget_period or "month",
+            budget_spent=queue.spec.budget_spent or "wait",
         )
         self._touch()
         self._prune_cohort(before)
@@ -95,6 +98,12 @@ class ClusterQueues:
             )
             self._is_stale = True
         return self.cluster_queues[name]
+
+    def path_of(self, name: str) -> str:
+        """Of a ClusterQueue, which need not exist any more."""
+        queue = self.named(name)
+        self.prune(queue)
+        return queue.queue.path
 
     def prune(self, queue: QuotaNode) -> None:
         unused = isinstance(queue, ClusterQueue) and not (queue.defined or queue.queue.applications)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 from moorage_core.model import Application, Ask, Blocker, Resource, WaitReason
 from moorage_core.model.resource import add
+from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.queue_file.limits import UserAccount
 
 _COUNT = WaitReason.APPLICATION_LIMIT
@@ -12,13 +13,14 @@ _COUNT = WaitReason.APPLICATION_LIMIT
 class QueueAccount:
     """The `Account` of one application as YuniKorn counts them, which several of ours may share."""
 
-    __slots__ = ("_uses", "created", "members", "queue", "started", "user")
+    __slots__ = ("_uses", "created", "local_queue", "members", "queue", "started", "user")
 
     def __init__(self, first: Application, user: UserAccount) -> None:
         self.queue = first.queue
         self.created = (first.created, first.tiebreak, first.serial)
         self.user = user
         self.members = 0
+        self.local_queue: LocalQueue | None = None  # its user, in a leaf that goes by past usage
         self.started = False  # it counts against `maxapplications`
         self._uses = 0  # charges, and members that are Running
 
@@ -53,6 +55,9 @@ class QueueAccount:
         self.queue.post(amounts, times)
         self.user.post(amounts, times)
         self.use(times)
+
+    def flavor_of(self, ask: Ask) -> str:
+        return ""
 
     def charge(self, ask: Ask) -> None:
         requests = ask.shape.charges

@@ -11,15 +11,18 @@ from moorage_core.model.errors import Refusal
 from moorage_core.quota.policy import Demand, QuotaPolicy, VictimRule
 from moorage_core.quota.queue_file.account import QueueAccount
 from moorage_core.quota.queue_file.limits import Limits
+from moorage_core.quota.queue_file.past_usage import PastUsage, has_half_life
 from moorage_core.quota.queue_file.placement_rules import PlacementError, place
 from moorage_core.quota.queue_file.tree import QueueTree
 from moorage_core.quota.queue_file.victims import LowerPriority, Reclaim, RequiredNode
+from moorage_core.quota.spending import Spending
 
 
 class QueueFilePolicy(QuotaPolicy):
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, spending: Spending) -> None:
         self._cluster = cluster
-        self.tree = QueueTree(cluster)
+        self.tree = QueueTree(cluster, spending.made)
+        self.past, self._has_past = PastUsage(cluster), False
         self.limits = Limits()
         self._shared: dict[tuple[str, Queue, str], QueueAccount] = {}
         self._root = cluster.config.root
@@ -32,6 +35,11 @@ class QueueFilePolicy(QuotaPolicy):
         self._root = config.root
         self.tree.configure(config.root)
         self.limits.configure(self._cluster.partition.root)
+        had_past, self._has_past = self._has_past, has_half_life(config.root)
+        apps = self._cluster.partition.applications.values() if had_past or self._has_past else ()
+        for account in dict.fromkeys(app.account for app in apps):
+            if isinstance(account, QueueAccount):
+                self.past.join(account)
 
     def path_for(
         self, queue: str, user: str, groups: tuple[str, ...], tags: Mapping[str, str]
@@ -49,6 +57,8 @@ class QueueFilePolicy(QuotaPolicy):
         if app.counts_as:
             self._shared[key] = account
         account.members += 1
+        if self._has_past and account.members == 1:
+            self.past.join(account)
         return account
 
     def close_account(self, app: Application) -> None:
@@ -57,6 +67,8 @@ class QueueFilePolicy(QuotaPolicy):
         account.members -= 1
         if not account.members:
             self._shared.pop((app.counts_as, account.queue, app.user), None)
+            if self._has_past:
+                self.past.leave(account)
             self.limits.close(account.user)
         self._cluster.queues.prune(account.queue)
 

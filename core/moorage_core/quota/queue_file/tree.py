@@ -1,7 +1,7 @@
 """Keeps the queue tree in step with the queue file, and makes and prunes dynamic queues."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.config import RECOVERY_QUEUE, QueueConfig, Template
@@ -14,9 +14,9 @@ MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
 
 
 class QueueTree:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, on_made: Callable[[Queue], None]) -> None:
         self._partition, self._queues = cluster.partition, cluster.queues
-        self._changes = cluster.changes
+        self._changes, self._on_made = cluster.changes, on_made
 
     def configure(self, root: QueueConfig) -> None:
         """Usage survives. A queue that has left the file drains, and may be put back."""
@@ -36,6 +36,7 @@ class QueueTree:
                 if name not in queue.children:
                     child = self._queues.create(queue, name, is_leaf=depth == len(names))
                     self._from_template(child)
+                    self._on_made(child)
                 queue = queue.children[name]
         return queue
 

@@ -2,17 +2,19 @@
 
 from collections import Counter
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
-from moorage_core.model import Partition, Queue
-from moorage_core.query.census import Census, take_census, usage_until
+from moorage_core.model import Partition, Queue, split_key
+from moorage_core.query.census import Census, take_census
 from moorage_core.query.nodes import cluster_used
 from moorage_core.query.queues import queue_info
 from moorage_core.query.slices import Sliced, each
 from moorage_core.server.metrics import labels
+from moorage_core.server.metrics.usage import usage_families
 
+_BY_FLAVOR = ("queue", "flavor", "resource")
 _GAUGES = {
     "nodes": ("Nodes.", "state"),
     "applications": ("Active applications.", "state"),
@@ -24,6 +26,9 @@ _GAUGES = {
     "queue_pending": ("What waiting pods ask for.", "queue", "resource"),
     "queue_guaranteed": ("A queue's guarantee.", "queue", "resource"),
     "queue_max": ("A queue's maximum.", "queue", "resource"),
+    "queue_flavor_used": ("What a ClusterQueue or a cohort is charged.", *_BY_FLAVOR),
+    "queue_flavor_guaranteed": ("Its nominal quota.", *_BY_FLAVOR),
+    "queue_flavor_max": ("The most that it could have, by borrowing too.", *_BY_FLAVOR),
 }
 
 _Families = dict[str, GaugeMetricFamily]
@@ -32,9 +37,6 @@ _Families = dict[str, GaugeMetricFamily]
 class Gauges:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._type_label = labels.FirstComers(labels.MAX_INSTANCE_TYPES)
-        self._resource_label = labels.FirstComers(labels.MAX_RESOURCES)
-        self._usage: dict[tuple[str, str, str], float] = {}
 
     def families(self, now: float) -> Sliced[list[Metric]]:
         gauges = {
@@ -44,37 +46,18 @@ class Gauges:
         schedulers = list(self._engine.partitions.values())
         for s in schedulers:
             yield from _read_partition(gauges, s)
-            yield from self._read_usage(s.partition, now)
-        usage = CounterMetricFamily(
-            "moorage_usage_resource_seconds",
-            "Resources held, times the seconds they were held. CPU is in cores.",
-            labels=["partition", "instance_type", "resource"],
-        )
-        for key, amount in self._usage.items():
-            usage.add_metric(key, _in_base_units(key[-1], amount))
+        usage = yield from usage_families(schedulers, now)
         ready = GaugeMetricFamily(
             "moorage_ready",
             "1 if a partition has nodes, its snapshot is whole and its client is not a standby.",
             any(s.scheduling and bool(s.partition.nodes) for s in schedulers),
         )
-        return [*gauges.values(), usage, ready]
-
-    def _read_usage(self, partition: Partition, now: float) -> Sliced[None]:
-        usage = yield from usage_until(now, partition.usage, partition.asks.values())
-        totals: dict[tuple[str, str, str], float] = {}
-        for kind, amounts in usage.by_type.items():
-            for resource in labels.chief_resources(amounts):
-                if self._resource_label(resource) != labels.OTHER:
-                    key = (partition.name, self._type_label(kind), resource)
-                    totals[key] = totals.get(key, 0.0) + amounts[resource]
-            yield
-        # A count can miss a pod that ends meanwhile, and Prometheus takes any fall for a restart.
-        for key, amount in totals.items():
-            self._usage[key] = max(amount, self._usage.get(key, 0.0))
+        return [*gauges.values(), *usage, ready]
 
 
 def _read_partition(gauges: _Families, s: Scheduler) -> Sliced[None]:
     partition = s.partition
+    s.policies.kueue.queues.settle()
     name, resources = partition.name, labels.chief_resources(partition.capacity)
     cordoned = sum(node.unschedulable for node in partition.nodes.values())
     gauges["nodes"].add_metric([name, "cordoned"], cordoned)
@@ -85,7 +68,7 @@ def _read_partition(gauges: _Families, s: Scheduler) -> Sliced[None]:
     used = yield from cluster_used(partition)
     for gauge, amounts in (("cluster_capacity", partition.capacity), ("cluster_used", used)):
         for resource in resources:
-            amount = _in_base_units(resource, amounts.get(resource, 0))
+            amount = labels.in_base_units(resource, amounts.get(resource, 0))
             gauges[gauge].add_metric([name, resource], amount)
 
     census = yield from take_census(s)
@@ -120,9 +103,12 @@ def _read_queue(
         for resource in resources:
             # No limit is not a limit of zero, but no use is a use of zero.
             if resource in amounts or field == "used":
-                amount = _in_base_units(resource, amounts.get(resource, 0))
+                amount = labels.in_base_units(resource, amounts.get(resource, 0))
                 gauges[f"queue_{field}"].add_metric([partition.name, queue.path, resource], amount)
-
-
-def _in_base_units(resource: str, amount: float) -> float:
-    return amount / 1000 if resource == "cpu" else amount
+    quotas = {"used": queue.ledger.used, "guaranteed": queue.guaranteed, "max": queue.max}
+    for key in sorted(queue.max)[: labels.MAX_QUOTAS] if queue.external else ():
+        flavor, resource = split_key(key)
+        for field, by_key in quotas.items():
+            amount = labels.in_base_units(resource, by_key.get(key, 0))
+            names = [partition.name, queue.path, flavor, resource]
+            gauges[f"queue_flavor_{field}"].add_metric(names, amount)

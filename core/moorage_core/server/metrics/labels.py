@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 MAX_QUEUES = 200
 MAX_RESOURCES = 12
-MAX_INSTANCE_TYPES = 100
+MAX_QUOTAS = 64  # of one ClusterQueue: its flavors times their resources
 OTHER = "(other)"
 
 
@@ -27,3 +27,7 @@ def chief_resources(names: Iterable[str]) -> list[str]:
         names, key=lambda name: (name not in ("cpu", "memory"), "gpu" not in name, name)
     )
     return ranked[:MAX_RESOURCES]
+
+
+def in_base_units(resource: str, amount: float) -> float:
+    return amount / 1000 if resource == "cpu" else amount

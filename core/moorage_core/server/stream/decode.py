@@ -213,6 +213,9 @@ class Decoder:
     def _put_namespace_quota(self, message: Any) -> Command:
         return commands.PutNamespaceQuota(_detached(message), partition=self._partition)
 
+    def _usage(self, message: Any) -> Command:
+        return commands.UpdateUsage(message, partition=self._partition)
+
     def _workload(self, message: Any) -> Command:
         return commands.WorkloadCommand(_detached(message), partition=self._partition)
 

@@ -103,5 +103,6 @@ _WRITERS: dict[type[Decision], Callable[[Any, Out], None]] = {
     decisions.ApplicationChanged: _application_changed,
     decisions.ConfigApplied: _config_applied,
     decisions.StandIns: lambda item, out: _add(out, stand_ins=item.message),
+    decisions.UsageReported: lambda item, out: _add(out, usage=item.message),
     decisions.WorkloadDecision: _workload,
 }

@@ -1,5 +1,6 @@
 import json
 import re
+import time
 from pathlib import Path
 
 import prometheus_client
@@ -7,6 +8,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from moorage_core.cluster import totals
 from moorage_core.engine import commands as cmd
 from moorage_core.server.metrics import labels
 from moorage_shim.metrics import REGISTRY as SHIM_REGISTRY
@@ -74,8 +76,12 @@ async def test_preemptions_count_against_the_victims_queue():
 
 
 async def test_label_sets_are_bounded_and_the_backlog_still_adds_up(monkeypatch):
-    for bound in ("MAX_QUEUES", "MAX_RESOURCES", "MAX_INSTANCE_TYPES"):
-        monkeypatch.setattr(labels, bound, 3)
+    for module, bound in (
+        (labels, "MAX_QUEUES"),
+        (labels, "MAX_RESOURCES"),
+        (totals, "MAX_SERIES"),
+    ):
+        monkeypatch.setattr(module, bound, 3)
     rig = Watched(placementrules=[{"name": "provided", "create": True}])
     for n in range(8):
         rig.node(f"n{n}", {"cpu": 1000, f"device/{n}": 1}, kind=f"{HOSTILE}\n{n}")
@@ -84,9 +90,13 @@ async def test_label_sets_are_bounded_and_the_backlog_still_adds_up(monkeypatch)
     rig.settle()
     async with rig.serving():
         samples = samples_in(await rig.get("/metrics"))
-    for label in ("queue", "instance_type"):
-        assert len({s.labels[label] for s in samples if label in s.labels}) == 4  # with "(other)"
-    assert len({s.labels["resource"] for s in samples if "resource" in s.labels}) == 3
+    usage = [s for s in samples if s.name == "moorage_usage_resource_seconds_total"]
+    gauges = [s for s in samples if s not in usage]
+    for some, label in ((gauges, "queue"), (usage, "queue"), (usage, "instance_type")):
+        assert len({s.labels[label] for s in some if label in s.labels}) == 4  # with "(other)"
+    assert len({s.labels["resource"] for s in gauges if "resource" in s.labels}) == 3
+    cores = sum(s.value for s in usage if s.labels["resource"] == "cpu")
+    assert cores == pytest.approx(8 * (time.time() - rig.now), rel=0.05)
     assert sum(s.value for s in samples if s.name == "moorage_pending_pods") == 8
 
 

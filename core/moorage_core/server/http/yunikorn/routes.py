@@ -168,7 +168,7 @@ async def one_application(request: web.Request) -> web.StreamResponse:
 @routes.get(_IN + "/usage/{kind:user|group}/{name:.+}")
 async def resource_usage(request: web.Request) -> web.Response:
     kind: Kind = "user" if request.match_info["kind"] == "user" else "group"
-    by_name = await paced(usage.usage_by_name(_partition(request).policies.queue_file.limits, kind))
+    by_name = await paced(usage.usage_by_name(_partition(request), kind))
     name = request.match_info.get("name")
     if name is None:
         return json_reply(list(by_name.values()))

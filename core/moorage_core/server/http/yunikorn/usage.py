@@ -3,8 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Resource
 from moorage_core.model.resource import add
+from moorage_core.query.lookup import by_resource
 from moorage_core.query.slices import Sliced
 from moorage_core.quota.queue_file.limits import Kind, Limits
 from moorage_core.server.http.yunikorn.fields import Fields, if_set, resource
@@ -26,8 +28,9 @@ class _Share:
         return shares
 
 
-def usage_by_name(limits: Limits, kind: Kind) -> Sliced[dict[str, Fields]]:
-    """For all who have an application, or whom a limit names."""
+def usage_by_name(s: Scheduler, kind: Kind) -> Sliced[dict[str, Fields]]:
+    """For all who have an application, or whom a limit names. A Workload has no group."""
+    limits = s.policies.queue_file.limits
     roots: dict[str, _Share] = defaultdict(_Share)
     for name, path, _ in limits.named(kind):
         if kind == "group" or name != "*":
@@ -38,6 +41,13 @@ def usage_by_name(limits: Limits, kind: Kind) -> Sliced[dict[str, Fields]]:
                 add(share.used, account.used.items())
                 if account.running:
                     share.running[account.id] = account.group
+        yield
+    for workload in s.jobs.workloads(s.jobs.of) if kind == "user" else ():
+        app, used = workload.app, by_resource(workload.account.usage)
+        for share in roots[app.user].down_to(app.queue.path) if app.user and app.active else ():
+            add(share.used, used.items())
+            if used:
+                share.running[app.id] = ""
         yield
     result = {}
     for name, root in sorted(roots.items()):

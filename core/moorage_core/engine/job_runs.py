@@ -1,0 +1,167 @@
+"""What a replay needs to know of each job. Those that have ended are kept until they are stored."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
+from math import inf
+
+from moorage_api.v1 import usage_pb2 as pb
+from moorage_api.v1 import workloads_pb2
+from moorage_api.v1.constraints_pb2 import Constraints
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.jobs.gang import Gang
+from moorage_core.jobs.jobs import Jobs
+from moorage_core.jobs.workload import Workload
+from moorage_core.model import Application, Ask, AskState, amounts_of
+
+MAX_UNSTORED = 200_000
+MAX_RULE_BYTES = 4096
+MAX_POD_SETS = 64
+ROUNDING = 2.0
+"""Creation times are whole seconds. What came within so many of one is dated by when it came."""
+
+
+class JobRuns:
+    def __init__(self, cluster: Cluster, jobs: Jobs) -> None:
+        self._meter, self._clock, self._jobs = cluster.meter, cluster.clock, jobs
+        self.ended: dict[str, pb.JobRun] = {}
+
+    def pod_ends(self, ask: Ask) -> None:
+        """Call it while the pod is still bound. A gang's run ends with its last pod."""
+        app, now = ask.app, self._clock.now
+        if app is None or not _runs(ask) or app.queue.external:
+            return
+        job = self._jobs.of.get(app)
+        if not isinstance(job, Gang):
+            self.keep(ask.key, _until(now, _of_pods(app, [ask])), now)
+            return
+        job.run = job.run or self._of_gang(job)
+        if job.run and not any(_runs(other) for other in app.asks.values() if other is not ask):
+            self.keep(ask.key, _until(now, job.run), now)
+            job.run = None
+
+    def workload_changes(self, workload: Workload, spec: workloads_pb2.Workload, ran: bool) -> None:
+        """Call it before the Workload follows `spec`. `ran`: it now gives its admission up."""
+        now, is_new = self._clock.now, not workload.spec.revision
+        if ran and not workload.awaits_checks:
+            workload.run = self._of_workload(workload, now)
+        if is_new and spec.finished and spec.admission.time:  # it ended while no core knew it
+            run = _describe(workload.app, spec)
+            run.started = max(spec.admission.time, spec.checked_time)
+            if workload.app.id not in self.ended:
+                self.keep(workload.app.id, _until(spec.finished_time, run), spec.finished_time)
+        elif workload.run and (spec.finished or workload.removed):
+            ended = spec.finished_time if spec.finished_time > self._meter.until else now
+            self.keep(workload.app.id, workload.run, ended)
+            workload.run = None
+
+    def keep(self, key: str, run: pb.JobRun, ended: float) -> None:
+        if ended > self._meter.until:
+            run.ended, self.ended[key] = ended, run
+            if len(self.ended) > MAX_UNSTORED:
+                self.ended = dict(islice(self.ended.items(), MAX_UNSTORED // 10, None))
+
+    def stored(self, until: float) -> None:
+        self.ended = {key: run for key, run in self.ended.items() if run.ended > until}
+
+    def unfinished(self, app: Application, now: float) -> list[pb.JobRun]:
+        """Its jobs that run or wait, with what they have run so far."""
+        job = self._jobs.of.get(app)
+        if isinstance(job, Workload):
+            is_live = not (job.removed or job.spec.finished)
+            return [self._of_workload(job, now)] if is_live and (job.run or app.active) else []
+        if isinstance(job, Gang):
+            run = job.run or self._of_gang(job)
+            return [_until(now, run)] if run else []
+        pods = (ask for ask in app.asks.values() if _runs(ask) or _waits(ask))
+        return [_until(now, _of_pods(app, [ask])) for ask in pods]
+
+    def _of_gang(self, gang: Gang) -> pb.JobRun | None:
+        asks = gang.app.asks.values()
+        members = list(filter(_runs, asks)) or list(filter(_waits, asks))
+        if not members:
+            return None
+        run = _of_pods(gang.app, members)
+        run.name, run.gang = gang.app.name or gang.app.id, True
+        requests = (gang.spec.topology, *(each.topology for each in gang.spec.pod_sets))
+        if topology := next(filter(None, requests), None):
+            run.pod_sets[0].topology.CopyFrom(topology)
+        return run
+
+    def _of_workload(self, workload: Workload, now: float) -> pb.JobRun:
+        run = _describe(workload.app, workload.spec)
+        if workload.run is not None:
+            run.started, run.runtime = workload.run.started, workload.run.runtime
+        if workload.admission is not None and not workload.awaits_checks:
+            run.started = run.started or workload.start_time
+            run.runtime = max(run.runtime, now - workload.start_time)
+        heard = workload.app.history[0][0] if workload.app.history else inf
+        run.created = max(min(heard, run.created + ROUNDING, run.started or inf), 0)
+        return run
+
+
+def _runs(ask: Ask) -> bool:
+    return ask.state is AskState.BOUND and not (ask.hold or ask.placeholder)
+
+
+def _waits(ask: Ask) -> bool:
+    return ask.state is AskState.WAITING and not (ask.hold or ask.placeholder)
+
+
+def _until(time: float, run: pb.JobRun) -> pb.JobRun:
+    run.runtime = max(time - run.started, 0) if run.started else 0
+    return run
+
+
+def _of_pods(app: Application, asks: list[Ask]) -> pb.JobRun:
+    first = asks[0]
+    started = min((ask.binding.bind_time for ask in asks if ask.binding), default=0)
+    run = pb.JobRun(
+        name=f"{first.labels.namespace}/{first.name}" if first.name else first.key,
+        queue=app.queue.path,
+        user=app.user[:253],
+        priority=first.priority,
+        created=min(max(ask.created for ask in asks) + ROUNDING, started or inf),
+        started=started,
+        max_runtime=first.max_runtime,
+    )
+    for shape, count in Counter(ask.shape for ask in asks).most_common(MAX_POD_SETS):
+        run.pod_sets.append(_pod_set(count, shape.charges, shape.spec.constraints))
+    return run
+
+
+def _describe(app: Application, spec: workloads_pb2.Workload) -> pb.JobRun:
+    run = pb.JobRun(
+        name=f"{spec.namespace}/{spec.owner_name or spec.name}",
+        queue=spec.admission.cluster_queue or spec.cluster_queue,
+        local_queue=spec.local_queue,
+        user=app.user[:253],
+        priority=spec.priority,
+        created=spec.queue_time,
+        max_runtime=spec.max_runtime,
+        gang=True,
+    )
+    given = {each.name: each.count for each in spec.admission.pod_sets}
+    for each in spec.pod_sets:
+        requests = amounts_of({**each.requests, **each.excluded_requests})
+        rules = each.constraints.SerializeToString()
+        run.pod_sets.append(_pod_set(given.get(each.name, each.count), requests, rules))
+        if each.HasField("topology"):
+            run.pod_sets[-1].topology.CopyFrom(each.topology)
+    return run
+
+
+def _pod_set(count: int, requests: Iterable[tuple[str, float]], constraints: bytes) -> pb.JobPods:
+    amounts = {name: amount for name, amount in requests if name != "pods"}
+    return pb.JobPods(count=count, requests=amounts, constraints=_node_rules(constraints))
+
+
+@lru_cache(maxsize=1024)
+def _node_rules(constraints: bytes) -> Constraints | None:
+    """The other rules are about pods and volumes, which a replay does not have."""
+    every = Constraints.FromString(constraints)
+    rules = Constraints(node_selector=every.node_selector, tolerations=every.tolerations)
+    if every.HasField("node_affinity"):
+        rules.node_affinity.CopyFrom(every.node_affinity)
+    return rules if 0 < rules.ByteSize() <= MAX_RULE_BYTES else None

@@ -1,0 +1,42 @@
+"""One line in the log for each job that finishes."""
+
+import structlog
+
+from moorage_core.engine import Engine
+from moorage_core.model import AppState
+from moorage_core.model.decisions import ApplicationChanged
+from moorage_core.model.resource import gpus_of
+from moorage_core.query.names import owner_of
+from moorage_core.query.states import state_of
+
+log = structlog.get_logger(__name__)
+
+_ENDS = (AppState.COMPLETED, AppState.FAILED)
+
+
+def log_if_finished(engine: Engine, news: ApplicationChanged) -> None:
+    """A standby logs none, and nor does a snapshot for those that had finished before it."""
+    s = engine.partitions.get(news.partition) if news.state in _ENDS else None
+    if s is None or not s.scheduling:
+        return
+    known = s.partition.applications.get(news.application)
+    if (app := known or s.partition.finished.get(news.application)) is None:
+        return
+    usage, (kind, name) = app.usage.copy(), owner_of(app)
+    for ask in app.asks.values():
+        usage.count(ask, news.time)
+    log.info(
+        "job finished",
+        partition=news.partition,
+        application=app.id,
+        kind=kind,
+        name=name,
+        queue=news.queue,
+        user=app.user,
+        state=state_of(s, app).value,
+        submitted=app.created,
+        started=next((time for time, state in app.history if state is AppState.RUNNING), None),
+        finished=news.time,
+        gpu_seconds=sum(gpus_of(each.items()) for each in usage.by_type.values()),
+        resource_seconds=usage.by_type,
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from moorage_core.actions.admit import Admit
 from moorage_core.actions.allocate import Fit
+from moorage_core.actions.consolidate import Consolidate
 from moorage_core.actions.preempt import Preempt, Preemption
 from moorage_core.cluster import gate
 from moorage_core.cluster.transaction import Transaction
@@ -24,8 +25,11 @@ Choices = Iterable[Request]
 
 
 class Attempt:
-    def __init__(self, timeline: Timeline, admit: Admit, preempt: Preempt) -> None:
-        self._timeline, self._admit, self._preempt = timeline, admit, preempt
+    def __init__(
+        self, timeline: Timeline, admit: Admit, preempt: Preempt, consolidate: Consolidate
+    ) -> None:
+        self._timeline, self._admit = timeline, admit
+        self._preempt, self._consolidate = preempt, consolidate
 
     def decide(self, tx: Transaction, work: Ask | Job, searches: Searches | None) -> Outcome:
         """With no `searches`, it preempts as it would once its delay is over."""
@@ -58,7 +62,7 @@ class Attempt:
             return Wait(rounds, sources=[rounds.source])
         wait = None
         for choices in rounds:
-            refused = []
+            refused, cramped = [], []
             for request in choices:
                 found = fit(tx, self._timeline, request)
                 if isinstance(found, list):
@@ -66,6 +70,10 @@ class Attempt:
                 wait = self._refused(wait, request, found)
                 if may_preempt and (found is None or found.reason is WaitReason.QUOTA):
                     refused.append(request)
+                if found is None:
+                    cramped.append(request)
+            if wait and (consolidation := self._consolidate.find(tx, cramped, wait, searches)):
+                return consolidation
             if wait and refused and (preemption := self._preempt.find(tx, refused, wait, searches)):
                 return preemption
             if wait and wait.nominated:

@@ -46,7 +46,7 @@ class Evict:
 
         With a rule they are preempted, and `cause` is not read.
         """
-        cluster, cause = self._cluster, EvictionCause.PREEMPTED if rule else cause
+        cluster, cause = self._cluster, rule.eviction_cause if rule else cause
         self.rate_limit.record(self._count(victims), cluster.clock.now)
         for victim in victims:
             app, job = victim.app, self._jobs.of.get(victim.app)

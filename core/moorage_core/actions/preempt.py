@@ -1,5 +1,6 @@
 """When blocked work looks for victims, and what is held for it while they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf
 
@@ -39,6 +40,7 @@ class Preemption:
     leaving: list[Ask]
     rule: VictimRule
     wait: Wait  # what it comes to if the evictions are not allowed
+    moves: Sequence[Reservation] = ()  # of a consolidation: the victims' new room
 
 
 @dataclass(slots=True, eq=False)
@@ -99,11 +101,15 @@ class Preempt:
         nomination = self._nominate(request, preemption.placements)
         pods = (ask for each in victims for ask in each.asks if ask.leaving)
         nomination.awaited = [*preemption.leaving, *pods]
+        for kept in preemption.moves:
+            kept.awaited = list(nomination.awaited)
+            self._timeline.keep_for_moved(kept)
         if request.app.queue.external:  # it may count on other preemptors' victims too
             heads = self._timeline.heads.items()
             rivals = (head for queue, head in heads if shares_quota(queue, request.app.queue))
             others = filter(_is_giving_up, (app for head in rivals for app in head.victims))
-            nomination.victims = [*dict.fromkeys((*(v.app for v in victims if v.whole), *others))]
+            own = (each.app for each in victims if each.whole and each.app.queue.external)
+            nomination.victims = [*dict.fromkeys((*own, *others))]
         return True
 
     def restore_nomination(self, ask: Ask, node_name: str) -> None:
@@ -215,11 +221,11 @@ class Preempt:
             wait.sources.append(AnyChange(last.version, last.not_before))
 
     def _message(self, request: Request, rule: VictimRule) -> str:
-        owner = request.owner
+        owner, verb = request.owner, "moved for" if rule.moves else "preempted by"
         if workload := self._jobs.workload_of(request.app):
-            return f"Preempted for {workload.title} {rule.purpose}"
+            return f"{'Moved' if rule.moves else 'Preempted'} for {workload.title} {rule.purpose}"
         who = owner.name or owner.key if isinstance(owner, Ask) else owner.name or owner.id
-        return f"preempted by {who} {rule.purpose}"
+        return f"{verb} {who} {rule.purpose}"
 
 
 def _run(

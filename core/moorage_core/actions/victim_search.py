@@ -11,6 +11,7 @@ import numpy as np
 
 from moorage_core.actions.victims import Candidate, Cost, Victims
 from moorage_core.cluster.node_columns import Column
+from moorage_core.cluster.ranking import Indexes
 from moorage_core.cluster.reservation import Placement
 from moorage_core.cluster.running import Kind
 from moorage_core.cluster.transaction import Transaction
@@ -59,6 +60,9 @@ class VictimSearch:
         reached = sorted((k for k, _ in running.items() if rule.reaches(*k[:2])), key=_tier)
         tiers = groupby(reached, _tier)
         self._tiers = [(key[1], union(running[kind] for kind in kinds)) for key, kinds in tiers]
+        if rule.moves:
+            movable = union(running[kind] for kind in reached if kind.is_movable)
+            self._tiers = [(False, movable)] if movable else []
         filters, samples = tx.cluster.filters, [each.sample for each in request.pod_sets]
         self._filtered = [s for s in samples if filters.dynamic(s.shape.rules, s.labels) != -1]
         self.victims.filtered = bool(self._filtered)
@@ -199,9 +203,20 @@ class VictimSearch:
             among, left = nodes.flags(tier & left), left & ~tier
             for name, amount in ask.shape.requests:
                 among &= nodes.allocatable.column(name) >= amount
-            for index in among.nonzero()[0]:
+            indexes = among.nonzero()[0]
+            for index in self._by_pods_in_the_way(ask, indexes) if self._rule.moves else indexes:
                 if node := nodes.by_index[index]:
                     yield opted_out, node
+
+    def _by_pods_in_the_way(self, ask: Ask, indexes: Indexes) -> Indexes:
+        """An estimate, which takes a node's pods to be of one size."""
+        nodes, part = self._nodes, np.zeros(len(indexes))
+        for name, amount in ask.shape.requests:
+            free = nodes.free.column(name)[indexes]
+            used = nodes.allocatable.column(name)[indexes] - free
+            np.maximum(part, (amount - free) / np.maximum(used, 1e-3), out=part)
+        pods = self._cluster.running.pods[indexes]
+        return indexes[np.argsort(np.ceil(part * pods), kind="stable")]
 
     def _victims_on(self, node: Node, ask: Ask) -> tuple[Cost, list[Victim]] | None:
         def lacking() -> Resource:

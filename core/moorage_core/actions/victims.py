@@ -28,6 +28,7 @@ class Cost(NamedTuple):
 
     tier: tuple[int, ...]
     harm: tuple[int, ...]  # how many pods have opted out, break a budget, or drive an application
+    moves: int
     priority: int
     size: float
     pods: int
@@ -112,6 +113,7 @@ class Victims:
         return Cost(
             max((rule.tier(each.app) for each in victims), default=()),
             self._harm(asks, self._cluster.budgets.breaking(asks, self._spent.copy())),
+            len(asks) if rule.moves else 0,
             max((priority for priority, _ in seniorities), default=0),
             float(f"{sum(shares):.9g}"),  # so that rounding does not settle what age should
             len(asks),
@@ -174,6 +176,8 @@ class Victims:
             spare += ask.spare
             breaking += ask in broken
             drivers += ask.originator and not self._rule.whole_jobs
+        if self._rule.moves:  # only pods that agree to it are moved
+            return (breaking,)
         return (drivers, spare, breaking) if self._rule.drivers_last else (spare, breaking, drivers)
 
     def _move(self, victim: Victim, step: int) -> None:

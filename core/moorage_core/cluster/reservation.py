@@ -8,11 +8,24 @@ import numpy as np
 
 from moorage_core.cluster.node_columns import Column, zeros
 from moorage_core.filters.bits import from_indexes
-from moorage_core.model import Application, Ask, Node, Resource, Shape
+from moorage_core.model import Account, Application, Ask, Node, Resource, Shape
 from moorage_core.model.resource import add
 
 Owner = Ask | Application  # a lone pod, or a job's application
 Placement = tuple[Ask, Node]
+
+
+@dataclass(slots=True, eq=False)
+class Move:
+    """A pod or a job that consolidation has evicted, and that is expected to ask again."""
+
+    pods: tuple[Ask, ...]
+    account: Account  # its application may go before it returns
+    quota: Resource  # it is kept from others once these pods have given it up
+    serial: int
+    is_job: bool
+    likeness: object  # see `pending.returning`
+    has_returned: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +43,7 @@ class Reservation:
     awaited: list[Ask] = field(default_factory=list)  # the leaving pods that a nomination rests on
     victims: list[Application] = field(default_factory=list)
     """The evicted Workloads whose quota it rests on."""
+    move: Move | None = None  # the nomination is the new room of this work
 
     line: Hashable = None
     place: int = 0  # only the first in its line has its date guaranteed: the rest give way to it

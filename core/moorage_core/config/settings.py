@@ -34,6 +34,7 @@ class QueueSettings:
     default_max_runtime: float = 0.0
     """Zero means that there is no default."""
     evict_backfilled: bool = False
+    movable: bool = False
     runtime_cap: float = 0.0
     """The longest that a job may run. Zero means that there is no cap."""
     paused: bool = False
@@ -109,6 +110,7 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
     "moorage.io/policy": ("wait_policy", _word("backfill", "strict", "best-effort")),
     "moorage.io/max-runtime": ("default_max_runtime", duration_or_seconds),
     "moorage.io/evict-backfilled": ("evict_backfilled", _switch),
+    "moorage.io/movable": ("movable", _switch),
     "moorage.io/runtime-cap": ("runtime_cap", duration_or_seconds),
     "moorage.io/paused": ("paused", _switch),
     BUDGET: ("budget", _hours),

@@ -137,6 +137,7 @@ class PutAsk(Command, frozen=True):
     grace: float = 0.0
     blocked: str = ""
     rank: int = -1
+    movable: bool | None = None
 
 
 class ReleaseAsk(Command, frozen=True):

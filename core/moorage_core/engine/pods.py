@@ -60,6 +60,8 @@ class Pods:
         elif app.state is not _RUNNING and app.state in (AppState.FAILING, AppState.FAILED):
             raise Refusal(f"application {app.id!r} has failed")
         shape = cluster.shapes.get(command.shape)
+        if command.movable:
+            cluster.running.may_move = True
         if ask is not None and ask.app is app:
             self._update(ask, command, shape)
             return
@@ -309,6 +311,7 @@ def _describe(ask: Ask, command: cmd.PutAsk) -> None:
     ask.terminating = command.terminating
     ask.may_preempt = command.may_preempt
     ask.spare = command.spare
+    ask.movable = command.movable
     ask.grace = command.grace
     ask.originator = command.originator
     ask.placeholder = command.placeholder
@@ -331,5 +334,5 @@ def _raises_fixed_limit(ask: Ask, command: cmd.PutAsk) -> bool:
 
 def _description(ask: Ask) -> tuple[object, ...]:
     flags = (ask.terminating, ask.may_preempt, ask.spare, ask.originator, ask.placeholder)
-    limits = (ask.max_runtime, ask.declared, ask.grace)
+    limits = (ask.movable, ask.max_runtime, ask.declared, ask.grace)
     return ask.shape, ask.priority, ask.labels, ask.name, ask.pod_set, ask.index, limits, flags

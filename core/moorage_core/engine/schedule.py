@@ -69,7 +69,7 @@ class Schedule:
             self._turn(lane, ask)
 
     def _turn(self, lane: Lane, work: Ask | Job) -> None:
-        """Start it if it fits. Or else preempt for it. Or else reserve for it, and let it wait."""
+        """Start it if it fits. Or else move or preempt pods for it. Or else reserve, and wait."""
         searches = lane.searches = lane.searches or Searches()
         with Transaction(self._cluster) as tx:
             outcome = self._attempt.decide(tx, work, searches)

@@ -10,6 +10,7 @@ from moorage_core.actions.allocate import Allocate
 from moorage_core.actions.attempt import Attempt
 from moorage_core.actions.backfill import Backfill
 from moorage_core.actions.caps import Caps
+from moorage_core.actions.consolidate import Consolidate
 from moorage_core.actions.evict import Evict
 from moorage_core.actions.maintenance import Maintenance
 from moorage_core.actions.over_max import Shrink
@@ -56,7 +57,9 @@ class Scheduler:
         self.admit = admit = Admit(cluster, cluster_queues, timeline, jobs)
         preempt = Preempt(cluster, policies, timeline, jobs, pending, evict)
         reserve = Reserve(cluster, timeline, jobs, admit, Backfill(cluster, jobs, evict))
-        self.attempt = Attempt(timeline, admit, preempt)
+        self.attempt = Attempt(
+            timeline, admit, preempt, Consolidate(cluster, timeline, jobs, evict)
+        )
         self._shrink = Shrink(cluster, jobs, evict)
         self.caps = caps = Caps(cluster, timeline, jobs, evict)
         unschedulable = Unschedulable(cluster, timeline, pending)

@@ -80,6 +80,7 @@ class Ask:
     terminating: bool = False
     may_preempt: bool = False
     spare: bool = False
+    movable: bool | None = None  # by consolidation; None leaves it to its queue
     originator: bool = False
     placeholder: bool = False  # an si.v1 client's stand-in pod
     hold: bool = False  # room kept for a gang member that has no pod yet; never published
@@ -109,6 +110,13 @@ class Ask:
     def stays(self) -> bool:
         """Other schedulers' pods and a node's daemons are not expected ever to leave."""
         return self.app is None or bool(self.shape.spec.required_node)
+
+    @property
+    def is_movable(self) -> bool:
+        """Its queue does not speak for a pod that has opted out of preemption."""
+        if self.movable is not None:
+            return self.movable
+        return self.app is not None and self.app.queue.settings.movable and not self.spare
 
     def __repr__(self) -> str:
         return f"Ask({self.key!r}, {self.state.value})"

@@ -34,6 +34,7 @@ class EvictionCause(IntEnum):
     PREEMPTED = 1
     ROOM_DUE = 2
     NODE_FAILURES = 3
+    MOVED = 70
     RUNTIME_CAP = 85
 
 

@@ -41,6 +41,8 @@ class Searches:
     """Of a search that goes on: the nodes where no set of victims is enough, by rule."""
     apart: list[Hashable] = field(default_factory=list)
     """What the outcome depended on, that the other lanes of its bucket do not share."""
+    consolidates_from: float = -inf
+    consolidation_version: int = 0  # of the cluster, when moving pods was last found to be no use
 
 
 class Entry:

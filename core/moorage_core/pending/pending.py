@@ -7,9 +7,11 @@ from moorage_core.jobs.job import Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, AskState, Blocker
+from moorage_core.model.decisions import Nominated
 from moorage_core.pending.lanes import STRICT_FIFO, JobLane, PodLane
 from moorage_core.pending.order import Order
 from moorage_core.pending.reporter import Reporter
+from moorage_core.pending.returning import job_returns_to, pod_returns_to
 from moorage_core.pending.topics import Topics
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import WorkloadAccount
@@ -43,6 +45,8 @@ class Pending:
             self.order.aside[ask] = aside
             self.reporter.fresh.append(ask)
         elif not app.managed:
+            if self._timeline.moves and self._returns(ask, app):
+                return
             self.order.add_untried(ask, app)
             if app.queue.settings.wait_policy == "strict":  # it may never be tried
                 self.reporter.fresh.append(ask)
@@ -51,6 +55,12 @@ class Pending:
             self.reporter.fresh.append(ask)
         else:
             self.enqueue(ask)
+
+    def _returns(self, ask: Ask, app: Application) -> bool:
+        if kept := self._timeline.hand_back(ask, app, lambda kept: pod_returns_to(kept, ask)):
+            self.enqueue(ask, ask, urgent=True)
+            self._cluster.emit(Nominated(self._cluster.name, ask.key, kept.placements[0][1].name))
+        return kept is not None
 
     def enqueue(self, ask: Ask, apart: Hashable = None, urgent: bool = False) -> PodLane:
         """Put a waiting pod into the lane of its likes, or into another."""
@@ -152,6 +162,8 @@ class Pending:
         self._policies.kueue.queues.settle()
         self._spending.review()
         self.order.rebuild()
+        queues = self._cluster.partition.queues.values()
+        self._cluster.running.may_move |= any(each.settings.movable for each in queues)
         for head in [head for queue, head in timeline.heads.items() if head.app.queue is not queue]:
             timeline.drop(head.owner)
         lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
@@ -174,11 +186,15 @@ class Pending:
         """It has a lane for as long as it asks for admission or for room."""
         app, order = job.app, self.order
         lane, own = order.job_lane(app), self._timeline.of.get(app)
+        wants_admission = isinstance(job, Workload) and job.wants_admission
+        if self._timeline.moves and not own and (wants_admission or job.can_ask()):
+            own = self._timeline.hand_back(app, app, lambda kept: job_returns_to(kept, job))
         home: Hashable = job
         preempts = False
-        if isinstance(job, Workload) and job.wants_admission:
+        if isinstance(job, Workload) and wants_admission:
             strict = job.account.node.spec.strict_fifo
             home, urgent = STRICT_FIFO if strict else (job.priority, job.likeness()), False
+            home = job if own and own.move else home  # it waits behind nobody
             preempts = bool(own and own.is_preemptors) and job.account.node.by_past_usage
             self.reporter.fresh.append(job)
         elif job.can_ask():

@@ -6,7 +6,8 @@ is a *nomination*: it is on room that its victims are leaving, and is lent to no
 A maintenance *window* takes whole nodes, binds everyone, and is lent on the same terms.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from math import inf
 
@@ -15,7 +16,7 @@ import numpy as np
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.node_columns import Column
 from moorage_core.cluster.nodes import Nodes
-from moorage_core.cluster.reservation import Owner, Placement, Reservation, withheld
+from moorage_core.cluster.reservation import Move, Owner, Placement, Reservation, withheld
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.filters.bits import union
 from moorage_core.model import Account, Application, Ask, Blocker, Node, Queue, Resource, WaitReason
@@ -23,10 +24,11 @@ from moorage_core.model.decisions import Nominated
 from moorage_core.model.resource import add, covers
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
-from moorage_core.quota.kueue.account import account_of
+from moorage_core.quota.kueue.account import WorkloadAccount, account_of
 from moorage_core.quota.kueue.shares import branches, passes, standing
 
 LATE = 1.0  # seconds after its date from which a reservation counts as late
+RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
 
 
 class Timeline:
@@ -43,6 +45,7 @@ class Timeline:
         # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
         self._nominated: dict[Account, tuple[int, Resource]] = {}
         self.heads: dict[Queue, Reservation] = {}
+        self.moves: dict[Reservation, Move] = {}
 
     def backfilled(self) -> list[Reservation]:
         return [each for line in self.lines.values() for each in line]
@@ -62,7 +65,9 @@ class Timeline:
         """It replaces its owner's earlier one, and displaces those from its place in line on."""
         cluster, owner = self._cluster, reservation.owner
         self.drop(owner, requeue=False)
-        if not reservation.nominated:
+        if reservation.move:
+            self.moves[reservation] = reservation.move
+        elif not reservation.nominated:
             for displaced in self.lines.get(reservation.line, [])[reservation.place :][:1]:
                 self.drop(displaced.owner)
             self.lines.setdefault(reservation.line, []).append(reservation)
@@ -89,7 +94,9 @@ class Timeline:
         if reservation is None:
             return
         cluster, changes = self._cluster, self._cluster.changes
-        if not reservation.nominated:
+        if reservation.move:
+            del self.moves[reservation]
+        elif not reservation.nominated:
             line = self.lines[reservation.line]
             while line[-1] is not reservation:  # the order decides again who is next
                 self.drop(line[-1].owner)
@@ -111,13 +118,32 @@ class Timeline:
         changes.sources[self] = None
         if requeue:
             self.ended.append(reservation)
-            if reservation.nominated and isinstance(owner, Ask):
+            if reservation.nominated and isinstance(owner, Ask) and not owner.hold:
                 cluster.emit(Nominated(cluster.name, owner.key, ""))
 
     def is_behind_head(self, app: Application) -> bool:
         """Whether a Workload ahead of it in its ClusterQueue has a nomination."""
-        head = self.heads.get(app.queue)
-        return head is not None and _seniority(head.app) < _seniority(app)
+        head, own = self.heads.get(app.queue), self.of.get(app)
+        is_moved = own is not None and own.move is not None
+        return head is not None and not is_moved and _seniority(head.app) < _seniority(app)
+
+    def keep_for_moved(self, kept: Reservation) -> None:
+        assert kept.move is not None
+        self.add(kept)
+        clock, grace = self._cluster.clock, max(ask.grace for ask in kept.move.pods)
+        clock.set(kept, clock.now + grace + RETURN_SECONDS, partial(self.drop, kept.owner))
+
+    def hand_back(
+        self, owner: Owner, app: Application, is_its: Callable[[Reservation], bool]
+    ) -> Reservation | None:
+        """If this is moved work that asks again, the room kept for it becomes its nomination."""
+        for kept, move in self.moves.items():
+            if not move.has_returned and is_its(kept):
+                self.drop(kept.owner, requeue=False)
+                kept.owner, kept.app, move.has_returned = owner, app, True
+                self.add(kept)
+                return kept
+        return None
 
     # What happens on reserved nodes
 
@@ -308,6 +334,7 @@ class Timeline:
                 add(amounts, own.quota.items() if own else (), -1)
                 if amounts:
                     tx.charge(account, amounts.items())
+            self._charge_moves(tx, queue, waived)
             return
         rivals = (each for each in self.heads.values() if shares_quota(queue, each.app.queue))
         preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
@@ -317,6 +344,12 @@ class Timeline:
                 for victim in (account_of(app) for app in each.victims if not app.removed):
                     if victim.evicted and not victim.released:
                         victim.suppose_released(tx)
+        self._charge_moves(tx, queue, waived)
+
+    def _charge_moves(self, tx: Transaction, queue: Queue, waived: list[Reservation]) -> None:
+        for kept, move in self.moves.items():
+            if kept not in waived and shares_quota(queue, move.account.queue):
+                tx.charge(move.account.queue, _given_up(move).items())
 
     def _at_each_start(
         self, tx: Transaction, request: Request, others: list[Reservation]
@@ -346,6 +379,15 @@ class Timeline:
 
 def closed_to(nodes: Nodes, request: Request, date: float) -> int:
     return 0 if request.required_node else nodes.windows.closed(request.app, request.runtime, date)
+
+
+def _given_up(move: Move) -> Resource:
+    account, amounts = move.account, dict(move.quota)
+    if not isinstance(account, WorkloadAccount):
+        add(amounts, account.cost((ask, 1) for ask in move.pods if ask.binding).items(), -1)
+    elif account.evicted and not account.released:
+        return {}
+    return amounts
 
 
 def overrides(request: Request, reservation: Reservation) -> bool:

@@ -53,6 +53,7 @@ MAX_PODS = 2000
 class _Result:
     placements: list[Placement] = field(default_factory=list)
     preempts: bool = False
+    moves: bool = False
     victims: list[pb.Victim] = field(default_factory=list)
     fitted: int = 0  # how many of a gang's pods could start
 
@@ -113,6 +114,7 @@ def _strict_head(s: Scheduler, app: Application, priority: int) -> Blocker | Non
 def _suppose(tx: Transaction, preemption: Preemption, result: _Result) -> None:
     """Its victims have gone and it has started, as the job's next pod will see it."""
     result.preempts = True
+    result.moves = bool(preemption.moves) and (result.moves or not result.victims)
     for victim in preemption.victims:
         result.victims += _named(tx, victim)
         for ask in [ask for ask in victim.asks if ask not in tx.removed]:
@@ -121,7 +123,8 @@ def _suppose(tx: Transaction, preemption: Preemption, result: _Result) -> None:
             account_of(victim.app).suppose_released(tx)
     for ask in [ask for ask in preemption.leaving if ask not in tx.removed]:
         tx.remove(ask)
-    for ask, node in preemption.placements:
+    moved = (placement for each in preemption.moves for placement in each.placements)
+    for ask, node in (*preemption.placements, *moved):
         tx.place(ask, node)
 
 
@@ -150,13 +153,14 @@ def _summary(
     started, whole = len(result.placements), not answer.HasField("waiting")
     if result.preempts:
         summary = "it would start in room that is being freed"
+        verb = "move" if result.moves else "preempt"
         if result.victims and request.cluster_queue:
-            summary = f"it would preempt {count(len(result.victims), 'Workload')}"
+            summary = f"it would {verb} {count(len(result.victims), 'Workload')}"
         elif result.victims:
             queue = s.partition.queues.get(answer.queue)
             delay = f" after waiting {queue.settings.preemption_delay:g} s" if queue else ""
             noun = "pod" if all(each.pod for each in result.victims) else "job or pod"
-            summary = f"it would preempt {count(len(result.victims), noun)}{delay}"
+            summary = f"it would {verb} {count(len(result.victims), noun)}{delay}"
         rest = "" if whole else f", and {count(pods - started, 'pod')} of it would still wait"
         return "preempts", summary + rest
     if whole:

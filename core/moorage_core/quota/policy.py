@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Application, Ask, Queue, Resource
+from moorage_core.model.decisions import EvictionCause
 
 T = TypeVar("T")
 
@@ -60,6 +61,8 @@ class VictimRule:
     no_victims = ""
     drivers_last = False  # whether a driver is a worse choice than a pod that has opted out
     whole_jobs = False  # whether a job goes whole even if it has pods to spare
+    eviction_cause = EvictionCause.PREEMPTED
+    moves = False  # the victims start again elsewhere, so what counts is how few they are
     spares: Application | None = None
     """The preemptor's application, where the rule would reach its pods."""
 

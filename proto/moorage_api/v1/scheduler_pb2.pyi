@@ -755,6 +755,25 @@ class Ask(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _Movable:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _MovableEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Ask._Movable.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        MOVABLE_UNSPECIFIED: Ask._Movable.ValueType  # 0
+        """Its queue says."""
+        MOVABLE_YES: Ask._Movable.ValueType  # 1
+        MOVABLE_NO: Ask._Movable.ValueType  # 2
+
+    class Movable(_Movable, metaclass=_MovableEnumTypeWrapper):
+        """Whether consolidation may evict it, so that it starts again on another node."""
+
+    MOVABLE_UNSPECIFIED: Ask.Movable.ValueType  # 0
+    """Its queue says."""
+    MOVABLE_YES: Ask.Movable.ValueType  # 1
+    MOVABLE_NO: Ask.Movable.ValueType  # 2
+
     @_typing.final
     class LabelsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
@@ -795,6 +814,7 @@ class Ask(_message.Message):
     GRACE_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
+    MOVABLE_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in the partition: the pod's UID."""
     application: _builtins.str
@@ -829,6 +849,7 @@ class Ask(_message.Message):
     """
     rank: _builtins.int
     """Its index in its pod set, from 0. Under a topology, it takes the room held for that rank."""
+    movable: Global___Ask.Movable.ValueType
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -854,10 +875,11 @@ class Ask(_message.Message):
         grace: _builtins.float = ...,
         blocked: _builtins.str = ...,
         rank: _builtins.int | None = ...,
+        movable: Global___Ask.Movable.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "rank", b"rank"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "application", b"application", "bind_time", b"bind_time", "blocked", b"blocked", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "rank", b"rank", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "application", b"application", "bind_time", b"bind_time", "blocked", b"blocked", "created", b"created", "grace", b"grace", "key", b"key", "labels", b"labels", "max_runtime", b"max_runtime", "may_preempt", b"may_preempt", "movable", b"movable", "name", b"name", "namespace", b"namespace", "node", b"node", "nominated_node", b"nominated_node", "originator", b"originator", "pod_set", b"pod_set", "priority", b"priority", "rank", b"rank", "shape", b"shape", "spare", b"spare", "terminating", b"terminating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
     _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
@@ -1279,6 +1301,8 @@ class Eviction(_message.Message):
         """It was backfilled into room that is now due."""
         CAUSE_NODE_FAILURES: Eviction._Cause.ValueType  # 3
         """Its gang has lost nodes that cannot be replaced inside its domain."""
+        CAUSE_MOVED: Eviction._Cause.ValueType  # 70
+        """Consolidation moves it. Room is kept for its replacement."""
         CAUSE_RUNTIME_CAP: Eviction._Cause.ValueType  # 85
         """It, or its gang, has passed a run-time limit that its queue enforces."""
 
@@ -1289,6 +1313,8 @@ class Eviction(_message.Message):
     """It was backfilled into room that is now due."""
     CAUSE_NODE_FAILURES: Eviction.Cause.ValueType  # 3
     """Its gang has lost nodes that cannot be replaced inside its domain."""
+    CAUSE_MOVED: Eviction.Cause.ValueType  # 70
+    """Consolidation moves it. Room is kept for its replacement."""
     CAUSE_RUNTIME_CAP: Eviction.Cause.ValueType  # 85
     """It, or its gang, has passed a run-time limit that its queue enforces."""
 

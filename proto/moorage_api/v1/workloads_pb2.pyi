@@ -179,6 +179,8 @@ class _PreemptionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Preem
     PREEMPTION_CAUSE_NODE_FAILURES: _PreemptionCause.ValueType  # 50
     """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
     PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: _PreemptionCause.ValueType  # 30
+    PREEMPTION_CAUSE_MOVED: _PreemptionCause.ValueType  # 70
+    """Consolidation moves it. Room and quota are kept for it."""
     PREEMPTION_CAUSE_RUNTIME_CAP: _PreemptionCause.ValueType  # 85
     """Nobody preempts it: it has passed a run-time limit that its queue enforces. Deactivate it."""
 
@@ -197,6 +199,8 @@ PREEMPTION_CAUSE_GUARANTEE: PreemptionCause.ValueType  # 6
 PREEMPTION_CAUSE_NODE_FAILURES: PreemptionCause.ValueType  # 50
 """Nobody preempts it: it has lost nodes that cannot be replaced inside its domain."""
 PREEMPTION_CAUSE_IN_COHORT_FAIR_SHARING: PreemptionCause.ValueType  # 30
+PREEMPTION_CAUSE_MOVED: PreemptionCause.ValueType  # 70
+"""Consolidation moves it. Room and quota are kept for it."""
 PREEMPTION_CAUSE_RUNTIME_CAP: PreemptionCause.ValueType  # 85
 """Nobody preempts it: it has passed a run-time limit that its queue enforces. Deactivate it."""
 Global___PreemptionCause: _TypeAlias = PreemptionCause  # noqa: Y015
@@ -497,6 +501,7 @@ class ClusterQueue(_message.Message):
     QUOTA_ONLY_FIELD_NUMBER: _builtins.int
     DEFAULT_MAX_RUNTIME_FIELD_NUMBER: _builtins.int
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
+    MOVABLE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     BY_PAST_USAGE_FIELD_NUMBER: _builtins.int
@@ -526,6 +531,8 @@ class ClusterQueue(_message.Message):
     """Seconds, for Workloads that declare no limit. 0: none."""
     best_effort: _builtins.bool
     """Workloads that lack room reserve none, so small ones can starve a large one."""
+    movable: _builtins.bool
+    """Consolidation may move its Workloads."""
     weight: _builtins.float
     """Its share is divided by this. Absent: 1."""
     by_past_usage: _builtins.bool
@@ -561,6 +568,7 @@ class ClusterQueue(_message.Message):
         quota_only: _builtins.bool = ...,
         default_max_runtime: _builtins.float = ...,
         best_effort: _builtins.bool = ...,
+        movable: _builtins.bool = ...,
         checks: _abc.Iterable[Global___CheckRule] | None = ...,
         weight: _builtins.float | None = ...,
         by_past_usage: _builtins.bool = ...,
@@ -572,7 +580,7 @@ class ClusterQueue(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_budget", b"_budget", "_weight", b"_weight", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "budget", b"budget", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_budget", b"_budget", "_weight", b"_weight", "balanced", b"balanced", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "budget", b"budget", "budget_period", b"budget_period", "budget_spent", b"budget_spent", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "runtime_cap", b"runtime_cap", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold", "_budget", b"_budget", "_weight", b"_weight", "balanced", b"balanced", "best_effort", b"best_effort", "borrow_max_priority_threshold", b"borrow_max_priority_threshold", "borrow_within_cohort", b"borrow_within_cohort", "budget", b"budget", "budget_period", b"budget_period", "budget_spent", b"budget_spent", "by_past_usage", b"by_past_usage", "checks", b"checks", "cohort", b"cohort", "default_max_runtime", b"default_max_runtime", "flavor_preference", b"flavor_preference", "held", b"held", "movable", b"movable", "name", b"name", "preempt_before_next_flavor", b"preempt_before_next_flavor", "quota_only", b"quota_only", "reclaim_within_cohort", b"reclaim_within_cohort", "resource_groups", b"resource_groups", "runtime_cap", b"runtime_cap", "strict_fifo", b"strict_fifo", "try_next_flavor_before_borrowing", b"try_next_flavor_before_borrowing", "weight", b"weight", "within_cluster_queue", b"within_cluster_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["borrow_max_priority_threshold"]  # noqa: Y015
     _WhichOneofArgType__borrow_max_priority_threshold: _TypeAlias = _typing.Literal["_borrow_max_priority_threshold", b"_borrow_max_priority_threshold"]  # noqa: Y015

@@ -18,7 +18,7 @@ from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
-from moorage_shim.translate.pods import ask_message, bind_time, max_runtime
+from moorage_shim.translate.pods import ask_message, bind_time, max_runtime, movable
 from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape, ShapeCompiler
 from moorage_shim.translate.submission import submission
 
@@ -40,6 +40,7 @@ class Plan(msgspec.Struct, gc=False):
     pod_set: str = ""
     originator: bool = False
     spare: bool = False
+    movable: pb.Ask.Movable.ValueType = pb.Ask.MOVABLE_UNSPECIFIED
     max_runtime: float = 0
     blocked: str = ""
     rank: int | None = None
@@ -128,6 +129,7 @@ class Asks:
         priority_class = self._cluster.priority_classes.objects.get(pod.spec.priority_class_name)
         plan.spare = not yunikorn.allows_preemption(pod, priority_class)
         plan.max_runtime = max_runtime(pod, running=bool(node))
+        plan.movable = movable(pod, running=bool(node))
         if node and not pod.spec.node_name:
             plan.blocked = self._actions.bind_waits_for(meta.uid)[:MAX_MESSAGE]
         if member is not None:
@@ -178,7 +180,7 @@ class Asks:
         ask.pod_set, ask.originator = plan.pod_set, plan.originator
         ask.terminating = plan.terminating
         ask.spare, ask.max_runtime = plan.spare, plan.max_runtime
-        ask.blocked = plan.blocked
+        ask.blocked, ask.movable = plan.blocked, plan.movable
         if plan.rank is not None:
             ask.rank = plan.rank
         if plan.node:

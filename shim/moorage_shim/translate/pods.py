@@ -12,6 +12,7 @@ from moorage_shim.translate.pod_groups import GroupRef, group_ref
 from moorage_shim.translate.submission import Submission, submission
 
 MAX_RUNTIME = "moorage.io/max-runtime"
+MOVABLE = "moorage.io/movable"
 FORCE_TAG = "application.create.force"
 _GENERATED = "-autogen"
 
@@ -86,6 +87,19 @@ def max_runtime(pod: Pod, *, running: bool = False) -> float:
         cause = f"the annotation {MAX_RUNTIME} is {text[:63]!r}: {error}"
         raise yunikorn.AnnotationError(cause) from None
     return min(declared, deadline) if declared and deadline else declared or deadline
+
+
+def movable(pod: Pod, *, running: bool = False) -> pb.Ask.Movable.ValueType:
+    """Nothing would make a pod with no controller again, so it is never moved."""
+    text = pod.metadata.annotations.get(MOVABLE)
+    if text is not None and text not in ("true", "false") and not running:
+        cause = f'the annotation {MOVABLE} is {text[:63]!r}: write "true" or "false"'
+        raise yunikorn.AnnotationError(cause)
+    if not (pod.metadata.owner_references and pod.metadata.controller):
+        return pb.Ask.MOVABLE_NO
+    if text is None:
+        return pb.Ask.MOVABLE_UNSPECIFIED
+    return pb.Ask.MOVABLE_YES if text == "true" else pb.Ask.MOVABLE_NO
 
 
 def bind_time(pod: Pod) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from moorage_api.quantity import QuantityError, parse_quantity
 from moorage_api.v1 import constraints_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_shim.translate.pods import MOVABLE
 from moorage_shim.workloads.api.names import ADMIT_KEY, POLICY_KEY
 from moorage_shim.workloads.api.queues import (
     ClusterQueue,
@@ -28,7 +29,12 @@ _VICTIMS = {
 
 
 #: Moorage's own options of a ClusterQueue, and their values. The first is the default.
-OPTIONS = {ADMIT_KEY: ("room", "quota"), POLICY_KEY: ("backfill", "best-effort"), **BUDGET_OPTIONS}
+OPTIONS = {
+    ADMIT_KEY: ("room", "quota"),
+    POLICY_KEY: ("backfill", "best-effort"),
+    MOVABLE: ("false", "true"),
+    **BUDGET_OPTIONS,
+}
 
 
 def option(queue: ClusterQueue, key: str) -> str:
@@ -94,6 +100,7 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
         checks=[pb.CheckRule(flavors=rule.on_flavors) for rule in spec.checks],
         quota_only=option(queue, ADMIT_KEY) == "quota",
         best_effort=option(queue, POLICY_KEY) == "best-effort",
+        movable=option(queue, MOVABLE) == "true",
         default_max_runtime=declared_limit(queue.metadata),
         runtime_cap=runtime_cap(queue.metadata) or 0,
         budget=budget(queue.metadata),

@@ -85,6 +85,7 @@ class ClusterQueues:
             budget=queue.spec.budget if queue.spec.HasField("budget") else None,
             budget_period=queue.spec.budget_period or "month",
             budget_spent=queue.spec.budget_spent or "wait",
+            movable=queue.spec.movable,
         )
         self._touch()
         self._prune_cohort(before)

@@ -25,6 +25,7 @@ from moorage_core.model.resource import fault_in
 from moorage_core.server.duplex import BadItem, refuse_oversized, shared_keys
 
 MAX_SHAPES = 1 << 20
+_MOVABLE = {pb.Ask.MOVABLE_YES: True, pb.Ask.MOVABLE_NO: False}
 
 # For each kind of command: what a refusal calls it, and the field that names it.
 _SUBJECTS = {
@@ -105,6 +106,7 @@ class Decoder:
             grace=grace,
             blocked=ask.blocked,
             rank=ask.rank if ask.HasField("rank") else -1,
+            movable=_MOVABLE.get(ask.movable),
             partition=self._partition,
         )
 

@@ -70,7 +70,7 @@ class Attempt:
                 wait = self._refused(wait, request, found)
                 if may_preempt and (found is None or found.reason is WaitReason.QUOTA):
                     refused.append(request)
-                if found is None:
+                if may_preempt and found is None:
                     cramped.append(request)
             if wait and (consolidation := self._consolidate.find(tx, cramped, wait, searches)):
                 return consolidation

@@ -40,7 +40,8 @@ class Movable(VictimRule):
         """A queue that takes no new work would not take it back."""
         request = self._request
         outranks = leaf.outranks(priority, request.app.queue, request.priority)
-        return not (outranks or leaf.draining or leaf.stopped or leaf.settings.paused)
+        is_closed = leaf.draining or leaf.stopped or leaf.settings.paused or leaf.spent
+        return not (outranks or is_closed)
 
     def permits(self, victim: Victim, lacking: Collection[str]) -> bool:
         asks, job = victim.asks, self._jobs.of.get(victim.app)

@@ -152,7 +152,8 @@ class Allocate:
         if nodes.windows.closed_to(ask) & bit:  # it has come late, or with a longer limit
             return False
         # The hold has stood for it since it was placed, so what it passed is not asked again.
-        alike = hold.shape.rules.about_pods == rules.about_pods and not rules.claims
+        alike = hold.shape.rules.about_pods == rules.about_pods
+        alike = alike and not (rules.claims or rules.device_claims)
         alike = alike and hold.labels.values.items() <= ask.labels.values.items()
         with Transaction(self._cluster) as tx:
             if not alike or nodes.filters.repelled(ask.labels) & bit:

@@ -20,7 +20,7 @@ from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.job import HOLD_SECONDS, Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, Queue, WaitReason, decisions
+from moorage_core.model import Application, Queue, Shape, WaitReason, decisions
 from moorage_core.pending.lanes import Branch, JobLane, Lane, age
 from moorage_core.pending.pending import Pending
 from moorage_core.pending.unschedulable import Wait
@@ -189,7 +189,7 @@ class _Choice:
         ]
         if blocker := request.refusal or app.account.refuses(request.quota.items()):
             self._close(bucket, namespace if blocker.reason is WaitReason.USER_LIMIT else None)
-        elif count > self._pods_left or any(s.sample.shape.rules.unsupported for s in absent):
+        elif count > self._pods_left or not all(_can_be_shown(s.sample.shape) for s in absent):
             self._close(bucket, None)  # a part of a job would buy nodes that it cannot start on
         elif not self._allowance.take(job, members):
             self._close(bucket, namespace)
@@ -205,6 +205,12 @@ class _Choice:
     def _close(self, bucket: Branch | None, namespace: str | None) -> None:
         self._closed.add((bucket, namespace))
         self.left_out = True
+
+
+def _can_be_shown(shape: Shape) -> bool:
+    """A stand-in has no claims, so it would buy a node without the devices."""
+    requests = (each for claim in shape.rules.device_claims for each in claim.spec.requests)
+    return not shape.rules.unsupported and all(each.resource for each in requests)
 
 
 def _pod_set(lane: JobLane, members: PodSetRequest) -> pb.StandInSet:

@@ -20,4 +20,5 @@ class Changes:
     started: list[Ask] = field(default_factory=list)
     """Pods that were bound, if their application may have to follow, or they have a limit."""
     queues: bool = False  # limits, settings or the shape of the tree changed
+    devices: bool = False  # what pods' devices count as may have changed
     version: int = 0  # counts the pods and nodes that came, went or changed

@@ -182,7 +182,7 @@ class Cluster:
     def put_on(self, ask: Ask, binding: Binding) -> None:
         """Charge the node, the filters and the quota."""
         node, shape, app = binding.node, ask.shape, ask.app
-        if ask.labels is not NO_LABELS or shape.spec.constraints:  # else no filter can see it
+        if ask.labels is not NO_LABELS or shape.rules.source:  # else no filter can see it
             assigned = self.filters.add_pod(ask, node)
             binding = replace(binding, assigned=assigned) if assigned else binding
         ask.binding = binding
@@ -201,7 +201,7 @@ class Cluster:
         """The inverse of `put_on`, except that the ask keeps its binding."""
         assert ask.binding is not None
         node, shape, app = ask.binding.node, ask.shape, ask.app
-        if ask.labels is not NO_LABELS or shape.spec.constraints:
+        if ask.labels is not NO_LABELS or shape.rules.source:
             self.filters.remove_pod(ask, node)
         for name, amount in shape.requests:
             node.free[name] += amount

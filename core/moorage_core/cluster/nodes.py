@@ -136,9 +136,9 @@ class Nodes:
             return allowed & 1 << node.index if node else 0
         return allowed
 
-    def allowed(self, ask: Ask) -> int:
+    def allowed(self, ask: Ask, drained: bool = False) -> int:
         """The nodes that pass every filter."""
-        return self.static(ask.shape) & self.filters.dynamic(ask.shape.rules, ask.labels)
+        return self.static(ask.shape) & self.filters.dynamic(ask.shape.rules, ask.labels, drained)
 
     def flags(self, nodes: int) -> Flags:
         return flags(nodes, self.free.size).view(np.bool_)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_api.v1 import constraints_pb2, scheduler_pb2, usage_pb2, workloads_pb2
+from moorage_api.v1 import constraints_pb2, devices_pb2, scheduler_pb2, usage_pb2, workloads_pb2
 from moorage_core.config import Config
 from moorage_core.model import (
     NO_LABELS,
@@ -159,6 +159,10 @@ class PutObject(Command, frozen=True):
     message: constraints_pb2.ClusterObject
 
 
+class PutDeviceObject(Command, frozen=True):
+    message: devices_pb2.DeviceObject
+
+
 class PutBudget(Command, frozen=True):
     message: scheduler_pb2.DisruptionBudget
 
@@ -191,6 +195,6 @@ def rejection(command: Command, cause: str) -> list[Rejected]:
             return [Rejected(partition, Subject.ASK, command.key, cause, command.application)]
         case UpdateUsage():
             return [Rejected(partition, Subject.OBJECT, "usage", cause)]
-        case PutObject() | PutBudget():
+        case PutObject() | PutBudget() | PutDeviceObject():
             return [Rejected(partition, Subject.OBJECT, "", cause)]
     return []

@@ -63,7 +63,7 @@ def _check_ask(s: Scheduler, ask: Ask) -> None:
     require((state is AskState.PLACED) == (ask is s.allocate.placed), "a half-done placement", ask)
     require(ask.lane is None or state is AskState.WAITING, "a placed ask is in line", ask)
     require(ask.leaving == (ask in s.cluster.leaving), "a leaving pod is not expected to", ask)
-    require(s.cluster.shapes.known.get(ask.shape.spec) is ask.shape, "an unknown shape", ask)
+    require(ask.shape in s.cluster.shapes.live, "an unknown shape", ask)
     if ask.binding is not None:
         node = ask.binding.node
         require(s.partition.nodes.get(node.uid) is node, "an ask is on a removed node", ask)

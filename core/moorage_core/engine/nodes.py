@@ -36,11 +36,13 @@ class Nodes:
         if len(partition.nodes) >= MAX_NODES:
             raise Refusal(f"a partition holds at most {MAX_NODES} nodes")
         node = Node(uid, command.name, _checked(command.capacity), command.labels, command.taints)
+        node.advertised = node.capacity
         node.unschedulable, node.not_ready = command.unschedulable, command.not_ready
         node.instance_type = node.labels.get(self._instance_type_label, "")
         partition.nodes[uid] = node
         self._count(node, 1)
         self._cluster.nodes.add(node)
+        self._add_devices(node)
         self._maintenance.put(node, command.windows)
         self._report(node)
         self._cluster.emit(NodeAccepted(self._cluster.name, uid))
@@ -51,8 +53,9 @@ class Nodes:
         if node is None:
             raise Refusal(f"there is no node {command.uid!r}")
         before, place = _terms(node), _place(node)
-        if command.capacity is not None and command.capacity != node.capacity:
-            self._resize(node, _checked(command.capacity))
+        if command.capacity is not None and command.capacity != node.advertised:
+            node.advertised = _checked(command.capacity)
+            self._resize(node, node.advertised)
         if command.labels is not None:
             node.labels = command.labels
             node.instance_type = node.labels.get(self._instance_type_label, "")
@@ -67,10 +70,15 @@ class Nodes:
         moved = place != _place(node)
         if moved or before != _terms(node):
             self._cluster.nodes.described(node)
-            self._report(node)
-            self._allocate.node_changed(node)
-            self._pods.review_holds(node, moved)
-            self._timeline.node_changed(node, moved)
+            self.follow(node, moved)
+
+    def follow(self, node: Node, moved: bool = False) -> None:
+        """The node or its devices have changed, and with them what may be there."""
+        self._add_devices(node)
+        self._report(node)
+        self._allocate.node_changed(node)
+        self._pods.review_holds(node, moved)
+        self._timeline.node_changed(node, moved)
 
     def remove(self, command: cmd.RemoveNode) -> None:
         node = self._cluster.partition.nodes.pop(command.uid, None)
@@ -91,12 +99,23 @@ class Nodes:
         self._count(node, -1)
         self._maintenance.put(node, ())
         self._cluster.nodes.remove(node)
+        self._cluster.filters.devices.classes.forget(node.name)
+        self._cluster.changes.devices = True
         self._cluster.changes.version += 1
 
     def _report(self, node: Node) -> None:
         changes = self._cluster.changes
         changes.grown[node] = changes.raised[node] = None
         changes.version += 1
+
+    def _add_devices(self, node: Node) -> None:
+        cluster, classes = self._cluster, self._cluster.filters.devices.classes
+        if classes.named or node.capacity is not node.advertised:
+            capacity = node.advertised | classes.capacity(node.name, node.index)
+            cluster.changes.devices = True
+            if capacity != node.capacity:
+                self._resize(node, capacity)
+                cluster.nodes.described(node)
 
     def _resize(self, node: Node, capacity: Resource) -> None:
         """A node that shrinks evicts nothing."""

@@ -173,6 +173,19 @@ class Pods:
             self._leave(ask, ran=False)
             self._adopt(ask, node, bind_time)
 
+    def recount(self, ask: Ask) -> None:
+        """What its devices count as may have changed. A hold stays until its pod outgrows it."""
+        cluster, shapes = self._cluster, self._cluster.shapes
+        if ask.state is _WAITING:
+            self._leave(ask, ran=False)
+            shapes.give(ask, shapes.get(ask.shape.spec))
+            self._wait(ask)
+        elif ask.binding is None:
+            shapes.give(ask, shapes.get(ask.shape.spec))
+        elif not ask.hold and (shape := shapes.for_placed(ask)) is not ask.shape:
+            with cluster.recharging(ask):
+                shapes.give(ask, shape)
+
     def review_holds(self, node: Node, moved: bool = False) -> None:
         """Those that the node no longer suits, or has room for, are placed again."""
         for hold in [ask for ask in reversed(node.asks.values()) if ask.hold]:
@@ -233,14 +246,15 @@ class Pods:
         if not stays:
             self._leave(ask, ran=ask.running)
         with cluster.recharging(ask) if ask.binding else nullcontext():
-            cluster.shapes.acquire(shape)
-            cluster.shapes.release(ask.shape)
-            ask.shape, ask.as_given = shape, None
+            cluster.shapes.give(ask, shape)
+            ask.as_given = None
             _describe(ask, command)
         if not stays:
             self._enter(ask, command)
         elif ask.binding is not None:
             cluster.confirm(ask)
+            if shape.rules.device_claims:
+                self.recount(ask)
             self._node_filled(ask.binding.node)
         elif job is not None:
             job.bound(ask)
@@ -264,6 +278,8 @@ class Pods:
     def _adopt(self, ask: Ask, node: Node, bind_time: float) -> None:
         self._cluster.bind(ask, Binding(node, bind_time, node.instance_type))
         self._cluster.confirm(ask)
+        if ask.shape.rules.device_claims:
+            self.recount(ask)
         self._node_filled(node)
 
     def _node_filled(self, node: Node) -> None:

@@ -23,6 +23,7 @@ from moorage_core.config import PartitionConfig
 from moorage_core.engine import commands as cmd
 from moorage_core.engine.applications import Applications
 from moorage_core.engine.commands import rejection
+from moorage_core.engine.devices import Devices
 from moorage_core.engine.job_runs import JobRuns
 from moorage_core.engine.nodes import Nodes
 from moorage_core.engine.pods import Pods
@@ -38,6 +39,8 @@ from moorage_core.pending.pending import Pending
 from moorage_core.pending.unschedulable import Unschedulable
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.policies import Policies
+
+_CHANGE_DEVICES = (cmd.PutDeviceObject, cmd.AddNode, cmd.UpdateNode)
 
 
 class Scheduler:
@@ -79,6 +82,7 @@ class Scheduler:
         nodes = Nodes(
             cluster, timeline, allocate, pods, pending.order, maintenance, instance_type_label
         )
+        self._devices = devices = Devices(cluster, jobs, allocate, nodes, pods)
         usage = policies.kueue.usage
         workloads = Workloads(
             cluster, cluster_queues, usage, jobs, pending, states, self._applications, caps, runs
@@ -99,6 +103,7 @@ class Scheduler:
             cmd.ReleaseAsk: pods.release,
             cmd.BindFailed: pods.bind_failed,
             cmd.PutObject: self._put_object,
+            cmd.PutDeviceObject: lambda command: devices.put(command.message),
             cmd.PutBudget: lambda command: cluster.budgets.put(command.message),
             cmd.PutNamespaceQuota: lambda command: stand_ins.put_quota(command.message),
             cmd.UpdateUsage: lambda command: self.record.update(command.message),
@@ -115,6 +120,8 @@ class Scheduler:
         return self.cluster.complete
 
     def apply(self, command: cmd.Command) -> None:
+        if self.cluster.changes.devices and not isinstance(command, _CHANGE_DEVICES):
+            self._devices.recount()
         try:
             self._handlers[type(command)](command)
         except Refusal as refusal:
@@ -127,6 +134,8 @@ class Scheduler:
         """Take up to `limit` steps. False means that it is now at rest."""
         step, shapes = self.schedule.step, self.cluster.shapes
         started = self.cluster.changes.started
+        if self.cluster.changes.devices:
+            self._devices.recount()
         for _ in range(limit):
             busy = step()
             if started:

@@ -65,7 +65,8 @@ class Workloads:
                 self._put_queue(command.remove_cluster_queue, None)
             case "settings" if command.settings != queues.settings:
                 queues.settings.CopyFrom(command.settings)
-                self._cluster.changes.queues = True
+                self._cluster.changes.queues = self._cluster.changes.devices = True
+                self._cluster.filters.devices.counting.map(queues.settings.device_class_mappings)
                 self._usage.configured()
 
     def _put_queue(self, name: str, spec: pb.ClusterQueue | None) -> None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from moorage_api.v1.constraints_pb2 import ClusterObject
 from moorage_core.filters.bits import union
+from moorage_core.filters.devices import Devices
 from moorage_core.filters.filter import Filter, Reason
 from moorage_core.filters.host_ports import HostPorts
 from moorage_core.filters.node_affinity import NodeAffinity
@@ -45,6 +46,7 @@ class Filters:
         # Preferences refuse no node, so nobody waits on them.
         self._attractions = ResidentTerms(nodes, self.namespaces, Waiters())
         ports = HostPorts(waiters)
+        self.devices = Devices(nodes, waiters)
         # As in kube-scheduler, a node counts for the first that refuses it.
         self._all: tuple[Filter, ...] = (
             Cordon(nodes),
@@ -56,6 +58,7 @@ class Filters:
             PodAffinity(counts),
             PodAntiAffinity(counts),
             ExistingAntiAffinity(self._repulsions),
+            self.devices,
         )
         self._resources_follow = ports
 
@@ -139,15 +142,20 @@ class Filters:
             static = self._compiled[rules.source].static
             refused = union(nodes for f in static for _, nodes in f.refusals(rules, NO_LABELS))
             allowed = self.nodes.remember(rules.node, lambda nodes, _: nodes.everyone & ~refused)
-        return allowed
+        return allowed & self.devices.possible(rules) if rules.device_claims else allowed
 
-    def dynamic(self, rules: Rules, labels: Labels) -> int:
-        """The nodes that pass the filters about other pods and objects; -1 if none applies."""
+    def dynamic(self, rules: Rules, labels: Labels, drained: bool = False) -> int:
+        """The nodes that pass the filters about other pods and objects; -1 if none applies.
+
+        Devices are room, so a node that has `drained` has them all.
+        """
         if not rules.is_dynamic:
             return ~self._repulsions.covered(labels) if self._repulsions.terms else -1
         refused = self.repelled(labels)
         for each in self._compiled[rules.source].dynamic:
-            for _, nodes in each.refusals(rules, labels):
+            for _, nodes in (
+                () if drained and each is self.devices else each.refusals(rules, labels)
+            ):
                 refused |= nodes
         return self.nodes.everyone & ~refused
 
@@ -207,7 +215,10 @@ class Filters:
 
     def preference(self, rules: Rules, labels: Labels, candidates: NDArray[np.intp]) -> Scores:
         """A score for each of the feasible nodes with these indexes. Higher is better."""
-        return Ranking(self._pod_counts, rules, labels, candidates).total(self._attractions)
+        scores = Ranking(self._pod_counts, rules, labels, candidates).total(self._attractions)
+        return (
+            scores + self.devices.preference(rules, candidates) if rules.device_claims else scores
+        )
 
     # Where pods are
 
@@ -268,4 +279,4 @@ class Filters:
 
 def is_visible(ask: Ask) -> bool:
     """A pod that no filter can see need not be added."""
-    return ask.labels is not NO_LABELS or bool(ask.shape.spec.constraints)
+    return ask.labels is not NO_LABELS or bool(ask.shape.rules.source)

@@ -23,11 +23,13 @@ class NodeFacts(NamedTuple):
     taints: frozenset[Taint]
     cordoned: bool
     not_ready: bool
+    extended: tuple[str, ...]  # the resources that it has from device plugins
 
     @classmethod
     def of(cls, node: Node) -> "NodeFacts":
         labels, taints = dict(node.labels), frozenset(node.taints)
-        return cls(node.name, labels, taints, node.unschedulable, node.not_ready)
+        extended = tuple(name for name, n in node.advertised.items() if n and "/" in name)
+        return cls(node.name, labels, taints, node.unschedulable, node.not_ready, extended)
 
 
 class NodeIndex:

@@ -14,6 +14,7 @@ class Change(Enum):
     NODE_PUT = auto()
     NODE_REMOVED = auto()
     NAMESPACE = auto()
+    DEVICES = auto()
 
 
 class Waiters:

@@ -6,8 +6,9 @@ from moorage_core.filters.bits import NodeSets, Refusal, union
 from moorage_core.filters.filter import Filter
 from moorage_core.filters.nodes import NodeIndex
 from moorage_core.model import Labels, Taint
-from moorage_core.model.constraints import Rules, Toleration
+from moorage_core.model.constraints import Rules
 from moorage_core.model.selectors import whole_number
+from moorage_core.model.tolerations import Toleration
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 

@@ -22,7 +22,5 @@ def confine(shapes: Shapes, ask: Ask, labels: Mapping[str, str]) -> bool:
         shape = shapes.get(replace(given, constraints=given.constraints + extra))
     if shape is ask.shape:
         return False
-    shapes.acquire(shape)
-    shapes.release(ask.shape)
-    ask.shape = shape
+    shapes.give(ask, shape)
     return True

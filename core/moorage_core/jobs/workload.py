@@ -122,6 +122,16 @@ class Workload(Job):
                 )
         return templates
 
+    def count_devices(self) -> None:
+        """Its pods' devices take quota too, unless the queue leaves their resource out."""
+        served, charges = self._cluster.filters.devices.counting.served, {}
+        for each in self.spec.pod_sets:
+            if each.constraints.device_claims or (served and served.keys() & set(each.requests)):
+                spec = ShapeSpec(amounts_of(each.requests), each.constraints.SerializeToString())
+                mapped = self._cluster.shapes.get(spec).mapped
+                charges[each.name] = {k: n for k, n in mapped if self.account.is_charged_for(k)}
+        self.account.with_devices = charges or None
+
     # Its admission
 
     def admit(self, assignment: Assignment, placements: list[Placement]) -> None:
@@ -154,6 +164,7 @@ class Workload(Job):
             self._on(Event.RESERVE_QUOTA)
         runs = admission is not None and not (self.awaits_checks or account.evicted)
         self.app.started = self.start_time if runs else inf
+        self.count_devices()
         counts = self.counts()
         cluster.changes.sources.update(dict.fromkeys(account.book(admission, counts)))
         cluster.changes.accounts[account] = cluster.changes.sources[account] = None

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from moorage_api.v1.constraints_pb2 import VolumeChoice
 from moorage_core.model.constraints import Rules
+from moorage_core.model.devices import DeviceChoice
 from moorage_core.model.labels import NO_LABELS, Labels
 from moorage_core.model.node import Node
 from moorage_core.model.resource import Amounts
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from moorage_core.model.usage import Load
 
 
-Assigned = VolumeChoice  # what a filter gives a pod along with its node
+Assigned = VolumeChoice | DeviceChoice  # what a filter gives a pod along with its node
 
 
 class ShapeSpec(Struct, frozen=True, cache_hash=True):
@@ -39,6 +40,7 @@ class Shape:
     requests: Amounts  # the room that it takes on a node
     rules: Rules
     charges: Amounts  # what quota counts: the same, unless it has devices
+    mapped: Amounts  # `charges`, under a ClusterQueue's names for devices
     wants_accelerator: bool = False
     users: int = 0
 

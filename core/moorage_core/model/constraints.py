@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from google.protobuf.message import DecodeError
 
 from moorage_api.v1 import constraints_pb2 as pb
+from moorage_core.model.devices import DeviceClaim, read_claims
 from moorage_core.model.selectors import (
     NodeSelector,
     NodeTerm,
@@ -16,17 +17,11 @@ from moorage_core.model.selectors import (
     read_node_term,
     read_selector,
 )
+from moorage_core.model.tolerations import Toleration, read_toleration
 
 ANY_ADDRESS = "0.0.0.0"
 REQUIRED_AFFINITY_WEIGHT = 1
 """How strongly a placed pod's required affinity draws the pods that it matches."""
-
-
-class Toleration(Value, frozen=True):
-    key: str
-    operator: str  # Equal, Exists, Gt or Lt
-    value: str
-    effect: str
 
 
 class NodeRules(Value, frozen=True):
@@ -88,6 +83,7 @@ class Rules:
     preferred_spread: tuple[Spread, ...]
     claims: tuple[ClaimUse, ...]
     disks: tuple[Disk, ...]
+    device_claims: tuple[DeviceClaim, ...]
 
     is_dynamic: bool = field(init=False, default=False)
     """Whether other pods or objects can decide where this pod fits. `Filters` sets it."""
@@ -105,7 +101,8 @@ class Rules:
         terms = (*self.affinity, *self.anti_affinity)
         selectors = (*(t.query.selector for t in terms), *(s.selector for s in self.spread))
         self.label_keys = frozenset(each.key for selector in selectors for each in selector or ())
-        self.has_preferences = bool(
+        choosy = any(each.options[1:] for c in self.device_claims for each in c.spec.requests)
+        self.has_preferences = choosy or bool(
             self.preferred_nodes or self.preferred_pods or self.preferred_spread
         )
         required = (PodTerm(t.query, t.key, REQUIRED_AFFINITY_WEIGHT) for t in self.affinity)
@@ -135,6 +132,7 @@ def parse(source: bytes) -> Rules:
             dict.fromkeys(ClaimUse((c.namespace, c.name), c.owner_uid) for c in message.claims)
         ),
         disks=tuple(Disk(d.id, d.shared, d.driver, d.handle) for d in message.disks),
+        device_claims=read_claims(message.device_claims),
     )
 
 
@@ -143,17 +141,8 @@ def _node_rules(message: pb.Constraints) -> NodeRules:
     return NodeRules(
         tuple(Requirement(label.key, "In", (label.value,)) for label in message.node_selector),
         read_node_selector(message.node_affinity) if has_affinity else None,
-        tuple(_toleration(each) for each in message.tolerations),
+        tuple(read_toleration(each) for each in message.tolerations),
     )
-
-
-def _toleration(message: pb.Toleration) -> Toleration:
-    if message.operator not in ("", "Equal", "Exists", "Gt", "Lt"):
-        raise ValueError(
-            f"the toleration of {message.key!r} has the operator {message.operator!r}; "
-            "use Equal, Exists, Gt or Lt"
-        )
-    return Toleration(message.key, message.operator or "Equal", message.value, message.effect)
 
 
 def _port(message: pb.HostPort) -> Port:

@@ -28,7 +28,7 @@ class Window(NamedTuple):
 class Node:
     uid: str
     name: str
-    capacity: Resource = field(default_factory=dict)
+    capacity: Resource = field(default_factory=dict)  # with its devices
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
@@ -45,6 +45,7 @@ class Node:
     # What any newcomer may take: `free` less the reservations. The same object when there are none.
     room: Resource = field(default_factory=dict)
     removed: bool = False
+    advertised: Resource = field(default_factory=dict)  # the capacity that its client gave
 
     def __repr__(self) -> str:
         return f"Node({self.name!r})"

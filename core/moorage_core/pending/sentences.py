@@ -95,6 +95,8 @@ def no_room(request: Request, room: Room) -> Blocker:
     which = f" of pod set {sample.pod_set}" if lacking and sample.pod_set else ""
     detail = f"the gang must start whole, and there is no room for all {needed} pods{which}"
     detail += "" if lacking else _under_rules(request)
+    if cause := nodes.filters.devices.obstacle(sample.shape.rules):
+        detail += f" ({cause})"
     return Blocker(WaitReason.NO_NODE, None, requested=needed, used=found, detail=detail)
 
 
@@ -129,9 +131,12 @@ def _under_rules(request: Request) -> str:
         named |= {f"pod affinity by {term.key}": None for term in rules.affinity}
         named |= {f"pod anti-affinity by {term.key}": None for term in rules.anti_affinity}
         named |= {f"spread over {each.key}": None for each in rules.spread}
-        named |= dict.fromkeys(
-            ["host ports"] * bool(rules.ports) + ["volumes"] * bool(rules.claims)
-        )
+        others = {
+            "host ports": rules.ports,
+            "volumes": rules.claims,
+            "devices": rules.device_claims,
+        }
+        named |= {name: None for name, used in others.items() if used}
     return f", given their {' and '.join(named)}" if named else ""
 
 
@@ -178,8 +183,8 @@ def _workload_lacks(request: Request, room: Room) -> str:
         return "the nodes have no room for all of its pods together" + _under_rules(request)
     sample, _, count = lacking
     shape = sample.shape
-    if shape.rules.unsupported:
-        return f"pod set {sample.pod_set} cannot be placed: {shape.rules.unsupported}"
+    if cause := shape.rules.unsupported or nodes.filters.devices.obstacle(shape.rules):
+        return f"pod set {sample.pod_set} cannot be placed: {cause}"
     if allowed := nodes.static(shape):
         among = nodes.flags(allowed)
         short = [r[0] for r in shape.requests if slots(room.column, (r,), among).sum() < count]

@@ -217,7 +217,9 @@ class _Ending:
         """With no date, the nearest to having room. With one, those busy until then anyway."""
         room, nodes = self._room, self._room.nodes
         # With no date it cannot count on the going of a pod that a filter objects to.
-        allowed = room.allowed(ask) if self._nearest else nodes.static(ask.shape)
+        allowed = nodes.static(ask.shape)
+        if self._nearest:
+            allowed = nodes.allowed(ask, drained=True) & ~room.conflicts(ask)
         among = nodes.flags(within & allowed)
         for name, amount in ask.shape.requests:
             among &= self._most[name] >= amount

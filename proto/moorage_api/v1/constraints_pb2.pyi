@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -42,6 +43,7 @@ class Constraints(_message.Message):
     SPREAD_FIELD_NUMBER: _builtins.int
     CLAIMS_FIELD_NUMBER: _builtins.int
     DISKS_FIELD_NUMBER: _builtins.int
+    DEVICE_CLAIMS_FIELD_NUMBER: _builtins.int
     per_term: _builtins.bool
     """Each term of pod_affinity may be met by a different pod. Otherwise one pod must match them all."""
     @_builtins.property
@@ -72,6 +74,8 @@ class Constraints(_message.Message):
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClaimUse]: ...
     @_builtins.property
     def disks(self) -> _containers.RepeatedCompositeFieldContainer[Global___InlineDisk]: ...
+    @_builtins.property
+    def device_claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceClaim]: ...
     def __init__(
         self,
         *,
@@ -88,10 +92,11 @@ class Constraints(_message.Message):
         spread: _abc.Iterable[Global___Spread] | None = ...,
         claims: _abc.Iterable[Global___ClaimUse] | None = ...,
         disks: _abc.Iterable[Global___InlineDisk] | None = ...,
+        device_claims: _abc.Iterable[Global___DeviceClaim] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node_affinity", b"node_affinity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "disks", b"disks", "host_ports", b"host_ports", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "per_term", b"per_term", "pod_affinity", b"pod_affinity", "pod_anti_affinity", b"pod_anti_affinity", "preferred_nodes", b"preferred_nodes", "preferred_pods", b"preferred_pods", "spread", b"spread", "tolerations", b"tolerations", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "device_claims", b"device_claims", "disks", b"disks", "host_ports", b"host_ports", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "per_term", b"per_term", "pod_affinity", b"pod_affinity", "pod_anti_affinity", b"pod_anti_affinity", "preferred_nodes", b"preferred_nodes", "preferred_pods", b"preferred_pods", "spread", b"spread", "tolerations", b"tolerations", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -483,6 +488,196 @@ class InlineDisk(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InlineDisk: _TypeAlias = InlineDisk  # noqa: Y015
+
+@_typing.final
+class DeviceClaim(_message.Message):
+    """Devices that the pod needs: see devices.proto. The core adds them to the pod's requests."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Sharing:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _SharingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[DeviceClaim._Sharing.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        SHARING_UNSPECIFIED: DeviceClaim._Sharing.ValueType  # 0
+        """No other pod is counted for its devices."""
+        SHARING_UNSETTLED: DeviceClaim._Sharing.ValueType  # 1
+        """Any of several pods may be the first to have it, so each needs the quota, and none the room."""
+        SHARING_GUEST: DeviceClaim._Sharing.ValueType  # 2
+        """Another pod is counted for it."""
+
+    class Sharing(_Sharing, metaclass=_SharingEnumTypeWrapper): ...
+    SHARING_UNSPECIFIED: DeviceClaim.Sharing.ValueType  # 0
+    """No other pod is counted for its devices."""
+    SHARING_UNSETTLED: DeviceClaim.Sharing.ValueType  # 1
+    """Any of several pods may be the first to have it, so each needs the quota, and none the room."""
+    SHARING_GUEST: DeviceClaim.Sharing.ValueType  # 2
+    """Another pod is counted for it."""
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SHARING_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique in the pod."""
+    key: _builtins.str
+    """Pods that give one key have one allocation. Empty: each pod has its own, with the key
+    `ASK/NAME`. A waiting pod whose own allocation exists already gives that key.
+    """
+    sharing: Global___DeviceClaim.Sharing.ValueType
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceRequest]: ...
+    @_builtins.property
+    def constraints(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceConstraint]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        key: _builtins.str = ...,
+        sharing: Global___DeviceClaim.Sharing.ValueType = ...,
+        requests: _abc.Iterable[Global___DeviceRequest] | None = ...,
+        constraints: _abc.Iterable[Global___DeviceConstraint] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "key", b"key", "name", b"name", "requests", b"requests", "sharing", b"sharing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceClaim: _TypeAlias = DeviceClaim  # noqa: Y015
+
+@_typing.final
+class DeviceRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    resource: _builtins.str
+    """Not empty: it stands for this resource among the pod's requests, and counts only on the nodes
+    where its class serves that.
+    """
+    @_builtins.property
+    def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceOption]:
+        """The first that can be had."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        options: _abc.Iterable[Global___DeviceOption] | None = ...,
+        resource: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "options", b"options", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceRequest: _TypeAlias = DeviceRequest  # noqa: Y015
+
+@_typing.final
+class DeviceOption(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DEVICE_CLASS_FIELD_NUMBER: _builtins.int
+    SELECTORS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    ADMIN_ACCESS_FIELD_NUMBER: _builtins.int
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
+    CAPACITY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    device_class: _builtins.str
+    count: _builtins.int
+    """Zero: all that match on the node, and at least one."""
+    admin_access: _builtins.bool
+    """It may have devices that are in use, and keeps nobody from them."""
+    @_builtins.property
+    def selectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """CEL expressions, which must all hold."""
+
+    @_builtins.property
+    def tolerations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Toleration]: ...
+    @_builtins.property
+    def capacity(self) -> _containers.RepeatedCompositeFieldContainer[Global___CapacityRequest]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        device_class: _builtins.str = ...,
+        selectors: _abc.Iterable[_builtins.str] | None = ...,
+        count: _builtins.int = ...,
+        admin_access: _builtins.bool = ...,
+        tolerations: _abc.Iterable[Global___Toleration] | None = ...,
+        capacity: _abc.Iterable[Global___CapacityRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin_access", b"admin_access", "capacity", b"capacity", "count", b"count", "device_class", b"device_class", "name", b"name", "selectors", b"selectors", "tolerations", b"tolerations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceOption: _TypeAlias = DeviceOption  # noqa: Y015
+
+@_typing.final
+class CapacityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    QUANTITY_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    quantity: _builtins.str
+    percent: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        quantity: _builtins.str = ...,
+        percent: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "percent", b"percent", "quantity", b"quantity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "name", b"name", "percent", b"percent", "quantity", b"quantity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_amount: _TypeAlias = _typing.Literal["quantity", "percent"]  # noqa: Y015
+    _WhichOneofArgType_amount: _TypeAlias = _typing.Literal["amount", b"amount"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_amount) -> _WhichOneofReturnType_amount | None: ...
+
+Global___CapacityRequest: _TypeAlias = CapacityRequest  # noqa: Y015
+
+@_typing.final
+class DeviceConstraint(_message.Message):
+    """The devices of these requests, or of all, have the same value of an attribute, or none the same."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    ATTRIBUTE_FIELD_NUMBER: _builtins.int
+    DISTINCT_FIELD_NUMBER: _builtins.int
+    attribute: _builtins.str
+    distinct: _builtins.bool
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        requests: _abc.Iterable[_builtins.str] | None = ...,
+        attribute: _builtins.str = ...,
+        distinct: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute", b"attribute", "distinct", b"distinct", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceConstraint: _TypeAlias = DeviceConstraint  # noqa: Y015
 
 @_typing.final
 class ClusterObject(_message.Message):

@@ -13,6 +13,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
+from moorage_api.v1 import devices_pb2 as _devices_pb2
 from moorage_api.v1 import topology_pb2 as _topology_pb2
 from moorage_api.v1 import usage_pb2 as _usage_pb2
 from moorage_api.v1 import workloads_pb2 as _workloads_pb2
@@ -143,6 +144,7 @@ class Command(_message.Message):
     PUT_BUDGET_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     PUT_NAMESPACE_QUOTA_FIELD_NUMBER: _builtins.int
+    PUT_DEVICE_OBJECT_FIELD_NUMBER: _builtins.int
     CONTACT_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     drop_shape: _builtins.int
@@ -190,6 +192,8 @@ class Command(_message.Message):
     @_builtins.property
     def put_namespace_quota(self) -> Global___NamespaceQuota: ...
     @_builtins.property
+    def put_device_object(self) -> _devices_pb2.DeviceObject: ...
+    @_builtins.property
     def contact(self) -> Global___Contact: ...
     @_builtins.property
     def usage(self) -> _usage_pb2.UsageUpdate: ...
@@ -214,14 +218,15 @@ class Command(_message.Message):
         put_budget: Global___DisruptionBudget | None = ...,
         workload: _workloads_pb2.WorkloadCommand | None = ...,
         put_namespace_quota: Global___NamespaceQuota | None = ...,
+        put_device_object: _devices_pb2.DeviceObject | None = ...,
         contact: Global___Contact | None = ...,
         usage: _usage_pb2.UsageUpdate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_device_object", b"put_device_object", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_application", b"add_application", "add_node", b"add_node", "bind_failed", b"bind_failed", "contact", b"contact", "define_shape", b"define_shape", "drop_shape", b"drop_shape", "kind", b"kind", "put_ask", b"put_ask", "put_budget", b"put_budget", "put_device_object", b"put_device_object", "put_namespace_quota", b"put_namespace_quota", "put_object", b"put_object", "release_ask", b"release_ask", "remove_application", b"remove_application", "remove_node", b"remove_node", "set_config", b"set_config", "set_scheduling", b"set_scheduling", "snapshot_complete", b"snapshot_complete", "update_application", b"update_application", "update_node", b"update_node", "usage", b"usage", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota", "contact", "usage"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["snapshot_complete", "set_scheduling", "set_config", "add_node", "update_node", "remove_node", "add_application", "update_application", "remove_application", "define_shape", "drop_shape", "put_ask", "release_ask", "bind_failed", "put_object", "put_budget", "workload", "put_namespace_quota", "put_device_object", "contact", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1127,6 +1132,7 @@ class Binding(_message.Message):
     BIND_TIME_FIELD_NUMBER: _builtins.int
     INSTANCE_TYPE_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     application: _builtins.str
     node: _builtins.str
@@ -1137,6 +1143,8 @@ class Binding(_message.Message):
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.VolumeChoice]:
         """What must happen to the pod's claims before it is bound."""
 
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.DeviceChoice]: ...
     def __init__(
         self,
         *,
@@ -1147,10 +1155,11 @@ class Binding(_message.Message):
         bind_time: _builtins.float = ...,
         instance_type: _builtins.str = ...,
         volumes: _abc.Iterable[_constraints_pb2.VolumeChoice] | None = ...,
+        devices: _abc.Iterable[_devices_pb2.DeviceChoice] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "instance_type", b"instance_type", "key", b"key", "node", b"node", "node_uid", b"node_uid", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "bind_time", b"bind_time", "devices", b"devices", "instance_type", b"instance_type", "key", b"key", "node", b"node", "node_uid", b"node_uid", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

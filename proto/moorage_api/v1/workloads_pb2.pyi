@@ -16,6 +16,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
+from moorage_api.v1 import devices_pb2 as _devices_pb2
 from moorage_api.v1 import topology_pb2 as _topology_pb2
 import builtins as _builtins
 import sys
@@ -737,6 +738,7 @@ class AdmissionSettings(_message.Message):
     FAIR_STRATEGIES_FIELD_NUMBER: _builtins.int
     ADMISSION_FAIR_SHARING_FIELD_NUMBER: _builtins.int
     USAGE_REPORT_INTERVAL_FIELD_NUMBER: _builtins.int
+    DEVICE_CLASS_MAPPINGS_FIELD_NUMBER: _builtins.int
     block_admission: _builtins.bool
     """Admit nothing while an admitted Workload's pods are not ready."""
     hold_timeout: _builtins.float
@@ -761,6 +763,8 @@ class AdmissionSettings(_message.Message):
     def admission_fair_sharing(self) -> Global___AdmissionFairSharing:
         """Present: each LocalQueue's past usage is kept."""
 
+    @_builtins.property
+    def device_class_mappings(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.DeviceClassMapping]: ...
     def __init__(
         self,
         *,
@@ -771,10 +775,11 @@ class AdmissionSettings(_message.Message):
         fair_strategies: _abc.Iterable[Global___PreemptionStrategy.ValueType] | None = ...,
         admission_fair_sharing: Global___AdmissionFairSharing | None = ...,
         usage_report_interval: _builtins.float = ...,
+        device_class_mappings: _abc.Iterable[_devices_pb2.DeviceClassMapping] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission_fair_sharing", b"admission_fair_sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_fair_sharing", b"admission_fair_sharing", "block_admission", b"block_admission", "eviction_deadline", b"eviction_deadline", "excluded_resource_prefixes", b"excluded_resource_prefixes", "fair_strategies", b"fair_strategies", "hold_timeout", b"hold_timeout", "usage_report_interval", b"usage_report_interval"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_fair_sharing", b"admission_fair_sharing", "block_admission", b"block_admission", "device_class_mappings", b"device_class_mappings", "eviction_deadline", b"eviction_deadline", "excluded_resource_prefixes", b"excluded_resource_prefixes", "fair_strategies", b"fair_strategies", "hold_timeout", b"hold_timeout", "usage_report_interval", b"usage_report_interval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import singledispatch
 
 from moorage_core.filters.bits import NodeSets
+from moorage_core.filters.devices import Devices
 from moorage_core.filters.domains import DomainCounts
 from moorage_core.filters.exclusive import Exclusive
 from moorage_core.filters.filters import Filters, is_visible
@@ -44,6 +45,19 @@ def _(it: Exclusive, placed):
     for thing, index in holders:
         held.add(thing, index)
     assert (it._holders, it._held) == (holders, held), f"{type(it).__name__} is stale"
+
+
+@check.register
+def _(it: Devices, placed):
+    """The ledger is the sum of its claims, and their users are the placed pods."""
+    ledger = it.ledger
+    users = Counter(c.key_in(ask.key) for ask in placed for c in ask.shape.rules.device_claims)
+    assert {key: c.users for key, c in ledger._claims.items() if c.users} == users
+    assert all(claim.users or claim.stored for claim in ledger._claims.values())
+    assert not ledger._lifted
+    allocations = filter(None, map(ledger.allocation, ledger._claims))
+    results = [r for each in allocations for r in each.results if not r.admin_access]
+    assert {id: use.results for id, use in ledger.use.items()} == Counter(r.device for r in results)
 
 
 def topology_entries(it):

@@ -1,9 +1,7 @@
 """Storage objects as immutable values, and the table that holds them."""
 
-from collections.abc import Hashable
-from typing import Generic, TypeVar
-
 from moorage_api.v1 import constraints_pb2 as pb
+from moorage_core.filters.groups import Groups
 from moorage_core.model.selectors import (
     NodeSelector,
     NodeTerm,
@@ -13,9 +11,6 @@ from moorage_core.model.selectors import (
     read_node_selector,
     read_selector,
 )
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V", bound=Hashable)
 
 ClaimKey = tuple[str, str]
 _EVERY_NODE = NodeTerm((), (Requirement("metadata.name", "NotIn"),))
@@ -120,24 +115,6 @@ class Attachment(Value, frozen=True):
     node: str
     driver: str
     volume: str
-
-
-class Groups(Generic[K, V]):
-    """Values grouped by key, in order of arrival. An empty group takes no room."""
-
-    def __init__(self) -> None:
-        self._groups: dict[K, dict[V, None]] = {}
-
-    def __getitem__(self, key: K) -> list[V]:
-        return list(self._groups.get(key, ()))
-
-    def add(self, key: K, value: V) -> None:
-        self._groups.setdefault(key, {})[value] = None
-
-    def remove(self, key: K, value: V) -> None:
-        del self._groups[key][value]
-        if not self._groups[key]:
-            del self._groups[key]
 
 
 class Store:

@@ -4,8 +4,9 @@ from collections.abc import Container, Iterable
 
 from moorage_core.filters import node_affinity
 from moorage_core.filters.bits import NodeCounter
+from moorage_core.filters.groups import Groups
 from moorage_core.filters.nodes import NodeIndex
-from moorage_core.filters.volumes.objects import Groups, Traits, Volume
+from moorage_core.filters.volumes.objects import Traits, Volume
 from moorage_core.model.selectors import NodeSelector
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from moorage_core.filters.bits import bump
+from moorage_core.filters.groups import Groups
 from moorage_core.filters.volumes.attach_limits import AttachLimits, Slot
-from moorage_core.filters.volumes.objects import Attachment, ClaimKey, Groups, Store
+from moorage_core.filters.volumes.objects import Attachment, ClaimKey, Store
 from moorage_core.model.constraints import Rules
 
 

@@ -70,13 +70,19 @@ class WorkloadAccount(WorkloadInfo):
             self.node.admitted[self] = None
         return self._settle()
 
+    def is_charged_for(self, resource: str) -> bool:
+        groups = self.node.spec.resource_groups
+        return bool(self._uncovered(resource)) or any(
+            resource in g.covered_resources for g in groups
+        )
+
     def recount(self, asks: Iterable[Ask]) -> Resource:
         """The usage that follows from these placed pods, for the invariants."""
         sets = {name: _PodSet(s.count, s.granted, s.flavors) for name, s in self._sets.items()}
         for ask in asks:
             if not (ask.hold or ask.terminating):
                 sets[ask.pod_set].placed += 1
-                add(sets[ask.pod_set].live, ask.shape.requests)
+                add(sets[ask.pod_set].live, ask.shape.mapped)
         return _usage(sets.values())
 
     # What the cluster asks of an account
@@ -87,7 +93,7 @@ class WorkloadAccount(WorkloadInfo):
             if not ask.hold:
                 known = self._set(ask.pod_set)
                 placed, live = after.get(ask.pod_set) or (known.placed, dict(known.live))
-                add(live, ask.shape.requests, count)
+                add(live, ask.shape.mapped, count)
                 after[ask.pod_set] = (placed + count, live)
         more: Resource = {}
         for name, (placed, live) in after.items():
@@ -134,7 +140,7 @@ class WorkloadAccount(WorkloadInfo):
         pods = self._set(ask.pod_set)
         before = pods.usage(pods.placed, pods.live)
         pods.placed += times
-        add(pods.live, ask.shape.requests, times)
+        add(pods.live, ask.shape.mapped, times)
         after = pods.usage(pods.placed, pods.live)
         changed = any(before.get(name) != after.get(name) for name in pods.flavors)
         return [self, *(self._settle() if changed else ())]

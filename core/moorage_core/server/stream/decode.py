@@ -209,6 +209,9 @@ class Decoder:
     def _put_object(self, message: Any) -> Command:
         return commands.PutObject(_detached(message), partition=self._partition)
 
+    def _put_device_object(self, message: Any) -> Command:
+        return commands.PutDeviceObject(_detached(message), partition=self._partition)
+
     def _put_budget(self, message: Any) -> Command:
         return commands.PutBudget(_detached(message), partition=self._partition)
 

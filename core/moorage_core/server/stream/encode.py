@@ -6,6 +6,7 @@ from typing import Any
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_core.model import decisions
 from moorage_core.model.decisions import Decision, ReleaseCause
+from moorage_core.model.devices import DeviceChoice
 from moorage_core.server.duplex import clipped
 from moorage_core.server.outbox import MESSAGE_ITEMS, Outbox
 
@@ -37,8 +38,11 @@ def _bound(bound: decisions.Bound, out: Out) -> None:
     wire.node_uid = binding.node.uid
     wire.bind_time = binding.bind_time
     wire.instance_type = binding.instance_type
-    if binding.assigned:
-        wire.volumes.extend(binding.assigned)
+    for each in binding.assigned:
+        if isinstance(each, DeviceChoice):
+            wire.devices.append(each.message())
+        else:
+            wire.volumes.append(each)
 
 
 def _waiting(waiting: decisions.Waiting, out: Out) -> None:

@@ -336,6 +336,111 @@ rules:
     resources: [configmaps]
     resourceNames: [yunikorn-configs-last-good]
     verbs: [create, patch] # a server-side apply
+  # The usage record.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [moorage-usage]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - moorage-usage-days-0
+      - moorage-usage-days-1
+      - moorage-usage-days-2
+      - moorage-usage-days-3
+      - moorage-usage-days-4
+      - moorage-usage-days-5
+      - moorage-usage-days-6
+      - moorage-usage-days-7
+      - moorage-usage-days-8
+      - moorage-usage-days-9
+      - moorage-usage-days-10
+      - moorage-usage-days-11
+      - moorage-usage-days-12
+      - moorage-usage-days-13
+      - moorage-usage-days-14
+      - moorage-usage-days-15
+      - moorage-usage-days-16
+      - moorage-usage-days-17
+      - moorage-usage-days-18
+      - moorage-usage-days-19
+      - moorage-usage-days-20
+      - moorage-usage-days-21
+      - moorage-usage-days-22
+      - moorage-usage-days-23
+      - moorage-usage-days-24
+      - moorage-usage-days-25
+      - moorage-usage-days-26
+      - moorage-usage-days-27
+      - moorage-usage-days-28
+      - moorage-usage-days-29
+      - moorage-usage-days-30
+      - moorage-usage-days-31
+      - moorage-usage-days-32
+      - moorage-usage-days-33
+      - moorage-usage-days-34
+      - moorage-usage-days-35
+      - moorage-usage-days-36
+      - moorage-usage-days-37
+      - moorage-usage-days-38
+      - moorage-usage-days-39
+      - moorage-usage-days-40
+      - moorage-usage-days-41
+      - moorage-usage-days-42
+      - moorage-usage-days-43
+      - moorage-usage-days-44
+      - moorage-usage-days-45
+      - moorage-usage-days-46
+      - moorage-usage-days-47
+      - moorage-usage-days-48
+      - moorage-usage-days-49
+      - moorage-usage-days-50
+      - moorage-usage-days-51
+      - moorage-usage-days-52
+      - moorage-usage-days-53
+      - moorage-usage-days-54
+      - moorage-usage-days-55
+      - moorage-usage-days-56
+      - moorage-usage-days-57
+      - moorage-usage-days-58
+      - moorage-usage-days-59
+      - moorage-usage-days-60
+      - moorage-usage-days-61
+      - moorage-usage-days-62
+      - moorage-usage-days-63
+      - moorage-usage-days-64
+      - moorage-usage-days-65
+      - moorage-usage-days-66
+      - moorage-usage-days-67
+      - moorage-usage-days-68
+      - moorage-usage-days-69
+      - moorage-usage-days-70
+      - moorage-usage-days-71
+      - moorage-usage-jobs-0
+      - moorage-usage-jobs-1
+      - moorage-usage-jobs-2
+      - moorage-usage-jobs-3
+      - moorage-usage-jobs-4
+      - moorage-usage-jobs-5
+      - moorage-usage-jobs-6
+      - moorage-usage-jobs-7
+      - moorage-usage-jobs-8
+      - moorage-usage-jobs-9
+      - moorage-usage-jobs-10
+      - moorage-usage-jobs-11
+      - moorage-usage-jobs-12
+      - moorage-usage-jobs-13
+      - moorage-usage-jobs-14
+      - moorage-usage-jobs-15
+      - moorage-usage-jobs-16
+      - moorage-usage-jobs-17
+      - moorage-usage-jobs-18
+      - moorage-usage-jobs-19
+      - moorage-usage-jobs-20
+      - moorage-usage-jobs-21
+      - moorage-usage-jobs-22
+      - moorage-usage-jobs-23
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [moorage]
@@ -617,6 +722,7 @@ spec:
             - --config-map=yunikorn-configs
             - --leader-elect
             - --lease-name=moorage
+            - --usage-record=moorage-usage
             - --pod-name=$(POD_NAME)
             - --pod-namespace=moorage
             - --scheduler-name=moorage

@@ -23,3 +23,8 @@ SHADOW_REPORTS = Counter(
     ["report"],
     registry=REGISTRY,
 )
+RECORD_FAILURES = Counter(
+    "moorage_usage_record_failures",
+    "Times that the usage record could not be read or written.",
+    registry=REGISTRY,
+)

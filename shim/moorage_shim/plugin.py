@@ -20,6 +20,14 @@ class Membership(NamedTuple):
     rank: int | None = None
 
 
+class Payer(NamedTuple):
+    """Whom the usage of a Workload's pod is recorded for."""
+
+    cluster_queue: str
+    user: str
+    flavors: Mapping[str, str]
+
+
 @dataclass(frozen=True, slots=True)
 class Host:
     """What the shim lends to the controller."""
@@ -72,6 +80,9 @@ class Plugin(Protocol):
 
     def member_of(self, pod: Pod) -> Membership | None:
         """Raises `HeldError` while that cannot be known."""
+
+    def payer_of(self, pod: Pod) -> Payer | None:
+        """The pod may have finished."""
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Any pod changed. One that has finished counts as removed."""

@@ -21,6 +21,8 @@ class Settings:
     namespaces: frozenset[str] = frozenset()
     own_namespace: str = ""
     config_map: str = "yunikorn-configs"
+    #: Names the ConfigMaps of the usage record. Empty keeps none.
+    usage_record: str = "moorage-usage"
     admission_config: Path | None = None
     per_term_default: bool = False
     max_gang_timeout: float = MAX_TIMEOUT_SECONDS

@@ -27,6 +27,7 @@ from moorage_shim.kube.kubeconfig import load_config
 from moorage_shim.kube.lease import Elector
 from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host
+from moorage_shim.record.keeper import Keeper
 from moorage_shim.settings import Settings
 from moorage_shim.stand_ins.writer import StandIns
 from moorage_shim.stream.context import Context
@@ -77,7 +78,11 @@ class Shim:
         self._queue_file = QueueFile(client, settings, cluster, events)
         self._stand_ins = stand_ins = StandIns(client, settings, cluster, traffic)
         cluster.pod_listeners.append(stand_ins.on_pod)
-        context = Context(settings, cluster, plugin, actions, events, self._queue_file, stand_ins)
+        records = settings.usage_record and not settings.shadow
+        self._keeper = keeper = Keeper(client, settings, cluster, plugin) if records else None
+        context = Context(
+            settings, cluster, plugin, actions, events, self._queue_file, stand_ins, keeper
+        )
         self._contact = Contact(client, cluster.pod_watch, self.blindness)
         self._link = CoreLink(context, self._contact.report)
         self._synced = False
@@ -101,6 +106,10 @@ class Shim:
 
     async def run(self, elector: Elector | None) -> None:
         async with anyio.create_task_group() as group:
+            if keeper := self._keeper:  # first, to know which finished pods are news to the record
+                group.start_soon(keeper.watch.run)
+                group.start_soon(keeper.run)
+                await keeper.watch.synced.wait()
             watches = [*self._cluster.watches(), *self._queue_file.watches]
             for watch in watches:
                 group.start_soon(watch.run)

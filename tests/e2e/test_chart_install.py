@@ -9,14 +9,17 @@ import base64
 import contextlib
 import itertools
 import json
+import time
 
 import aiohttp
 import msgspec
 import pytest
 
+from moorage_api.v1.usage_pb2 import UsageTotals
 from moorage_cli.cluster import crds, objects
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
+from moorage_shim.record import layout
 from tests.e2e.shim.helpers import daemon_pod, daemon_set, group_pod, pod_group
 from tests.shim.workloads import kind_manifests
 from tests.support import (
@@ -295,6 +298,18 @@ async def delete_what_kueue_left(api):
         await api.delete(leftover["kind"], "old")
 
 
+async def leave_yesterdays_usage(api):
+    """The leader moves it to a page."""
+    until = time.time() - layout.DAY
+    rows = [(layout.Row("root.a", "ann", "", ""), (1, 1, 1))]
+    today = layout.Day.of(int(until // layout.DAY) - 1, rows, 1)
+    head = layout.Head(UsageTotals(until=until).SerializeToString(), today)
+    made = msgspec.to_builtins(layout.manifest("moorage-usage", layout.pack(head), None))
+    await api.create(
+        made | {"metadata": made["metadata"] | {"namespace": OWN, "resourceVersion": ""}}
+    )
+
+
 async def granted(api):
     """Each (account, API group, resource, verb) in the installed roles."""
     return {
@@ -315,6 +330,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
 ):
     await install_crds(api)
     await install(control_plane, api)
+    await leave_yesterdays_usage(api)
     core = await start_scheduler(control_plane, api, moorage, tmp_path)
     await start_webhook(control_plane, api, moorage, core)
 

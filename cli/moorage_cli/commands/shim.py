@@ -55,11 +55,14 @@ def shim(
     ] = 2000,
     own_namespace: Annotated[
         str,
-        typer.Option(help="Where the Lease and the ConfigMap are.", show_default="the context's"),
+        typer.Option(help="Where the Lease and the ConfigMaps are.", show_default="the context's"),
     ] = "",
     config_map: Annotated[
         str, typer.Option(help="The ConfigMap that holds queues.yaml. Empty reads none.")
     ] = "yunikorn-configs",
+    usage_record: Annotated[
+        str, typer.Option(help="Names the ConfigMaps that record usage. Empty keeps none.")
+    ] = "moorage-usage",
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Write nothing, and log what would have been done.")
     ] = False,
@@ -107,6 +110,7 @@ def shim(
         namespaces=_names("--namespace", namespace or []),
         own_namespace=own_namespace and _name("--own-namespace", own_namespace),
         config_map=config_map and _name("--config-map", config_map),
+        usage_record=usage_record and _name("--usage-record", usage_record),
         admission_config=admission_config,
         per_term_default=affinity_match is AffinityMatch.PER_TERM,
         max_gang_timeout=max_gang_timeout,

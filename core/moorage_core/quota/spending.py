@@ -29,6 +29,8 @@ class Spending:
         cluster, changed, due = self._cluster, False, inf
         queues = list(cluster.partition.root.walk())
         self._spent, self.in_use = {}, any(q.settings.budget is not None for q in queues)
+        if self.in_use:
+            cluster.settle_usage(self._clock.now)
         running: Counter[Load] = Counter()
         for load, pods in cluster.meter.running() if self.in_use else ():
             running[load] += pods

@@ -109,6 +109,20 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ .Values.queueConfigMap }}-last-good]
     verbs: [create, patch] # a server-side apply
+  # The usage record.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ .Release.Name }}-usage]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      {{- range $kind, $pages := dict "days" 72 "jobs" 24 }}
+      {{- range until $pages }}
+      - {{ $.Release.Name }}-usage-{{ $kind }}-{{ . }}
+      {{- end }}
+      {{- end }}
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ .Release.Name }}]

@@ -78,6 +78,7 @@ spec:
             {{- else }}
             - --leader-elect
             - --lease-name={{ .Release.Name }}
+            - --usage-record={{ .Release.Name }}-usage
             - --pod-name=$(POD_NAME)
             - --pod-namespace={{ .Release.Namespace }}
             {{- end }}

@@ -28,6 +28,7 @@ SUBMITTED = "moorage.io/SubmittedAs"
 CAPPED = "moorage.io/RuntimeCapExceeded"
 
 _ABSENT = Raw()
+_FINISHED = ("Succeeded", "Failed")
 _CONDITIONS_READ = frozenset(
     {"PodScheduled", "PodResizePending", "DisruptionTarget", SUBMITTED, CAPPED}
 )
@@ -133,20 +134,38 @@ class ContainerStatus(Fields):
     allocated_resources: Quantities | None = None
 
 
+class _Terminated(Fields):
+    finished_at: str | None = None
+
+
+class _State(Fields):
+    terminated: _Terminated | None = None
+
+
+class MainContainerStatus(ContainerStatus):
+    """An init container's end is not read, since it would keep pods from sharing their statuses."""
+
+    state: _State | None = None
+
+
 class PodStatus(Fields):
     phase: str = ""
     nominated_node_name: str = ""
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
-    container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[MainContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     #: Stands for the Ready condition, whose time would keep pods from sharing their conditions.
     ready: bool = False
+    #: That time, once the pod has finished.
+    unready_since: str | None = None
 
     def __post_init__(self) -> None:
         self.phase = intern(self.phase)
         if self.conditions:
             self.ready = any(c.type == "Ready" and c.status == "True" for c in self.conditions)
+            if not self.ready and self.phase in _FINISHED and (ready := self.condition("Ready")):
+                self.unready_since = ready.last_transition_time
             self.conditions = tuple(c for c in self.conditions if c.type in _CONDITIONS_READ)
 
     def condition(self, kind: str) -> Condition | None:
@@ -172,7 +191,7 @@ class Pod(Object):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        return self.status.phase in _FINISHED
 
     @property
     def did_its_work(self) -> bool:

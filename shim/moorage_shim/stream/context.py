@@ -6,6 +6,7 @@ from moorage_shim.binder.actions import Actions
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.cluster import Cluster
 from moorage_shim.plugin import Plugin
+from moorage_shim.record.keeper import Keeper
 from moorage_shim.settings import Settings
 from moorage_shim.stand_ins.writer import StandIns
 from moorage_shim.stream.queue_file import QueueFile
@@ -20,3 +21,4 @@ class Context:
     events: EventRecorder
     queue_file: QueueFile
     stand_ins: StandIns
+    keeper: Keeper | None = None

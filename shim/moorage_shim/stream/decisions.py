@@ -29,6 +29,7 @@ class Decisions:
         self._actions = context.actions
         self._plugin = context.plugin
         self._stand_ins = context.stand_ins
+        self._keeper = context.keeper
         self._mirror = mirror
         self._asks = mirror.asks
         self.rejections = 0
@@ -63,6 +64,8 @@ class Decisions:
                 self._actions.workload(decision.workload)
             case "stand_ins":
                 self._stand_ins.follow(decision.stand_ins)
+            case "usage" if self._keeper:
+                self._keeper.on_report(decision.usage)
             case "config_applied":
                 self.retry_refused()
 

@@ -91,11 +91,16 @@ class CoreLink:
         async with opened as session, anyio.create_task_group() as group:
             await session.send([pb.Command(set_scheduling=pb.SetScheduling(enabled=False))])
             stream = _Stream(self._context, session)
+            if keeper := self._context.keeper:
+                keeper.begin(stream.mirror.send, self.reconnect)
             group.start_soon(stream.receive)
             await self._context.queue_file.offer(stream.submit_config)
             group.start_soon(stream.send)
             group.start_soon(self._follow_queue_file, stream)
             await stream.settle()
+            if keeper:
+                group.start_soon(keeper.serve, stream.mirror.changes, stream.mirror.send)
+                await stream.settle()  # budgets count the pods that ended while no core knew
             stream.mirror.send(pb.Command(snapshot_complete=pb.SnapshotComplete()))
             group.start_soon(self._report_contact, stream)
             await self._direct(stream)

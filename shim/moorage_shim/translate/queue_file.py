@@ -10,7 +10,7 @@ from moorage_shim.kube.meta import Kind, Object
 CONFIG_MAPS = Kind("v1", "configmaps")
 # YuniKorn's chart writes its values here. The operator's own ConfigMap overrides them.
 DEFAULTS_NAME = "yunikorn-defaults"
-_FORMAT, _SOURCE = "moorage.io/format-version", "moorage.io/source"
+FORMAT, _SOURCE = "moorage.io/format-version", "moorage.io/source"
 _COPY_KEY = "queues.yaml"
 
 
@@ -59,7 +59,7 @@ def copy_manifest(name: str, file: SavedFile) -> dict[str, object]:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": name, "annotations": {_FORMAT: "1", _SOURCE: file.source}},
+        "metadata": {"name": name, "annotations": {FORMAT: "1", _SOURCE: file.source}},
         "binaryData": {_COPY_KEY + ".gz" * file.packed: file.content},
     }
 
@@ -67,6 +67,6 @@ def copy_manifest(name: str, file: SavedFile) -> dict[str, object]:
 def file_in_copy(copy: ConfigMap) -> SavedFile | None:
     """None if it was not written by `copy_manifest`, as when a later release wrote it."""
     notes, file = copy.metadata.annotations, file_in(copy)
-    if file is None or notes.get(_FORMAT) != "1":
+    if file is None or notes.get(FORMAT) != "1":
         return None
     return file._replace(source=notes.get(_SOURCE, file.source))

@@ -17,7 +17,7 @@ from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
-from moorage_shim.plugin import Host, Membership
+from moorage_shim.plugin import Host, Membership, Payer
 from moorage_shim.stream.applications import HeldError
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import freshness
@@ -217,6 +217,12 @@ class WorkloadController:
         if self._workloads.served and any(map(self._jobs.is_queued, owners)):
             raise HeldError(HELD, "Its job has not been admitted")
         return None
+
+    def payer_of(self, pod: Pod) -> Payer | None:
+        if not self._workloads.objects:
+            return None
+        workload, pod_set = self._members.claimed_by(pod)
+        return self._reconciler.payer(workload, pod_set) if workload else None
 
     def _may_have_workload(self, owner: Owner) -> bool:
         watch = self._job_watches.get(owner.kind)

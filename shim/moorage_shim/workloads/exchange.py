@@ -48,6 +48,8 @@ class Exchange:
         self.application = application
         self.refusal = ""
         self.refusal_ends = 0.0
+        #: As it was when it last had an admission.
+        self.admitted: pb.Workload | None = None
         self._verdicts = Verdicts()
         self._state: pb.Workload | None = None
         self._revision = self._answered = 0
@@ -114,6 +116,8 @@ class Exchange:
         if not (self._offer or state.HasField("admission")):
             self._verdicts.preemption, self._verdicts.overdue = None, ""
             self._verdicts.reassigned = None
+        if state.HasField("admission"):
+            self.admitted = state
         if state == self._state:
             return None
         self._state = state

@@ -175,8 +175,15 @@ class Members:
         rank = topology_requests.rank(pod.metadata, workload, pod_set)
         return Membership(application_id(workload.metadata), pod_set, rank)
 
+    def claimed_by(self, pod: Pod) -> tuple[Workload | None, str]:
+        """Its Workload and pod set, also if it has finished."""
+        return self._first_of(self.claims(pod.metadata.uid) or _claims_of(pod.metadata))
+
     def _find(self, uid: str) -> tuple[Workload | None, str]:
-        for owner, pod_set in self.claims(uid).items():
+        return self._first_of(self.claims(uid))
+
+    def _first_of(self, claims: dict[Owner, str]) -> tuple[Workload | None, str]:
+        for owner, pod_set in claims.items():
             if workload := self._workloads.get(owner):
                 return workload, pod_set or workload.only_pod_set
         return None, ""

@@ -14,7 +14,7 @@ from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.binder.evictions import CAP_NEAR
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
 from moorage_shim.kube.meta import Meta
-from moorage_shim.plugin import Host
+from moorage_shim.plugin import Host, Payer
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import (
     checks,
@@ -130,6 +130,13 @@ class WorkloadReconciler:
         if put:
             self._host.send(f"workload/{put.application}", put)
         return known
+
+    def payer(self, workload: Workload, pod_set: str) -> Payer | None:
+        exchange = self._exchanges.get(workload.metadata.key)
+        if exchange is None or (state := exchange.admitted) is None:
+            return None
+        flavors = (dict(each.flavors) for each in state.admission.pod_sets if each.name == pod_set)
+        return Payer(state.admission.cluster_queue, state.user, next(flavors, {}))
 
     def forget(self, key: str) -> None:
         self._count(key, None)

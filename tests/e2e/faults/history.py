@@ -14,6 +14,7 @@ import anyio
 from moorage_cli.cluster.objects import condition
 from tests.e2e.faults import checker
 from tests.e2e.faults.state import KINDS, State, admission, is_true, owner
+from tests.e2e.faults.usage import OwnTimes
 from tests.support import ApiError
 
 API_DOWN = (aiohttp.ClientError, ApiError)
@@ -38,6 +39,7 @@ class History:
         self.latest = State()
         """What has been heard, where one kind may be ahead of the other."""
         self.counts = Counter()
+        self.own_times = OwnTimes()
 
     async def next(self, what):
         """Return just after the next ADMISSION or EVICTION of a Workload is stored."""
@@ -63,6 +65,7 @@ class History:
         for kind, items in zip(KINDS, lists, strict=True):
             for item in items:
                 self._record("LISTED", item | {"kind": kind})
+        self.own_times.listed(lists[0])
         checker.check_limits(self._checked)
 
         async def watch(kind):
@@ -87,6 +90,7 @@ class History:
             checker.check_limits(self._checked)
 
     def _record(self, change, item):
+        self.own_times.note(change, item)
         self._recent.append(f"{time.strftime('%X')} {_describe(change, item)}")
 
     def _notice(self, earlier, item):

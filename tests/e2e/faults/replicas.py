@@ -59,9 +59,9 @@ class Replica:
             assert program.running, program.output()[-4000:]
 
     async def kill_core(self):
-        address = self.core.grpc_address
+        ports = "--listen", self.core.grpc_address, "--http", self.core.http_address
         self.core.kill()
-        self.core = await self._moorage.core("--config", self._config, "--listen", address)
+        self.core = await self._moorage.core("--config", self._config, *ports)
 
     async def kill_shim(self):
         self.shim.kill()

@@ -25,6 +25,7 @@ from tests.e2e.faults.replicas import Replica
 from tests.e2e.faults.state import State
 from tests.e2e.shim.helpers import fetch, rest
 from tests.support import eventually
+from tests.support.prometheus import prometheus
 
 FAULTS = int(os.environ.get("MOORAGE_FAULTS", len(WEIGHTS)))
 SEED = int(os.environ.get("MOORAGE_FAULT_SEED", 1))
@@ -43,7 +44,7 @@ class Run:
         self.history = History(api)
         self.plain, self.queued = PlainJobs(api), QueuedJobs(api, kubelet, self.history)
         self.rng, self.users = random.Random(SEED), random.Random(SEED)
-        self.moments = Counter()
+        self.moments, self.usage = Counter(), None
 
     def plan(self):
         """Every kind comes once first, so that a short run misses none."""
@@ -149,7 +150,7 @@ class Run:
         await self.plain.submit(layout.QUEUES[1], layout.PLAIN_CPUS - layout.QUEUE_CPUS)
         await self.calm()
 
-    async def play(self, config):
+    async def play(self, config, kubeconfig, metrics):
         plan, policies = self.plan(), itertools.cycle((layout.BACKFILL, layout.BEST_EFFORT))
         async with anyio.create_task_group() as group:
             group.start_soon(self.history.run)
@@ -161,6 +162,8 @@ class Run:
                 await self.calm()
             await self.fill()
             self.history.check_the_rest()
+            self.plain.wanted.clear()
+            self.usage = await self.history.own_times.check(kubeconfig, metrics)
             group.cancel_scope.cancel()
 
 
@@ -176,7 +179,10 @@ async def test_faults_break_no_limit_and_leave_no_job_half_run_or_waiting_in_vai
     injector.start_controllers()
     run = Run(api, kubelet, proxy, injector)
     try:
-        await run.play(config)
+        cores = [replica.core.http_address for replica in replicas]
+        async with prometheus(tmp_path, *cores, interval="250ms") as metrics:
+            await eventually(lambda: metrics.query("sum(up) == 2"))
+            await run.play(config, control_plane.kubeconfig, metrics)
     finally:
         for index, replica in enumerate(replicas):
             with contextlib.suppress(*API_DOWN):
@@ -186,6 +192,6 @@ async def test_faults_break_no_limit_and_leave_no_job_half_run_or_waiting_in_vai
         (tmp_path / "history.log").write_text(run.history.story())
         print(f"The last revisions and the replicas' logs are in {tmp_path}")
         seen = {"faults": injector.counts, "moments": run.moments, "seen": run.history.counts}
-        print(json.dumps({"seed": SEED, **seen}, indent=2, sort_keys=True))
+        print(json.dumps({"seed": SEED, **seen, "usage": run.usage}, indent=2, sort_keys=True))
     assert set(MOMENTS) <= set(run.moments)
     assert run.history.counts["evictions: InCohortReclamation"]

@@ -27,8 +27,8 @@ async def test_a_pod_waits_with_a_reason_until_room_is_really_free(api, moorage,
     assert "0/3 nodes" in message
     assert "1 Insufficient cpu" in message
     assert await event(api, "second", "FailedScheduling") == message
-    writes = len(proxy.seen(WRITES))
-    await never(lambda: len(proxy.seen(WRITES)) > writes, 0.5)
+    writes = len(proxy.seen(others := f"{WRITES}(?!.*-usage)"))
+    await never(lambda: len(proxy.seen(others)) > writes, 0.5)
 
     await kubelet.finish(first)
     assert await bound(api, "second") == "a"

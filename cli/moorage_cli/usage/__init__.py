@@ -1,0 +1,1 @@
+"""Reading the usage record, for `moorage usage` and `moorage history`."""

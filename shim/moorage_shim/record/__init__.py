@@ -1,0 +1,1 @@
+"""The lasting record of usage and of finished jobs, in ConfigMaps."""

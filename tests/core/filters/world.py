@@ -100,7 +100,7 @@ class World:
         return Ask(
             meta["name"],
             None,
-            Shape(ShapeSpec((), constraints), (), self.fit.compile(constraints)),
+            Shape(ShapeSpec((), constraints), (), self.fit.compile(constraints), (), ()),
             labels=Labels.of(meta["namespace"], meta.get("labels") or {}),
             terminating="deletionTimestamp" in meta,
             running=running,

@@ -13,6 +13,7 @@ app = typer.Typer()
 
 class Policy(StrEnum):
     BACKFILL = "backfill"
+    BALANCED = "balanced"
     STRICT = "strict"
     BEST_EFFORT = "best-effort"
 

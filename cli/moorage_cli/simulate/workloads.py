@@ -69,6 +69,7 @@ class Workloads:
                 if self._policy:
                     queue.strict_fifo = self._policy == "strict"
                     queue.best_effort = self._policy == "best-effort"
+                    queue.balanced = self._policy == "balanced"
             case "settings":
                 message.settings.usage_report_interval = 0
                 self._settings = message.settings

@@ -48,6 +48,9 @@ class Admit:
         if first.mode < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
             counts, first = fewer, self._request(tx, workload, fewer)
         if first.mode < Mode.PREEMPT:
+            if first.refusal and any(each.min_count for each in workload.spec.pod_sets):
+                # The whole may never fit, and freed quota still admit a part.
+                first.refusal = replace(first.refusal, source=workload.account.node.root.queue)
             return iter([[first]])
         if workload.needs_room and sum(counts) > MAX_MEMBERS:
             detail = f"room can be held for at most {MAX_MEMBERS} pods"

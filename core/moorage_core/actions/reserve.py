@@ -29,6 +29,7 @@ RESERVATION_DELAY = 2.0
 """With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
 MAX_RESERVATIONS = 64  # in one partition, nominations apart
 PLACES = 2  # In one queue. Only the first has a promise, and the rest reserve only with dates.
+BALANCED_PLACES = 8  # while half of the partition's are free, so that each queue can have its first
 
 
 class Reserve:
@@ -102,9 +103,11 @@ class Reserve:
         ahead = timeline.lines.get(line, [])
         outranked = (r.place for r in ahead if goes_before(request, r))
         position = next(outranked, len(ahead))
-        if position >= PLACES or (position and not ahead[0].is_dated):
+        places = BALANCED_PLACES if request.app.queue.settings.is_balanced else PLACES
+        most = MAX_RESERVATIONS if position < PLACES else MAX_RESERVATIONS // 2
+        if position >= places or (position and not ahead[0].is_dated):
             wait.sources.append(line)
-        elif position == len(ahead) and len(timeline.backfilled()) >= MAX_RESERVATIONS:
+        elif position == len(ahead) and len(timeline.backfilled()) >= most:
             wait.sources.append(timeline)
         elif not isinstance(request.owner, Ask) or self._cluster.ends.rows:
             return position

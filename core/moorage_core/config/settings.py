@@ -107,7 +107,7 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], object]]] = {
     "quota.preemption.delay": ("quota_preemption_delay", _delay),
     "moorage.io/preempt-lower-priority": ("preempt_lower_priority", _switch),
     "moorage.io/min-runtime": ("min_runtime", duration_or_seconds),
-    "moorage.io/policy": ("wait_policy", _word("backfill", "strict", "best-effort")),
+    "moorage.io/policy": ("wait_policy", _word("backfill", "balanced", "strict", "best-effort")),
     "moorage.io/max-runtime": ("default_max_runtime", duration_or_seconds),
     "moorage.io/evict-backfilled": ("evict_backfilled", _switch),
     "moorage.io/movable": ("movable", _switch),

@@ -18,6 +18,7 @@ from moorage_core.cluster.reservation import Owner
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Ask, Blocker, Queue, Resource
+from moorage_core.pending.balanced import Balanced, ByUrgency
 from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policy import Head, QuotaPolicy, SortKey
 from moorage_core.quota.queue_file.account import QueueAccount
@@ -73,7 +74,7 @@ class Entry:
 class Lane(Entry):
     """Work of one application that is tried in turn."""
 
-    __slots__ = ("app", "group", "home", "name", "queue", "searches", "urgent")
+    __slots__ = ("app", "balanced", "group", "home", "name", "queue", "searches", "urgent")
 
     def __init__(
         self, name: Hashable, app: Application, priority: int, home: Hashable, urgent: bool
@@ -85,6 +86,7 @@ class Lane(Entry):
         self.home = self.group = home  # names its bucket; `group` differs if it waits apart
         self.urgent = urgent  # it goes before every queue
         self.searches: Searches | None = None
+        self.balanced: Balanced | None = None  # while it is in such an order
 
     def lanes(self) -> Iterator[Lane]:
         yield self
@@ -158,7 +160,9 @@ class PodLane(Lane):
         return {item[3]: None for item in self._heap if item[3].lane is self}
 
     def rank(self) -> SortKey:
-        return self._rank(self.app.created, self.app.tiebreak, self._heap[0])
+        head = self._heap[0]
+        rank = self._rank(self.app.created, self.app.tiebreak, head)
+        return self.balanced.rank(self, head[3], head[0], rank) if self.balanced else rank
 
 
 class JobLane(Lane):
@@ -181,7 +185,8 @@ class JobLane(Lane):
     def rank(self) -> SortKey:
         job, app = self.job, self.app
         since = job.account.queue_time if isinstance(job, Workload) else app.created
-        return self._rank(since, app.tiebreak, (since, "", 0))
+        rank = self._rank(since, app.tiebreak, (since, "", 0))
+        return self.balanced.rank(self, job, since, rank) if self.balanced else rank
 
 
 class Branch(Entry):
@@ -284,8 +289,9 @@ class QueueBranch(Branch):
             assert isinstance(best, Branch)
             if isinstance(best, QueueBranch):
                 self.head = best.head
-            else:  # past usage counts only inside one ClusterQueue
+            else:  # past usage and urgency count only inside one ClusterQueue
                 rank = rank.rank if isinstance(rank, ByPastUsage) else rank
+                rank = rank.rank if isinstance(rank, ByUrgency) else rank
                 self.head = Head(best.borrowing, rank, queue, best.quota)
             head = self.head if queue.lineage[1].external else None
         share = self.share(queue.ledger.used) if queue.past is None else queue.past.past_usage

@@ -5,8 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Protocol
 
+from moorage_core.cluster.clock import Clock
 from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
 from moorage_core.pending import lanes as kinds
+from moorage_core.pending.balanced import Balanced
 from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.local_queue import LocalQueue
@@ -26,7 +28,9 @@ class Watcher(Protocol):
 class Order:
     """The waiting work of one partition, as a tree of heaps (see `lanes`)."""
 
-    def __init__(self, partition: Partition, policies: Policies, watcher: Watcher) -> None:
+    def __init__(
+        self, partition: Partition, policies: Policies, watcher: Watcher, clock: Clock
+    ) -> None:
         self._partition, self._policies, self._watcher = partition, policies, watcher
         self.aside: dict[Ask, Blocker] = {}
         """Waiting pods that are in no lane and that no job keeps."""
@@ -38,6 +42,7 @@ class Order:
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
+        self._balanced = Balanced(clock, self._stale.setdefault)
 
     def first(self) -> Lane | None:
         while self._stale:
@@ -239,6 +244,8 @@ class Order:
             leaf.priorities[lane.priority] = leaf.priorities.get(lane.priority, 0) + 1
             if leaf.blocker is not None:
                 self._retry_head(leaf)
+            if queue.settings.wait_policy == "balanced":
+                lane.balanced = self._balanced
             is_fair = queue.settings.sort_policy == "fair" and not by_past_usage
             if is_fair and isinstance(app.account, QueueAccount):
                 account = app.account
@@ -284,6 +291,9 @@ class Order:
             leaf.priorities[lane.priority] -= 1
             if not leaf.priorities[lane.priority]:
                 del leaf.priorities[lane.priority]
+        if lane.balanced is not None:
+            lane.balanced = None
+            self._balanced.forget(lane)
         if self._unschedulable:
             self.requeue(lane)
         if self._unstarted and (unstarted := self._unstarted.get(lane.app.account)):

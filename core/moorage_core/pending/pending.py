@@ -28,7 +28,7 @@ class Pending:
         self._usage, self._past = policies.kueue.usage, policies.queue_file.past
         self._spending = policies.spending
         self._topics = Topics(cluster)
-        self.order = Order(cluster.partition, policies, self._topics)
+        self.order = Order(cluster.partition, policies, self._topics, cluster.clock)
         self.reporter = Reporter(cluster, jobs, self.order)
         self.on_withdrawal: Callable[[Application], None] | None = None
         self.on_change: Callable[[], None] | None = None  # of a job, a queue or any usage

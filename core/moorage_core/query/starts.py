@@ -84,15 +84,30 @@ def forecast(
 
 
 def _in_turn(s: Scheduler) -> Iterator[tuple[Lane, Owner]]:
-    def turn(lane: Lane) -> tuple[float, int, float, int]:
-        own = s.timeline.of.get(lane.owner)
-        return own.place if own else inf, -lane.priority, lane.app.created, lane.app.serial
+    lanes = list(filter(_is_foreseeable, s.pending.order.lanes()))
+    ages = dict(_balanced_ages(lanes))
 
-    for lane in nsmallest(JOBS_AHEAD, filter(_is_foreseeable, s.pending.order.lanes()), key=turn):
+    def turn(lane: Lane) -> tuple[float, int, float, int]:
+        own, app = s.timeline.of.get(lane.owner), ages.get(lane, lane.app)
+        return own.place if own else inf, -lane.priority, app.created, app.serial
+
+    for lane in nsmallest(JOBS_AHEAD, (e for e in lanes if not e.balanced or e in ages), key=turn):
         if isinstance(lane, JobLane):
             yield lane, lane.app
         else:
             yield from ((lane, ask) for ask in nsmallest(JOBS_AHEAD, lane.waiting(), key=age))
+
+
+def _balanced_ages(lanes: list[Lane]) -> Iterator[tuple[Lane, Application]]:
+    """A balanced queue has as many turns among the others, and gives them out by its own order."""
+    by_queue: dict[Queue, list[Lane]] = {}
+    for lane in lanes:
+        if lane.balanced:
+            by_queue.setdefault(lane.queue, []).append(lane)
+    for own in by_queue.values():
+        first = nsmallest(JOBS_AHEAD, own, key=lambda e: e.slot[0] if e.slot else e.rank() or ())
+        oldest = nsmallest(JOBS_AHEAD, (e.app for e in own), key=lambda a: (a.created, a.serial))
+        yield from zip(first, oldest, strict=True)
 
 
 def _is_foreseeable(lane: Lane) -> bool:

@@ -546,7 +546,9 @@ class ClusterQueue(_message.Message):
     runtime_cap: _builtins.float
     """Seconds from its start after which a Workload is stopped. 0: none."""
     balanced: _builtins.bool
-    """Large and short Workloads go first, and each is stopped at its declared limit."""
+    """Large and short Workloads go first, and each is stopped at its declared limit. Not with
+    `strict_fifo` or `best_effort`.
+    """
     @_builtins.property
     def resource_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceGroup]: ...
     @_builtins.property

@@ -3,7 +3,7 @@
 from moorage_api.quantity import QuantityError
 from moorage_shim.workloads.api.checks import MULTIKUEUE_CONTROLLER
 from moorage_shim.workloads.api.conditions import Type
-from moorage_shim.workloads.api.names import RUNTIME_CAP_ANNOTATION
+from moorage_shim.workloads.api.names import POLICY_KEY, RUNTIME_CAP_ANNOTATION
 from moorage_shim.workloads.api.queues import (
     NOT_STOPPED,
     ClusterQueue,
@@ -37,6 +37,8 @@ def cluster_queue_problem(queue: ClusterQueue, view: View) -> Cause | None:
     for key, values in OPTIONS.items():
         if option(queue, key) not in values:
             return Cause("Misconfigured", f"{name}: {key} must be {' or '.join(values)}")
+    if option(queue, POLICY_KEY) == "balanced" and spec.queueing_strategy == "StrictFIFO":
+        return Cause("Misconfigured", f"{name}: {POLICY_KEY} balanced needs BestEffortFIFO")
     if runtime_cap(queue.metadata) is None:
         rule = "must be a duration such as 90s or 48h"
         return Cause("Misconfigured", f"{name}: {RUNTIME_CAP_ANNOTATION} {rule}")

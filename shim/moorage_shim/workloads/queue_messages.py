@@ -31,8 +31,8 @@ _VICTIMS = {
 #: Moorage's own options of a ClusterQueue, and their values. The first is the default.
 OPTIONS = {
     ADMIT_KEY: ("room", "quota"),
-    POLICY_KEY: ("backfill", "best-effort"),
     MOVABLE: ("false", "true"),
+    POLICY_KEY: ("backfill", "balanced", "best-effort"),
     **BUDGET_OPTIONS,
 }
 
@@ -101,6 +101,7 @@ def cluster_queue_message(queue: ClusterQueue, *, held: bool) -> pb.ClusterQueue
         quota_only=option(queue, ADMIT_KEY) == "quota",
         best_effort=option(queue, POLICY_KEY) == "best-effort",
         movable=option(queue, MOVABLE) == "true",
+        balanced=option(queue, POLICY_KEY) == "balanced",
         default_max_runtime=declared_limit(queue.metadata),
         runtime_cap=runtime_cap(queue.metadata) or 0,
         budget=budget(queue.metadata),

@@ -13,6 +13,7 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState
 from moorage_core.model.decisions import WorkloadDecision
 from moorage_core.model.resource import covers
+from moorage_core.pending.balanced import Balanced
 from moorage_core.pending.reporter import blocker_of_lane
 from tests.core.engine.rig import queue_file
 from tests.core.engine.stateful.cluster import Cluster
@@ -68,9 +69,10 @@ def is_news(decision):
 
 
 def has_timers(cluster):
-    """Past usage is sampled for as long as anything runs."""
+    """Past usage is sampled for as long as anything runs, and urgency rises for hours."""
     clock, usage = cluster.s.clock, cluster.s.policies.kueue.usage
     names = (name for when, _, name, _ in clock.heap if clock.due(name) == when)
+    names = (name for name in names if not (isinstance(name, tuple) and name[0] is Balanced))
     return any(name not in ((usage, "sample"), (usage, "report")) for name in names)
 
 
@@ -100,7 +102,11 @@ def slots(cluster, requests, allowed=-1):
 def assert_no_pod_that_fits_waits(cluster):
     s = cluster.s
     for app in s.partition.applications.values():
-        if not app.active or app.queue.settings.wait_policy == "strict":
+        if (
+            not app.active
+            or app.queue.settings.paused
+            or app.queue.settings.wait_policy == "strict"
+        ):
             continue
         waiting = [ask for ask in app.asks.values() if ask.state is AskState.WAITING]
         for ask in waiting:

@@ -77,7 +77,8 @@ class ClusterQueues:
         queue.weight = weight_of(spec)
         before = queue.parent
         self._link(queue, self._cohort(queue.spec.cohort) if queue.spec.cohort else None)
-        policy: Literal["balanced", "backfill"] = "balanced" if queue.spec.balanced else "backfill"
+        balanced = queue.spec.balanced and not queue.spec.strict_fifo
+        policy: Literal["balanced", "backfill"] = "balanced" if balanced else "backfill"
         queue.queue.settings = QueueSettings(
             wait_policy="best-effort" if queue.spec.best_effort else policy,
             runtime_cap=queue.spec.runtime_cap,

@@ -112,7 +112,9 @@ class Cluster(Owner):
                     self.forget_app(decision.application)
                     self.send(cmd.RemoveApplication(decision.application))
             case dec.WorkloadDecision(message=news) if news.application in self.stored:
-                if news.HasField("admitted") and write_fails:
+                if news.preempted.cause == pb.PREEMPTION_CAUSE_RUNTIME_CAP:
+                    self.edit(news.application, evicted=True, active=False)
+                elif news.HasField("admitted") and write_fails:
                     self.edit(news.application, answered=news.admitted.revision)
                 elif news.HasField("admitted") or self.stored[news.application].HasField(
                     "admission"
@@ -157,7 +159,12 @@ class Cluster(Owner):
         assert self.s.scheduling, "a pod was bound before the snapshot was complete"
         known = self.machines.get(node.name)
         assert known and known.uid == node.uid, "a binding names a removed node"
-        self._judge_domain(self.s.partition.asks[bound.key], node)
+        ask = self.s.partition.asks[bound.key]
+        end = min(ask.end, self.s.caps.stops_at(ask))
+        if not (ask.stays or ask.placeholder or ask.app.job_limit):
+            for window in known.windows:
+                assert end <= window.start or window.end <= self.now, "a run meets maintenance"
+        self._judge_domain(ask, node)
         first = name not in self.begun
         self.begun.add(name)
         if name in self.apps:

@@ -9,6 +9,7 @@ from moorage_api.v1 import scheduler_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Labels, PodSet, Taint
+from moorage_core.model.node import Window
 from tests.core.actions.admission.owner import message, pod_set
 from tests.core.engine.rig import queue_file, shape
 from tests.core.placement.topology.racks import request
@@ -30,7 +31,9 @@ CONSTRAINTS = (
 )
 PROPERTIES = {
     "application.sort.policy": ("fifo", "fifo", "fair"),
-    "moorage.io/policy": ("backfill", "backfill", "strict", "best-effort"),
+    "moorage.io/policy": ("backfill", "backfill", "balanced", "strict", "best-effort"),
+    "moorage.io/runtime-cap": ("0", "0", "0", "30s", "500s"),
+    "moorage.io/paused": (*["false"] * 7, "true"),
     "moorage.io/preempt-lower-priority": ("true", "false"),
     "moorage.io/evict-backfilled": ("true", "false"),
     "preemption.delay": ("1s",),
@@ -117,12 +120,14 @@ class Moves:
     @move(4)
     def put_node(self, name=None):
         name = name or self.pick(NODES)
+        start = self.c.now + self.pick((-2, 3, 50, 600))
         facts = {
             "capacity": {"cpu": 1000 * self.pick((2, 4, 6)), "pods": 8},
             "labels": {"host": name, "zone": self.pick(FLAVORS)},
             "taints": (Taint("drain", "", "NoSchedule"),) if self.chance(0.1) else (),
             "unschedulable": self.chance(0.1),
             "not_ready": self.chance(0.1),
+            "windows": (Window(start, start + self.pick((5, 300))),) * self.chance(0.25),
         }
         if known := self.c.machines.get(name):
             self.c.machines[name] = replace(known, **facts)
@@ -293,6 +298,8 @@ class Moves:
             flavor_preference=self.pick((0, 1)),
             held=self.chance(0.1),
             best_effort=self.chance(0.2),
+            balanced=self.chance(0.2),
+            runtime_cap=self.pick((0, 0, 0, 30, 500)),
             quota_only=self.chance(0.2),
             weight=self.pick(WEIGHTS),
             by_past_usage=self.chance(0.6),

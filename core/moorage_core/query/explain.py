@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from moorage_api.times import format_moment
 from moorage_api.v1 import query_pb2 as pb
+from moorage_core.cluster.reservation import Owner
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Ask, AskState, Queue
@@ -17,9 +18,9 @@ from moorage_core.query.names import name_of, owner_of, queue_name
 from moorage_core.query.queues import queue_state
 from moorage_core.query.reservations import reservation_of
 from moorage_core.query.slices import Sliced, batches
-from moorage_core.query.starts import start_of
+from moorage_core.query.starts import Starts, start_of
 from moorage_core.query.states import State, state_of
-from moorage_core.query.subjects import find_subject
+from moorage_core.query.subjects import Subject, find_subject
 from moorage_core.quota.policy import SortKey
 
 HISTORY_SHOWN = 20
@@ -41,22 +42,37 @@ def explain(
     engine: Engine, history: History, request: pb.ExplainRequest, now: float
 ) -> Sliced[pb.Explanation]:
     s, subject = yield from find_subject(engine, history, request)
+    return (yield from explanation(s, history, subject, now))
+
+
+def explanation(
+    s: Scheduler, history: History, subject: Subject, now: float, starts: Starts | None = None
+) -> Sliced[pb.Explanation]:
+    """`starts` saves making a forecast."""
     answer = pb.Explanation(partition=s.partition.name)
+    next_to_start: Owner | None = None
     if isinstance(subject, Queue):
-        yield from _queue(answer, s, subject, now)
+        next_to_start = yield from _queue(answer, s, subject)
     elif isinstance(subject, Ask):
-        yield from _pod(answer, s, subject, now)
+        next_to_start = yield from _pod(answer, s, subject)
         yield from _recall(answer, history, subject.key)
     elif isinstance(subject, Application):
-        yield from _application(answer, s, subject, now)
+        next_to_start = yield from _application(answer, s, subject, now)
         yield from _recall(answer, history)
         _recall_states(answer, subject)
     else:
         _refused(answer, subject)
+    if next_to_start is not None:
+        answer.estimated_start.CopyFrom((yield from start_of(s, next_to_start, now, starts)))
+        if next_to_start is subject and (reservation := reservation_of(s, next_to_start)):
+            answer.reservation.CopyFrom(reservation)
     return answer
 
 
-def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[None]:
+# Each of these returns what waits, if its start can be estimated.
+
+
+def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask) -> Sliced[Ask | None]:
     answer.kind, answer.name = "pod", pod_name(ask)
     if app := ask.app:
         _name(answer, app)
@@ -66,9 +82,8 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
     elif app and ask.state is AskState.WAITING:
         answer.state = State.WAITING
         yield from _add_wait(answer, s, app, waits.of_ask(s, ask))
-        answer.estimated_start.CopyFrom((yield from start_of(s, ask, now)))
-        answer.MergeFrom(pb.Explanation(reservation=reservation_of(s, ask)))
         answer.pods_ahead = yield from waits.pods_ahead(app, ask)
+        return ask
     elif ask.binding:
         answer.node = ask.binding.node.name
         answer.state = "Terminating" if ask.terminating or ask.evicted else "Running"
@@ -79,11 +94,12 @@ def _pod(answer: pb.Explanation, s: Scheduler, ask: Ask, now: float) -> Sliced[N
         answer.state = ask.state.value
         stranded = ask.state is AskState.STRANDED
         answer.summary = "its node is not known to the core" if stranded else "it has gone"
+    return None
 
 
 def _application(
     answer: pb.Explanation, s: Scheduler, app: Application, now: float
-) -> Sliced[None]:
+) -> Sliced[Application | None]:
     state = state_of(s, app)
     answer.kind, answer.name, answer.state = "application", name_of(app), state
     _name(answer, app)
@@ -91,8 +107,6 @@ def _application(
     running = (yield from tally_of(s, app)).running_pods
     if wait := (yield from waits.of_application(s, app)):
         yield from _add_wait(answer, s, app, wait)
-        answer.estimated_start.CopyFrom((yield from start_of(s, app, now)))
-        answer.MergeFrom(pb.Explanation(reservation=reservation_of(s, app)))
     elif state in _SUMMARIES:
         answer.summary = _SUMMARIES[state]
     elif held := sum(ask.hold and ask.binding is not None for ask in app.asks.values()):
@@ -101,6 +115,7 @@ def _application(
     else:
         answer.summary = f"nothing waits; it has {advice.count(running, 'running pod')}"
         answer.summary += _stop(s, app)
+    return app if wait else None
 
 
 def _stop(s: Scheduler, subject: Ask | Application) -> str:
@@ -113,7 +128,7 @@ def _name(answer: pb.Explanation, app: Application) -> None:
     answer.queue, answer.queue_name = app.queue.path, queue_name(app.queue)
 
 
-def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sliced[None]:
+def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue) -> Sliced[Application | None]:
     """Counts what waits by cause, and explains the head of the leaf with the longest line."""
     answer.kind, answer.name, answer.queue = "queue", queue.path, queue.path
     answer.state, answer.queue_name = queue_state(queue), queue_name(queue)
@@ -131,17 +146,17 @@ def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue, now: float) -> Sl
         if pods:
             answer.summary = f"{advice.count(pods, 'pod')} not in line yet: see each application"
         answer.summary += f"; {queue.spent.blocker.detail}" if queue.spent else ""
-        return
+        return None
     head = min(longest, key=itemgetter(0))[1]
     if wait := (yield from waits.of_application(s, head)):
         advice.add_advice(answer, s, wait)
-        answer.estimated_start.CopyFrom((yield from start_of(s, head, now)))
     answer.application, answer.line_length = head.id, causes.total()
     answer.summary = (
         f"waiting: {advice.count(causes.total(), 'application')} with {advice.count(pods, 'pod')} "
         f"({', '.join(f'{number} {cause}' for cause, number in causes.most_common())}). "
         f"First in {queue_name(head.queue)} is {owner_of(head).name}: {answer.summary}"
     )
+    return head if wait else None
 
 
 def _refused(answer: pb.Explanation, event: Event) -> None:

@@ -2,12 +2,27 @@
 
 import re
 
+from msgspec import Struct
+
 from moorage_core.model import Application, Ask, OwnerName, Queue
 
 MAX_WORDS = 8
 JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
 _SHORT_KINDS = {"deploy": "deployment", "sts": "statefulset", "cj": "cronjob", "po": "pod"}
 _SHORT_KINDS |= {"ds": "daemonset", "rs": "replicaset", "wl": "workload"}
+
+
+class JobName(Struct):
+    """What a link to an application needs."""
+
+    id: str
+    owner_kind: str
+    owner: str
+    queue_name: str
+
+
+def job_name(app: Application) -> JobName:
+    return JobName(app.id, *owner_of(app), queue_name(app.queue))
 
 
 def name_of(app: Application) -> str:

@@ -1,8 +1,4 @@
-"""Nodes, one by one and as a map."""
-
-from operator import attrgetter
-
-from msgspec import Struct
+"""Nodes, one by one."""
 
 from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
@@ -12,18 +8,6 @@ from moorage_core.model.resource import add
 from moorage_core.query.lookup import node_used, schedulers
 from moorage_core.query.paging import page_of
 from moorage_core.query.slices import Sliced, batches, each
-
-
-class NodeMap(Struct):
-    """Columns instead of rows, which keeps 5,000 nodes to about 100 kB."""
-
-    partition: str
-    names: list[str] = []
-    # How full each node is; -1 if it has none of the resource.
-    percent: list[int] = []
-    # Positions in the two lists above.
-    reserved: list[int] = []
-    cordoned: list[int] = []
 
 
 def list_nodes(engine: Engine, request: pb.ListNodesRequest) -> Sliced[pb.ListNodesResponse]:
@@ -53,20 +37,12 @@ def is_reserved(node: Node) -> bool:
     return node.room is not node.free
 
 
-def node_map(partition: Partition, resource: str) -> Sliced[NodeMap]:
-    """With no resource named, each node shows the one that is fullest on it."""
-    result = NodeMap(partition.name)
-    for batch in batches(sorted(partition.nodes.values(), key=attrgetter("name"))):
-        for node in batch:
-            if node.unschedulable:
-                result.cordoned.append(len(result.names))
-            elif is_reserved(node):
-                result.reserved.append(len(result.names))
-            result.names.append(node.name)
-            names = [resource] if resource else node.capacity
-            result.percent.append(max((_percent(node, name) for name in names), default=-1))
-        yield
-    return result
+def node_state(node: Node, now: float) -> str:
+    if node.windows and any(start <= now < end for start, end in node.windows):
+        return "maintenance"
+    if node.not_ready:
+        return "not ready"
+    return "cordoned" if node.unschedulable else "reserved" if is_reserved(node) else "open"
 
 
 def cluster_used(partition: Partition) -> Sliced[Resource]:
@@ -77,9 +53,3 @@ def cluster_used(partition: Partition) -> Sliced[Resource]:
             add(total, node_used(node).items())
         yield
     return total
-
-
-def _percent(node: Node, resource: str) -> int:
-    """Rounded up, so that only a node that holds none of it shows as idle."""
-    capacity = node.capacity.get(resource, 0)
-    return 100 - int(100 * node.free.get(resource, 0) // capacity) if capacity else -1

@@ -1,5 +1,9 @@
 """The queue tree."""
 
+from itertools import groupby
+from operator import itemgetter
+
+from moorage_api.v1.usage_pb2 import Budget
 from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import Engine
@@ -20,16 +24,9 @@ def list_queues(
     partitions = {s.partition: s for s in schedulers(engine, request.partition)}
     queues = [(partition, queue) for partition in partitions for queue in partition.queues.values()]
     page = yield from page_of(queues, _key, request.page)
-    censuses, budgets = {}, {}
-    for partition in dict.fromkeys(partition for partition, _ in page.items):
-        censuses[partition] = yield from take_census(partitions[partition])
-        budgets.update((yield from budgets_of(partitions[partition], now)))
-    infos = yield from each(
-        page.items, lambda item: described_queue(partitions[item[0]], item[1], censuses[item[0]])
-    )
-    for (_, queue), info in zip(page.items, infos, strict=True):
-        if queue in budgets:
-            info.budget.CopyFrom(budgets[queue])
+    infos: list[pb.QueueInfo] = []
+    for partition, items in groupby(page.items, itemgetter(0)):
+        infos += yield from described_queues(partitions[partition], [q for _, q in items], now)
     return pb.ListQueuesResponse(queues=infos, next_token=page.next_token)
 
 
@@ -51,9 +48,17 @@ def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueIn
     )
 
 
-def described_queue(s: Scheduler, queue: Queue, census: Census) -> pb.QueueInfo:
+def described_queues(s: Scheduler, queues: list[Queue], now: float) -> Sliced[list[pb.QueueInfo]]:
     """`queue_info`, with what only people need."""
+    census = yield from take_census(s)
+    budgets = yield from budgets_of(s, now)
+    return (yield from each(queues, lambda queue: _described(s, queue, census, budgets.get(queue))))
+
+
+def _described(s: Scheduler, queue: Queue, census: Census, budget: Budget | None) -> pb.QueueInfo:
     info = queue_info(s.partition, queue, census)
+    if budget is not None:
+        info.budget.CopyFrom(budget)
     info.name = queue_name(queue)
     if node := s.policies.kueue.queues.node_of.get(queue):
         info.kind = "ClusterQueue" if queue.is_leaf else "Cohort"
@@ -64,7 +69,7 @@ def described_queue(s: Scheduler, queue: Queue, census: Census) -> pb.QueueInfo:
         info.kind, borrowable = "Queue", list(queue.guaranteed)
         _add_limits(info, queue)
     above = {k: queue.ledger.used.get(k, 0) - queue.guaranteed.get(k, 0) for k in borrowable}
-    info.borrowed.update(rounded_up(by_resource({key: n for key, n in above.items() if n > 0})))
+    info.borrowed.update(by_resource({key: n for key, n in above.items() if n > 0}))
     return info
 
 

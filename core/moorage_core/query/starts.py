@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from heapq import nsmallest
 from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from moorage_api.v1.query_pb2 import StartEstimate
 from moorage_core.cluster import gate
@@ -28,6 +29,11 @@ _FORESEEABLE = (WaitReason.NO_NODE, WaitReason.QUOTA, WaitReason.RESERVED)
 Starts = dict[Owner, float]  # an application's is that of its job, or else of its first pod
 
 
+class Forecast(NamedTuple):
+    starts: Starts
+    plans: list[Reservation]
+
+
 def estimate(s: Scheduler, starts: Starts, subject: Owner, now: float) -> StartEstimate:
     time = starts.get(subject, inf)
     if time == inf:
@@ -37,10 +43,23 @@ def estimate(s: Scheduler, starts: Starts, subject: Owner, now: float) -> StartE
     return StartEstimate(known=True, time=time, overdue=overdue)
 
 
-def start_of(s: Scheduler, subject: Owner, now: float) -> Sliced[StartEstimate]:
+def start_of(
+    s: Scheduler, subject: Owner, now: float, starts: Starts | None = None
+) -> Sliced[StartEstimate]:
+    """`starts` saves making a forecast."""
     if isinstance(subject, Ask) and subject.lane is None and subject.app is not None:
         subject = subject.app  # it starts with its job
-    return estimate(s, (yield from forecast(s, [subject], now)), subject, now)
+    if starts is None:
+        starts = yield from forecast(s, [subject], now)
+    return estimate(s, starts, subject, now)
+
+
+def whole_forecast(s: Scheduler, now: float) -> Sliced[Forecast]:
+    plans: list[Reservation] = []
+    starts = yield from forecast(
+        s, [owner for _, owner in islice(_in_turn(s), JOBS_AHEAD)], now, plans
+    )
+    return Forecast(starts, plans)
 
 
 def forecast(

@@ -210,12 +210,12 @@ class QueueInfo(_message.Message):
         KEY_FIELD_NUMBER: _builtins.int
         VALUE_FIELD_NUMBER: _builtins.int
         key: _builtins.str
-        value: _builtins.int
+        value: _builtins.float
         def __init__(
             self,
             *,
             key: _builtins.str = ...,
-            value: _builtins.int = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -273,7 +273,7 @@ class QueueInfo(_message.Message):
         """Absent for a cohort."""
 
     @_builtins.property
-    def borrowed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+    def borrowed(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The part of `used` above the guarantee or the nominal quota, flavor by flavor."""
 
     @_builtins.property
@@ -302,7 +302,7 @@ class QueueInfo(_message.Message):
         budget: _usage_pb2.Budget | None = ...,
         name: _builtins.str = ...,
         kind: _builtins.str = ...,
-        borrowed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        borrowed: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         inherited: _abc.Iterable[Global___QueueLimit] | None = ...,
         full: _abc.Iterable[Global___QueueLimit] | None = ...,
     ) -> None: ...

@@ -41,7 +41,7 @@ def workload_message(
     message.pod_sets.extend(cost.message for cost in costs)
     submitter = next((cost.user for cost in costs if cost.user), "")
     message.user = submitter or user_and_groups((facts.job or workload).metadata)[0]
-    if isinstance(facts.job, SinglePod):
+    if isinstance(facts.job, SinglePod) and facts.job.members:
         message.part_of_kind, message.part_of_name = _controller_of(facts.job.metadata)
         if message.outcome == pb.OUTCOME_FAILED and facts.job.metadata.deletion_timestamp:
             # The kubelet reports a pod that it had to stop as failed.

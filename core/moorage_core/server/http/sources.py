@@ -11,6 +11,7 @@ from moorage_core.engine import Engine
 from moorage_core.query.history import History
 from moorage_core.query.status import Contacts
 from moorage_core.server.health import Health
+from moorage_core.server.http.forecasts import Forecasts
 from moorage_core.server.http.validation import Validator
 from moorage_core.server.metrics.gauges import Gauges
 from moorage_core.server.metrics.recorded import Recorded
@@ -32,6 +33,7 @@ class Sources:
     """Tells a reader of events that the numbers have started again."""
     streams: set[int] = field(default_factory=set)
     """The event streams that are open."""
+    forecasts: Forecasts = field(default_factory=Forecasts)
     validator: Validator = field(default_factory=Validator)
 
 

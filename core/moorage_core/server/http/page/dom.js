@@ -5,46 +5,71 @@ export const byId = (id) => document.getElementById(id);
 
 const SVG_TAGS = new Set(["svg", "polyline", "polygon"]);
 
+/** An attribute that is false, null or undefined is left out. */
 export function element(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) setAttribute(node, name, value);
-  node.append(...present(children));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false && value != null) setAttribute(node, name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
   return node;
 }
 
 /** Make `parent` hold `children`, changing only what differs, so that a live update keeps the
- * reader's focus, selection and scroll position. */
+ * reader's selection and scroll position. An element with a `data-key` is never reused for
+ * another key, so the focus stays on the same job when rows move. */
 export function show(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   patchChildren(parent, element("div", {}, ...children));
   if (focused && document.activeElement.dataset.key !== focused) {
-    parent.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    const heading = parent.closest(".card")?.querySelector("h2");
+    (withKey(parent, focused) ?? heading)?.focus({ preventScroll: true });
   }
 }
 
-/** Fill a menu from [value, label] pairs, keeping the choice if it is still offered. */
-export function showOptions(select, options) {
-  const chosen = select.value;
-  show(select, options.map(([value, label]) => element("option", { value }, label)));
-  select.value = options.some(([value]) => value === chosen) ? chosen : options[0]?.[0];
+export function withKey(parent, key) {
+  return parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
 }
 
-/** Call `handle` with the data of any button inside `parent` that is pressed. */
-export function onPress(parent, handle) {
-  parent.addEventListener("click", (event) => {
-    const button = event.target.closest("button");
-    if (button) handle(button.dataset);
-  });
+/** Fill a menu from [value, label] pairs. A choice that is not among them is added. */
+export function showOptions(select, options, chosen = "") {
+  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
+  show(select, all.map(([value, label]) => element("option", { value }, label)));
+  if (select.value !== chosen) select.value = chosen;
 }
 
 export function pill(state, text = state) {
   return element("span", { class: "pill", "data-state": state.toLowerCase() }, text);
 }
 
-function present(children) {
-  return children.flat(Infinity).filter((child) => child || child === 0);
+export const muted = (...children) => element("span", { class: "muted" }, ...children);
+export const empty = (...children) => element("p", { class: "empty" }, ...children);
+export const percent = (part, whole) => `${Math.max(Math.min((100 * part) / (whole || 1), 100), 0)}%`;
+
+/** `parts` are [class, amount] pairs, laid end to end. */
+export function meter(whole, parts, { tick, label } = {}) {
+  return element("div", { class: "meter", role: label && "img", "aria-label": label },
+    element("div", {}, parts.map(([kind, amount]) =>
+      element("span", { class: kind, style: `width: ${percent(amount, whole)}` }))),
+    tick > 0 && element("span", { class: "tick", style: `left: ${percent(tick, whole)}` }));
+}
+
+/** `keys` are [class, meaning] pairs. */
+export function legend(...keys) {
+  return element("p", { class: "legend" }, keys.filter(Boolean).map(([kind, text]) =>
+    element("span", {}, element("i", { class: `key ${kind}` }), text)));
+}
+
+/** A row's cells are given by class, with the headings under the same names. */
+export function table(kind, headings, rows) {
+  const cells = (tag, row) => Object.keys(headings).map((name) =>
+    element(tag, { class: name, "data-label": tag === "td" && headings[name] }, row[name]));
+  return element("table", { class: kind },
+    element("thead", {}, element("tr", {}, cells("th", headings))),
+    element("tbody", {}, rows.map((row) =>
+      element("tr", { "data-key": `row ${row.key}`, class: row.open && "open" }, cells("td", row)))));
 }
 
 function setAttribute(node, name, value) {
@@ -53,14 +78,29 @@ function setAttribute(node, name, value) {
   else node.setAttribute(name, value);
 }
 
+const keyOf = (node) => node.dataset?.key;
+
 function patchChildren(old, fresh) {
   const wanted = [...fresh.childNodes];
-  while (old.childNodes.length > wanted.length) old.lastChild.remove();
-  wanted.forEach((child, index) => {
-    const existing = old.childNodes[index];
+  const keys = new Set(wanted.map(keyOf));
+  const kept = new Map();
+  for (const child of [...old.childNodes].filter(keyOf)) {
+    if (keys.has(keyOf(child))) kept.set(keyOf(child), child);
+    else child.remove();
+  }
+  let next = old.firstChild;
+  for (const child of wanted) {
+    const existing = keyOf(child) ? kept.get(keyOf(child)) : next && !keyOf(next) && next;
+    kept.delete(keyOf(child));
+    if (existing && existing === next) next = next.nextSibling;
+    else old.insertBefore(existing || child, next);
     if (existing) patch(existing, child);
-    else old.append(child);
-  });
+  }
+  while (next) {
+    const surplus = next;
+    next = next.nextSibling;
+    surplus.remove();
+  }
 }
 
 function patch(old, fresh) {

@@ -1,111 +1,118 @@
 // Wires the parts together and keeps them current.
 
-import { latestOnly, Refused, token } from "./api.js";
-import { filterByQueue, startApplications, updateApplications } from "./applications.js";
-import { byId, show, showOptions } from "./dom.js";
-import { openDrawer, startDrawer, updateDrawer } from "./drawer.js";
-import { drawMap, startNodes, updateNodes } from "./nodes.js";
-import { markQueue, showQueues, startQueues } from "./queues.js";
+import { address, CLOSED, go, link, subject, uncovered, VIEWS } from "./address.js";
+import { latestOnly, Refused } from "./api.js";
+import { showControls, startControls } from "./controls.js";
+import { byId, show } from "./dom.js";
+import { sentence } from "./format.js";
+import { jobs } from "./jobs.js";
+import { nodes } from "./nodes.js";
+import { followAddress, updatePanel } from "./panel.js";
+import { queues } from "./queues.js";
+import { answered, asking, failed, startStatus } from "./status.js";
+import { startTheme } from "./theme.js";
 import { showTiles } from "./tiles.js";
+import { timeline } from "./timeline.js";
 
 const PAUSE_MS = 2000;
 
+// Each view says what to `ask` for an address, and how to `show` the answer.
+const views = { jobs, nodes, timeline, queues };
 const askOverview = latestOnly();
+const askView = latestOnly();
 let overview = null;
 
 async function updateAll() {
-  const answer = await askOverview("overview", { partition: byId("partition").value });
+  asking();
+  const answer = await askOverview("overview");
   if (!answer) return;
   overview = answer;
-  askForToken(false);
-  showOptions(byId("partition"), overview.partitions.map((name) => [name, name]));
-  byId("partition").hidden = overview.partitions.length < 2;
+  answered(overview);
   showTiles(overview);
-  showQueues(overview);
-  await Promise.all([updateNodes, updateApplications, updateDrawer].map((part) => part(overview)));
-  if (overview.ready) setStatus("live", "Live");
-  else setStatus("connecting", "Waiting for the cluster's state");
+  await updateParts();
 }
 
-async function update(part = updateAll) {
+async function updateParts() {
+  showControls(views[address().view], overview);
+  await Promise.all([updateView(), updatePanel(overview).then(nodes.light)]);
+}
+
+async function updateView() {
+  const at = address();
+  const view = views[at.view];
   try {
-    await (overview ? part : updateAll)(overview);
+    const answer = await askView(...view.ask(at, overview));
+    if (!answer) return;
+    showRefusal("");
+    view.show(answer, at, overview);
   } catch (error) {
-    if (error instanceof Refused && error.status === 401) askForToken(true);
-    else if (error instanceof Refused) setStatus("lost", error.message);
-    else setStatus("lost", "The core does not answer; trying again");
+    if (!error.isOfQuestion) throw error;
+    showRefusal(error.message);
+  }
+}
+
+function showRefusal(message) {
+  byId("refusal").hidden = !message;
+  byId("views").hidden = Boolean(message);
+  const cleared = { in: "", state: "", page: "", rows: "", span: "" };
+  show(byId("refusal"), message && [`${sentence(message.split(";")[0])}. `,
+    link(cleared, { class: "plain" }, "Clear the filters")]);
+}
+
+async function update(part) {
+  try {
+    await part();
+  } catch (error) {
+    if (!(error instanceof Refused)) throw error;
+    failed(error);
   }
 }
 
 // The next round starts only after this one ends, so a busy core is asked less often.
 async function keepCurrent() {
-  if (!document.hidden && byId("sign-in").hidden) await update();
-  setTimeout(keepCurrent, PAUSE_MS);
+  const began = performance.now();
+  try {
+    if (!document.hidden) await update(updateAll);
+  } finally {
+    setTimeout(keepCurrent, Math.max(PAUSE_MS, Math.min(performance.now() - began, 2 * PAUSE_MS)));
+  }
 }
 
-function setStatus(state, text) {
-  byId("status").dataset.state = state;
-  show(byId("status"), text);
+function showAddress() {
+  const { view } = address();
+  show(byId("tabs"), VIEWS.map((name) => link({ view: name, ...uncovered() },
+    { "data-key": name, "aria-current": name === view && "page" }, sentence(name))));
+  show(byId("view-title"), sentence(view));
+  document.body.dataset.view = view;
+  for (const part of document.querySelectorAll("[data-views]")) {
+    part.hidden = !part.dataset.views.split(" ").includes(view);
+  }
+  document.title = `${subject()?.name ?? sentence(view)} · Moorage`;
+  followAddress();
 }
 
-function askForToken(needed) {
-  byId("sign-in").hidden = !needed;
-  document.querySelector("main").hidden = needed;
-  if (!needed) return;
-  setStatus("connecting", "Locked");
-  show(byId("token-problem"), token.get() && "The core refused that token.");
-  byId("token").focus();
-}
-
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme ?? "";
-  byId("theme").textContent = isDark() ? "Light theme" : "Dark theme";
-  drawMap();
-}
-
-function isDark() {
-  const { theme } = document.documentElement.dataset;
-  return theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-}
-
-function explain(kind, name, title) {
-  openDrawer(kind, name, title);
-  update(updateDrawer);
-}
-
-function selectQueue(path) {
-  markQueue(path);
-  filterByQueue(path);
-}
-
-startDrawer();
-startNodes({ onChange: () => update(updateNodes) });
-startQueues({ onSelect: selectQueue, onExplain: (path) => explain("queue", path, path) });
-startApplications({
-  onChange: () => update(updateApplications),
-  onExplain: (id, name) => explain("application", id, name),
+addEventListener("hashchange", () => {
+  showAddress();
+  const samePartition = overview?.partition === (address().partition ?? "default");
+  update(samePartition ? updateParts : updateAll);
 });
-
-byId("queue-filter").addEventListener("click", () => selectQueue(""));
-byId("partition").addEventListener("change", () => {
-  selectQueue("");
-  update();
-});
-byId("theme").addEventListener("click", () => {
-  localStorage.setItem("theme", isDark() ? "light" : "dark");
-  setTheme(localStorage.getItem("theme"));
-});
-byId("sign-in").addEventListener("submit", (event) => {
-  event.preventDefault();
-  // A header cannot carry other characters, and the core's token has none.
-  token.set(byId("token").value.trim().replace(/[^ -~]/g, "?"));
-  update();
-});
+document.addEventListener("visibilitychange", () => document.hidden || update(updateAll));
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input")) return;
-  event.preventDefault();
-  byId("search").focus();
+  if (event.key === "Escape" && subject()) {
+    event.preventDefault();
+    go(CLOSED);
+  } else if (event.key === "/" && !event.target.matches("input, select")) {
+    event.preventDefault();
+    byId("search").focus();
+    byId("search").select();
+  }
 });
+new ResizeObserver(() => {
+  document.documentElement.style.setProperty("--top", `${byId("top").offsetHeight}px`);
+}).observe(byId("top"));
 
-setTheme(localStorage.getItem("theme"));
+startTheme();
+startControls();
+startStatus(() => update(updateAll));
+showAddress();
 keepCurrent();

@@ -30,6 +30,14 @@ def test_a_long_series_is_thinned_but_keeps_its_spike():
     assert len({point.split(",")[1] for point in drawn}) == 2
 
 
+def test_a_line_does_not_hide_an_equal_one_and_a_hair_above_100_adds_no_ticks():
+    line = [(0, 0), (1, 100.0000001)]
+    svg = ElementTree.fromstring(LineChart("t", "x", "y", {"a": line, "b": line}, 100).html())
+    under, over = (float(each.get("stroke-width")) for each in svg.iter(f"{SVG}polyline"))
+    assert under >= over + 2
+    assert "150" not in [text.text for text in svg.iter(f"{SVG}text")]
+
+
 def test_bars_are_drawn_in_proportion():
     svg = ElementTree.fromstring(BarChart("t", "s", {"a": {"x": 1, "y": 4}}).html())
     short, long = (float(r.get("width")) for r in svg.iter(f"{SVG}rect") if r.get("x") is None)

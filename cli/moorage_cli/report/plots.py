@@ -30,17 +30,21 @@ class LineChart:
     x_label: str
     y_label: str
     series: Mapping[str, Sequence[Point]]
+    #: Where the y axis ends, such as 100 for a percentage. 0 fits it to the points.
+    y_top: float = 0
 
     def html(self) -> str:
         points = [point for line in self.series.values() for point in line]
         xs = _ticks(max((x for x, _ in points), default=0))
-        ys = _ticks(max((y for _, y in points), default=0))
+        highest = max((y for _, y in points), default=0)
+        ys = _ticks(self.y_top or highest)
         parts, top = _legend(self.series)
         top += _LINE
         bottom = top + _PLOT_HEIGHT
 
         def at(x: float, y: float) -> Point:
-            return _LEFT + x / xs[-1] * (_RIGHT - _LEFT), bottom - y / ys[-1] * _PLOT_HEIGHT
+            height = y / max(ys[-1], highest) * _PLOT_HEIGHT
+            return _LEFT + x / xs[-1] * (_RIGHT - _LEFT), bottom - height
 
         parts.append(_text(0, top - 12, self.y_label))
         for tick in ys:
@@ -49,11 +53,10 @@ class LineChart:
             parts.append(_text(_LEFT - 6, y + 4, number(tick), "end"))
         parts += [_text(at(tick, 0)[0], bottom + 16, number(tick), "middle") for tick in xs]
         parts.append(_text((_LEFT + _RIGHT) / 2, bottom + 34, self.x_label, "middle"))
-        for colour, line in zip(itertools.cycle(_COLOURS), self.series.values()):
-            path = " ".join("{:.1f},{:.1f}".format(*at(x, y)) for x, y in _thinned(line))
-            parts.append(
-                f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
-            )
+        for index, line in enumerate(self.series.values()):
+            drawn = [(0, line[0][1]), (xs[-1], line[0][1])] if _is_level(line) else _thinned(line)
+            path = " ".join("{:.1f},{:.1f}".format(*at(x, y)) for x, y in drawn)
+            parts.append(f'<polyline points="{path}" {_stroke(index, len(self.series))}/>')
         return _svg(self.title, bottom + 42, parts)
 
 
@@ -88,6 +91,18 @@ def _ticks(largest: float) -> list[float]:
     power = 10.0 ** math.floor(math.log10(largest / 5))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 5 >= largest)
     return [step * index for index in range(math.ceil(largest / step) + 1)]
+
+
+def _stroke(index: int, lines: int) -> str:
+    """Each line is thinner than those under it, so that equal lines can all be seen."""
+    width = 1.5 + (lines - 1 - index) * min(2.5, 6 / max(lines - 1, 1))
+    colour = _COLOURS[index % len(_COLOURS)]
+    return f'fill="none" stroke="{colour}" stroke-width="{width:.1f}" stroke-linejoin="round"'
+
+
+def _is_level(points: Sequence[Point]) -> bool:
+    """It has no length, and would not be seen."""
+    return len(points) == 1 and points[0][0] == 0
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:

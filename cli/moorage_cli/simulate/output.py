@@ -12,7 +12,7 @@ from rich.console import RenderableType
 
 from moorage_api.errors import MoorageError
 from moorage_cli import report
-from moorage_cli.look.text import duration, literal, show, table
+from moorage_cli.look.text import literal, show, table
 from moorage_cli.simulate.figures import Figures, Waits
 from moorage_cli.simulate.replay import Outcome
 from moorage_cli.simulate.sheet import as_cell
@@ -52,21 +52,27 @@ def print_json(results: Results) -> None:
 
 
 def write_page(path: Path, results: Results) -> None:
-    blocks: list[report.Block] = []
+    blocks = list(_charts(results)) or [report.Text("No pod ran, so there is nothing to plot.")]
+    for title, headings, rows in _tables(results):
+        blocks += [report.Heading(title), report.Table(headings, rows)] if rows else []
+    report.write_report(path, report.render_page("Moorage simulation", blocks))
+
+
+def _charts(results: Results) -> Iterator[report.Block]:
+    """Only those that have something to show."""
     for resource in next(iter(results.values())).timeline:
         lines = {
             name: [(seconds / 3600, 100 * share) for seconds, share in each.timeline[resource]]
             for name, each in results.items()
         }
-        blocks.append(report.LineChart(f"{resource} in use", "hours", "percent", lines))
+        if any(percent for line in lines.values() for _, percent in line):
+            yield report.LineChart(f"{resource} in use", "hours", "percent", lines, y_top=100)
     bars = {
         name: {size: waits.p95 / 60 for size, waits in each.waits_by_size.items()}
         for name, each in results.items()
     }
-    blocks.append(report.BarChart("95th percentile of the wait, by job size", "minutes", bars))
-    for title, headings, rows in _tables(results):
-        blocks += [report.Heading(title), report.Table(headings, rows)]
-    report.write_report(path, report.render_page("Moorage simulation", blocks))
+    if any(bars.values()):
+        yield report.BarChart("95th percentile of the wait, by job size", "minutes", bars)
 
 
 def write_runs(path: Path, outcome: Outcome) -> None:
@@ -79,6 +85,15 @@ def write_runs(path: Path, outcome: Outcome) -> None:
         start = _seconds(run.start - outcome.origin)
         rows.writerow([as_cell(run.pod.name), as_cell(run.node), start, end])
     report.write_report(path, text.getvalue())
+
+
+def _duration(seconds: float) -> str:
+    """In two units, so that 2h32m can be compared with 1h53m."""
+    if round(seconds) < 60:
+        return f"{seconds:.0f}s"
+    if round(seconds) < 3600:
+        return "{}m{:02}s".format(*divmod(round(seconds), 60))
+    return "{:,}h{:02}m".format(*divmod(round(seconds / 60), 60))
 
 
 def _seconds(value: float) -> str:
@@ -136,7 +151,7 @@ def _summary(figures: Figures) -> dict[str, str]:
     return {
         "Pods run": f"{figures.pods_run:,}",
         "Pods that never ran": f"{len(figures.never_ran):,}",
-        "Time simulated": duration(figures.seconds),
+        "Time simulated": _duration(figures.seconds),
         **{f"{name} in use": f"{share:.1%}" for name, share in figures.utilisation.items()},
         "Free GPUs on part-used nodes": fragmentation,
         "Preemptions": f"{figures.preemptions:,}",
@@ -145,7 +160,7 @@ def _summary(figures: Figures) -> dict[str, str]:
 
 
 def _wait_cells(waits: Waits) -> list[str]:
-    return [f"{waits.jobs:,}", *map(duration, (waits.mean, waits.p50, waits.p95, waits.max))]
+    return [f"{waits.jobs:,}", *map(_duration, (waits.mean, waits.p50, waits.p95, waits.max))]
 
 
 def _hour_cells(usage: Mapping[str, float]) -> list[str]:

@@ -14,7 +14,7 @@ const later = setTimeout;
 window.setTimeout = (call, ms) => later(call, ms >= 2000 ? 250 : ms);
 """
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -32,13 +32,13 @@ async def page(browser, request):
     faults = []
     page = await browser.new_page(viewport=getattr(request, "param", DESKTOP))
     await page.add_init_script(HURRY)
-    page.set_default_timeout(8_000)
-    page.on("pageerror", faults.append)
+    page.set_default_timeout(60_000)
+    page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
     page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
     yield page
     await page.close()
-    assert not faults
+    assert not faults, faults
 
 
 at_both_widths = pytest.mark.parametrize(

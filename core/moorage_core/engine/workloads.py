@@ -96,7 +96,8 @@ class Workloads:
 
     def _put(self, application: str, spec: pb.Workload) -> None:
         workload = self._known(application) or self._register(application, spec)
-        workload.removed = False
+        if workload.removed:
+            workload.removed, workload.app.outcome = False, Outcome.NONE
         if workload.spec != spec:
             self._follow(workload, spec)
 
@@ -136,7 +137,7 @@ class Workloads:
             self._runs.workload_changes(workload, spec, bool(workload.admission and not admission))
         self._move(workload, admission.cluster_queue if admission else spec.cluster_queue)
         before, was_evicted = workload.admission, workload.spec.evicted
-        had_finished = workload.spec.finished
+        has_ended = workload.spec.finished or app.outcome is Outcome.DELETED
         if admission is not None and spec.priority != workload.priority:
             sources[account.node.root.queue] = None  # it may have become someone's victim
         if admission is not None and before is None:
@@ -150,7 +151,7 @@ class Workloads:
             workload.awaits_checks = admission is not None and spec.awaits_checks
         account.priority, account.queue_time = spec.priority, spec.queue_time
         app.kind, app.name = "Workload", workload.title
-        app.outcome = app.outcome if had_finished else Outcome(spec.outcome)
+        app.outcome = app.outcome if has_ended else Outcome(spec.outcome)
         app.owners = _owners(spec, app.owners)
         active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
         self._applications.set_active(app, active)

@@ -3,9 +3,9 @@
 from itertools import groupby
 from operator import itemgetter
 
-from moorage_api.v1.usage_pb2 import Budget
 from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.usage_pb2 import Budget
 from moorage_core.engine import Engine
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Partition, Queue, split_key

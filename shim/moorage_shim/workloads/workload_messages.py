@@ -41,11 +41,8 @@ def workload_message(
     message.pod_sets.extend(cost.message for cost in costs)
     submitter = next((cost.user for cost in costs if cost.user), "")
     message.user = submitter or user_and_groups((facts.job or workload).metadata)[0]
-    if isinstance(facts.job, SinglePod) and facts.job.members:
-        message.part_of_kind, message.part_of_name = _controller_of(facts.job.metadata)
-        if message.outcome == pb.OUTCOME_FAILED and facts.job.metadata.deletion_timestamp:
-            # The kubelet reports a pod that it had to stop as failed.
-            message.outcome = _last_stop(workload) or pb.OUTCOME_DELETED
+    if isinstance(facts.job, SinglePod):
+        _describe_pod(message, workload, facts.job)
     message.queue_time = _queue_time(workload, facts)
     of_templates = max(limits, default=0) if all(limits) else 0
     message.max_runtime = run_limit(workload, facts.job, of_templates)
@@ -87,6 +84,15 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         pods_ready=bool(status.true(Type.PODS_READY)),
         outcome=_outcome(workload),
     )
+
+
+def _describe_pod(message: pb.Workload, workload: Workload, pod: SinglePod) -> None:
+    """The kubelet reports a pod that it had to stop as failed, and so its Workload does too."""
+    if pod.members:
+        message.part_of_kind, message.part_of_name = _controller_of(pod.metadata)
+    if message.outcome in (pb.OUTCOME_UNSPECIFIED, pb.OUTCOME_FAILED):
+        deleted = pb.OUTCOME_DELETED if pod.metadata.deletion_timestamp else message.outcome
+        message.outcome = _last_stop(workload) or deleted
 
 
 def _outcome(workload: Workload) -> pb.Outcome.ValueType:

@@ -1,6 +1,6 @@
 // The panels of a job, a pod and a queue: what `moorage explain` says, and links onward.
 
-import { address, CLOSED, link, opener, subject, uncovered } from "./address.js";
+import { address, CLOSED, link, opener, uncovered } from "./address.js";
 import { element, muted, pill, table } from "./dom.js";
 import {
   amount, amounts, clock, count, duration, ending, estimate, label, moment, number, queueLabel,
@@ -21,7 +21,7 @@ export function jobPanel(answer, overview) {
   const lit = nodesOf(answer);
   const { name: title, nodes } = lit;
   const onMap = (nodes.length > 0 || reservation) && (address().view !== "nodes" || "job" in uncovered()) &&
-    link({ view: "nodes", lit: subject().name, ...uncovered() },
+    link({ view: "nodes", lit: isPod ? answer.name : answer.application, ...uncovered() },
       { class: "control", "data-key": "map" }, "Show on the map");
   const body = [
     paragraph(pill(answer.state), " ", muted(isPod ? "Pod" : answer.owner_kind || "Application",

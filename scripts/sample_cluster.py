@@ -137,8 +137,10 @@ async def _add_jobs(core: Core, blocks: int, jobs: int, pause: float) -> None:
             core.loop.apply(cmd.RemoveApplication(app, chance.choice(list(Outcome)[1:4])))
         if number % len(RUNNING) == 0:
             await asyncio.sleep(pause)
-    core.loop.apply(cmd.SetScheduling(True))  # wakes the loop
-    await core.loop.settle()
+    while core.engine.run(time.time(), 1000):
+        core.loop.flush()
+        await asyncio.sleep(0)
+    core.loop.flush()
 
 
 def _submit(engine: Engine, job: Job, number: int, created: float, chance: random.Random) -> str:

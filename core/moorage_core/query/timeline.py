@@ -3,7 +3,7 @@
 An infinite time is one that is not known. In JSON it is null.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from heapq import nsmallest
 from math import inf
@@ -77,7 +77,7 @@ def timeline(
 ) -> Sliced[Timeline]:
     """With no span, one that shows the waiting jobs' starts, or else the running ones' ends."""
     running: dict[Application, _Use] = {}
-    by_end: Counter[float] = Counter()
+    by_end: dict[float, float] = defaultdict(float)
     waiting = []
     for batch in batches(apps, 50):
         for app in batch:
@@ -116,7 +116,7 @@ def _maintenance(s: Scheduler, window: Window, bits: int) -> Maintenance:
     return Maintenance(*window, bits.bit_count(), sorted(node.name for node in named))
 
 
-def _running(app: Application, resource: str, by_end: Counter[float]) -> Sliced[_Use]:
+def _running(app: Application, resource: str, by_end: dict[float, float]) -> Sliced[_Use]:
     start, end = inf, 0.0
     for number, asks in enumerate(batches(app.asks.values())):
         if number:

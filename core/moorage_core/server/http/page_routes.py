@@ -63,7 +63,7 @@ async def overview(request: web.Request) -> web.Response:
     tally = (await paced(take_census(s)))[partition.root]
     queues = sorted(partition.queues.values(), key=tree_order)
     recent = [totals for _, totals in list(sources.trend.samples)[-TREND_SAMPLES:]]
-    limited = {key: 1 for queue in queues for key in (*queue.guaranteed, *queue.max)}
+    limited = {key: 1.0 for queue in queues for key in (*queue.guaranteed, *queue.max)}
     body = {
         "partition": s.name,
         "partitions": sorted(sources.engine.partitions),

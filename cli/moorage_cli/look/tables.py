@@ -1,5 +1,6 @@
 """The tables of `queues`, `apps` and `nodes`."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 from rich.console import RenderableType
 
 from moorage_api.quantity import CPU, human_quantity, is_bytes
+from moorage_api.times import format_moment
 from moorage_api.v1.query_pb2 import ApplicationInfo, InstanceUsage, NodeInfo, QueueInfo
 from moorage_cli.look.text import Cell, duration, estimate, literal, show, table
 
@@ -106,12 +108,22 @@ def _node_row(node: NodeInfo) -> list[Cell]:
     return [
         node.name,
         node.instance_type or "-",
-        "cordoned" if not node.schedulable else "reserved" if node.reserved else "open",
+        _node_state(node),
         str(node.pods),
         use(CPU),
         use("memory"),
         [f"{_short(name.rpartition('/')[2])} {use(name)}" for name in devices] or "-",
     ]
+
+
+def _node_state(node: NodeInfo) -> Cell:
+    state = "cordoned" if not node.schedulable else "reserved" if node.reserved else "open"
+    if not node.maintenance:
+        return state
+    first = node.maintenance[0]
+    if first.start <= time.time():
+        return ["maintenance", f"until {format_moment(first.end)}"]
+    return [state, f"until {format_moment(first.start)}"]
 
 
 def _short(resource: str) -> str:

@@ -148,10 +148,12 @@ class Replay:
         while (moment := self._next_moment()) < inf:
             self.now = max(self.now, moment)
             while self._events and self._events[0][0] <= self.now:
-                heappop(self._events)[-1]()
-                end = self.now
+                _, arrives, _, event = heappop(self._events)
+                event()
+                end = self.now if arrives else end  # a run that was stopped has left its ending
             self._settle()
-        return self._outcome(begin, end)
+        ends = (run.end for run in self._runs if run.end < inf)
+        return self._outcome(begin, max(end, *ends, begin))
 
     def _know(self, pod: Pod) -> None:
         self._pods[pod.ask.key] = pod
@@ -165,6 +167,10 @@ class Replay:
             return min(self._events[0][0], inf if deadline is None else deadline)
         # With nothing left to arrive or end, a timer may still start a preemption; not for ever.
         quiet_since = self._runs[-1].start if self._runs else self._origin
+        if deadline and deadline >= quiet_since + _PATIENCE:  # maintenance or a cap may end later
+            s = self.scheduler
+            dates = (*s.timeline.windows.starts_and_ends[1], *s.cluster.ends.times().tolist())
+            quiet_since = min(max(dates, default=0.0), quiet_since + 366 * _PATIENCE)
         return deadline if deadline and deadline < quiet_since + _PATIENCE else inf
 
     def _settle(self) -> None:

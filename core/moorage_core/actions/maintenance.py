@@ -27,6 +27,7 @@ class Maintenance:
 
     def put(self, node: Node, windows: tuple[Window, ...]) -> None:
         """In the place of those that it had."""
+        windows = tuple(each for each in windows if each.end > self._clock.now)
         ahead, bit = self._windows.ahead, 1 << node.index
         for window in node.windows:
             self._windows.put(window, ahead.get(window, 0) & ~bit)
@@ -34,9 +35,8 @@ class Maintenance:
                 self._clock.cancel(window)
         node.windows = windows
         for window in windows:
-            if window.end > self._clock.now:
-                self._windows.put(window, ahead.get(window, 0) | bit)
-                self._clock.set(window, window.start, partial(self._follow, window))
+            self._windows.put(window, ahead.get(window, 0) | bit)
+            self._clock.set(window, window.start, partial(self._follow, window))
 
     def _follow(self, window: Window) -> None:
         nodes, changes = self._cluster.nodes, self._cluster.changes
@@ -48,6 +48,7 @@ class Maintenance:
         self._windows.put(window, 0)
         changes.version += 1
         for node in among:
+            node.windows = tuple(each for each in node.windows if each != window)
             changes.grown[node] = changes.raised[node] = None
 
     def _take_back(self, nodes: list[Node]) -> float:

@@ -88,7 +88,9 @@ class Movable(VictimRule):
     def room_for(self, request: Request) -> Room:
         """None that is set aside, except for the job that is about to need it no more."""
         others = [r for r in self._timeline.backfilled() if r.owner is not self._request.owner]
-        return self._timeline.room_for_preemptor(request, others)
+        room, now = self._timeline.room_for_preemptor(request, others), self._tx.cluster.clock.now
+        # It starts again, so it has all of its run-time limit before it.
+        return room.without(self._timeline.windows.between(now, now + request.runtime))
 
     def _restarts(self, job: Job) -> bool:
         """It is whole, and nothing but room and quota decides whether it starts again."""
@@ -123,7 +125,7 @@ class Movable(VictimRule):
         pod_sets: dict[tuple[str, Shape], PodSetRequest] = {}
         for ask in victim.asks:
             hold = draft(cluster, victim.app, ask.pod_set, ask.shape, ask.labels)
-            hold.priority, hold.rank = ask.priority, ask.rank
+            hold.priority, hold.rank, hold.max_runtime = ask.priority, ask.rank, ask.max_runtime
             each = pod_sets.setdefault((ask.pod_set, ask.shape), PodSetRequest(hold, 0))
             each.count += 1
             each.pods.append(hold)

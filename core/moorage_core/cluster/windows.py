@@ -45,9 +45,13 @@ class Windows:
         """The nodes whose maintenance would overlap such a run, from now or from a later start."""
         if not self.ahead:
             return 0
-        start, (starts, ends) = max(start, self._clock.now), self.starts_and_ends
+        start = max(start, self._clock.now)
         end, job_end = start + runtime, app.started + (app.job_limit or inf)
         end = min(end, job_end) if job_end > start else end  # a late member goes with its job
+        return self.between(start, end)
+
+    def between(self, start: float, end: float) -> int:
+        starts, ends = self.starts_and_ends
         key = bisect_left(starts, end), bisect_right(ends, start)
         if key not in self._answers:
             if len(self._answers) >= _ANSWERS_KEPT:

@@ -83,7 +83,7 @@ def _check_node(s: Scheduler, node: Node) -> None:
         require(known and ask.binding and ask.binding.node is node, "a stray ask", ask, node)
         add(free, ask.shape.requests, -1)
     _same(node.free, free, "a node's free room", node)
-    for window in (each for each in node.windows if each.end > s.clock.now):
+    for window in node.windows:
         require(nodes.windows.ahead.get(window, 0) >> node.index & 1, "a lost window", node)
     reservations = nodes.reserved.get(node, [])
     for each in reservations:

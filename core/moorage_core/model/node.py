@@ -33,7 +33,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     not_ready: bool = False  # only pods that ask for a topology heed it
-    windows: tuple[Window, ...] = ()  # those that are over too
+    windows: tuple[Window, ...] = ()  # of maintenance; each goes when it is over
     instance_type: str = ""
     accelerators: tuple[str, ...] = ()  # the names of those that it has
     # Its bit in every set of nodes, and its row in every column. Reused after removal.

@@ -2,6 +2,7 @@
 
 from moorage_api.quantity import fractional, rounded_up
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.scheduler_pb2 import Window
 from moorage_core.engine import Engine
 from moorage_core.model import Node, Partition, Resource
 from moorage_core.model.resource import add
@@ -30,6 +31,7 @@ def node_info(partition: str, node: Node) -> pb.NodeInfo:
         used=rounded_up(used := node_used(node)),
         exact_used=fractional(used),
         pods=sum(not ask.hold for ask in node.asks.values()),
+        maintenance=[Window(start=start, end=end) for start, end in sorted(node.windows)],
     )
 
 

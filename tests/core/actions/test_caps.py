@@ -10,10 +10,11 @@ from moorage_core.model.decisions import CapNear, Evict, EvictionCause
 from tests.core.actions.admission.owner import Owner
 from tests.core.actions.test_backfill import blocked_gang, queue, small
 from tests.core.engine.rig import START, Rig, queue_file, shape
+from tests.core.query.reading import Read
 
 
 def capped(cap="1h", **partition):
-    rig = Rig([queue(runtime_cap=cap)], **partition)
+    rig = Read([queue(runtime_cap=cap)], **partition)
     rig.nodes(a=8)
     return rig
 
@@ -34,7 +35,8 @@ def test_a_pod_is_warned_five_minutes_before_its_cap_and_stopped_at_it():
     assert warned(rig) == []
     rig.wait(300)
     assert (warned(rig), rig.evicted()) == (["p"], [])
-    assert "1970-01-12T14:46:40Z" in rig.of(CapNear)[0].message
+    for text in (rig.of(CapNear)[0].message, rig.explain("p", "pod").summary):
+        assert "stopped at 1970-01-12T14:46:40Z" in text
     rig.wait(1)
     [stop] = rig.of(Evict)
     assert (stop.cause, "cap of 1h" in stop.message) == (EvictionCause.RUNTIME_CAP, True)
@@ -43,7 +45,7 @@ def test_a_pod_is_warned_five_minutes_before_its_cap_and_stopped_at_it():
 def test_a_declared_limit_stays_a_declaration_and_a_daemon_has_no_cap():
     rig = capped()
     small(rig, "liar", max_runtime=10)
-    small(rig, "daemon", required_node="a")
+    small(rig, "daemon", required_node="a", max_runtime=10)
     rig.wait(3599)
     assert rig.evicted() == []
     rig.wait(9999)

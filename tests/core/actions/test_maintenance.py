@@ -5,15 +5,18 @@ from math import inf
 
 import pytest
 
+from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, PodSet
 from moorage_core.model.decisions import Bound
 from moorage_core.model.node import Window
+from moorage_core.query.nodes import list_nodes
 from tests.core.actions.admission.owner import Owner
 from tests.core.actions.test_backfill import queue, small, start_of
 from tests.core.engine.rig import START, Rig, shape
-from tests.core.query.reading import Read
+from tests.core.query.reading import Read, finish
 
+GPU = "nvidia.com/gpu"
 SOON = (Window(START + 100, START + 200),)
 WHEN = "maintenance from 1970-01-12T13:48:20Z to 1970-01-12T13:50:00Z"
 
@@ -68,13 +71,15 @@ def test_explain_names_the_window_and_estimates_a_start_after_it():
         assert any("before the maintenance" in remedy for remedy in answer.remedies)
         assert answer.estimated_start.time == start
     assert WHEN in rig.try_job(1).waiting.summary
+    [listed, _] = finish(list_nodes(rig.engine, pb.ListNodesRequest())).nodes
+    assert [(each.start, each.end) for each in listed.maintenance] == list(SOON)
 
 
 def test_jobs_that_wait_for_the_end_keep_no_reservation_from_one_that_fits_before():
     rig = cluster(a=4, b=4)
     small(rig, "old", size=4, max_runtime=30)
     for name in ("after", "later"):
-        gang(rig, name, 2, 4)
+        gang(rig, name, 2, 4, max_runtime=500)
     gang(rig, "before", 2, 4, max_runtime=70)
     assert (start_of(rig, "before"), start_of(rig, "after")) == (START + 30, START + 200)
     assert small(rig, "in-the-way", max_runtime=50) is None
@@ -158,6 +163,19 @@ def test_an_open_window_evicts_only_what_is_past_its_limit_and_a_gang_whole():
     assert rig.evicted() == ["on-a", "on-b"]
     rig.wait(500)
     assert rig.evicted() == ["on-a", "on-b", "until-later"]
+
+
+@pytest.mark.parametrize(("limit", "moved"), [(50, ["on-a"]), (150, [])])
+def test_a_pod_is_moved_only_to_where_it_could_run_all_of_its_limit_again(limit, moved):
+    rig = Rig([queue(movable="true")])
+    rig.node("a", {GPU: 8})
+    rig.node("b", {GPU: 8}, windows=SOON)
+    small(rig, "on-a", size={GPU: 2}, node="a", max_runtime=limit)
+    rig.ask("on-b", "on-a", {GPU: 3}, node="b")
+    rig.ask("stays", "on-a", {GPU: 1}, required_node="a", node="a", max_runtime=500)
+    small(rig, "large", size={GPU: 7}, may_preempt=True, created=START - 999)
+    rig.wait(1)
+    assert rig.evicted() == moved
 
 
 def test_a_removed_node_leaves_no_window_to_the_next():

@@ -9,6 +9,7 @@ import grpc
 from moorage_api.channel import CoreError, core_errors, open_channel
 from moorage_api.tls import TlsFiles
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.accelerators_pb2 import ListAcceleratorsRequest, ListAcceleratorsResponse
 from moorage_api.v1.query_pb2_grpc import QueryStub
 from moorage_api.v1.usage_pb2 import JobRun
 
@@ -52,6 +53,13 @@ class QueryClient:
         request = pb.ListNodesRequest(partition=partition)
         pages = self._pages(self._stub.ListNodes, request)
         return [node async for page in pages for node in page.nodes]
+
+    async def accelerators(
+        self, partition: str = "", *, node: str = ""
+    ) -> ListAcceleratorsResponse:
+        """Used, idle and stranded GPUs by model. For one node, also each GPU and its pods."""
+        request = ListAcceleratorsRequest(partition=partition, node=node)
+        return await self._call(self._stub.ListAccelerators, request)
 
     async def explain(self, name: str, *, kind: str = "", partition: str = "") -> pb.Explanation:
         """Why a pod, an application or a queue waits."""

@@ -1,5 +1,7 @@
 """`moorage nodes`."""
 
+from typing import Annotated
+
 import typer
 
 from moorage_api.address import DEFAULT_CORE_ADDRESS
@@ -11,6 +13,8 @@ app = typer.Typer()
 
 @app.command()
 def nodes(
+    name: Annotated[str, typer.Argument(help="Show each GPU of this node, and its pods.")] = "",
+    gpus: Annotated[bool, typer.Option("--gpus", help="Show only the GPUs, by model.")] = False,
     partition: InPartition = "",
     as_json: AsJson = False,
     core: CoreAddress = DEFAULT_CORE_ADDRESS,
@@ -18,11 +22,32 @@ def nodes(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
 ) -> None:
-    """Show the nodes and how full they are."""
-    from moorage_cli.look import tables
+    """Show the nodes and how full they are, and idle and stranded GPUs by model."""
+    from rich.console import RenderableType
 
-    found = ask(lambda client: client.nodes(partition), Target(core, tls_ca, tls_cert, tls_key))
+    from moorage_api.query_client import QueryClient
+    from moorage_api.v1.accelerators_pb2 import ListAcceleratorsResponse
+    from moorage_api.v1.query_pb2 import NodeInfo
+    from moorage_cli.look import accelerators, tables
+    from moorage_cli.look.text import show
+
+    async def question(client: QueryClient) -> tuple[list[NodeInfo], ListAcceleratorsResponse]:
+        listed = [] if name or gpus else await client.nodes(partition)
+        return listed, await client.accelerators(partition, node=name)
+
+    listed, found = ask(question, Target(core, tls_ca, tls_cert, tls_key))
     if as_json:
-        print_json(found)
+        print_json(found if name or gpus else listed)
+    elif name and found.devices:
+        show(accelerators.model_table(found.models), accelerators.device_table(found.devices))
+    elif name or gpus:
+        tables.show_by_partition(
+            found.models, lambda each: [accelerators.model_table(each)], "No GPUs."
+        )
     else:
-        tables.show_by_partition(found, tables.node_tables, "No nodes.")
+
+        def with_models(nodes: list[NodeInfo]) -> list[RenderableType]:
+            models = [each for each in found.models if each.partition == nodes[0].partition]
+            return tables.node_tables(nodes) + [accelerators.model_table(models)] * bool(models)
+
+        tables.show_by_partition(listed, with_models, "No nodes.")

@@ -9,10 +9,11 @@ from rich.console import RenderableType
 
 from moorage_api.quantity import CPU, human_quantity, is_bytes
 from moorage_api.times import format_moment
+from moorage_api.v1.accelerators_pb2 import AcceleratorModel
 from moorage_api.v1.query_pb2 import ApplicationInfo, InstanceUsage, NodeInfo, QueueInfo
 from moorage_cli.look.text import Cell, duration, estimate, literal, show, table
 
-Item = TypeVar("Item", QueueInfo, ApplicationInfo, NodeInfo)
+Item = TypeVar("Item", QueueInfo, ApplicationInfo, NodeInfo, AcceleratorModel)
 
 _LONGEST_RESOURCE_NAME = 18
 

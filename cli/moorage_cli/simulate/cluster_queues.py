@@ -9,7 +9,7 @@ from msgspec import structs
 
 from moorage_api.v1 import constraints_pb2, topology_pb2
 from moorage_api.v1 import workloads_pb2 as pb
-from moorage_cli.simulate.jobs import job_name, model_constraints
+from moorage_cli.simulate.jobs import constraints_of, job_name
 from moorage_cli.simulate.topology import request_of
 from moorage_cli.simulate.trace import TracePod
 from moorage_cli.simulate.workloads import Member, Submission
@@ -88,14 +88,18 @@ def _add_pod_sets(workload: pb.Workload, pods: list[TracePod], origin: float) ->
     pod_sets: dict[object, pb.WorkloadPodSet] = {}
     members = []
     for pod in pods:
-        if (key := (pod.requests, pod.models)) not in pod_sets:
+        if (key := (pod.requests, pod.models, pod.share)) not in pod_sets:
             pod_sets[key] = workload.pod_sets.add(
                 name=f"set-{len(pod_sets) + 1}",
                 requests=dict(pod.requests),
-                constraints=constraints_pb2.Constraints.FromString(model_constraints(pod.models)),
+                constraints=constraints_pb2.Constraints.FromString(
+                    constraints_of(pod.models, pod.share)
+                ),
             )
         pod_sets[key].count += 1
-        members.append(Member(pod.name, pod_sets[key].name, origin + pod.created, pod.runtime))
+        members.append(
+            Member(pod.name, pod_sets[key].name, origin + pod.created, pod.runtime, pod.movable)
+        )
     if (asked := request_of(pods)) is not None:
         asked.group = "all" if len(pod_sets) > 1 else ""
         for pod_set in pod_sets.values():

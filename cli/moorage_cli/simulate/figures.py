@@ -45,6 +45,7 @@ class Figures:
     # The share of the free GPUs that is on nodes with some GPU in use, averaged over time.
     fragmentation: float | None
     preemptions: int
+    moves: int  # pods that consolidation evicted
     capped: int  # pods stopped for a run-time limit
     spans: dict[str, Spans]  # by level
     usage_by_instance_type: dict[str, dict[str, float]]
@@ -74,7 +75,8 @@ def summarise(outcome: Outcome) -> Figures:
         waits_by_size={label: _spread(each) for label, each in by_size.items() if each},
         utilisation={name: fmean(y for _, y in points) for name, points in timeline.items()},
         fragmentation=_fragmentation(outcome) if capacity[GPU] else None,
-        preemptions=sum(run.evicted for run in outcome.runs),
+        preemptions=sum(run.evicted and not run.moved for run in outcome.runs),
+        moves=sum(run.moved for run in outcome.runs),
         capped=sum(run.capped for run in outcome.runs),
         spans=dict(_spans(outcome)),
         usage_by_instance_type=dict(sorted(outcome.usage.items())),
@@ -113,7 +115,7 @@ def _spread(waits: list[float]) -> Waits:
 def _changes(outcome: Outcome, resource: str) -> list[tuple[float, float, str]]:
     changes = []
     for run in outcome.runs:
-        if amount := dict(run.pod.ask.shape.requests).get(resource):
+        if amount := dict(run.requests).get(resource):
             changes.append((max(run.start, outcome.begin), amount, run.node))
             changes.append((min(run.end, outcome.end), -amount, run.node))
     return sorted(changes)
@@ -123,7 +125,7 @@ def _timeline(outcome: Outcome, resource: str, whole: int) -> list[tuple[float, 
     """The mean share in use during each of some equal spans."""
     span = (outcome.end - outcome.begin) / _POINTS
     if span <= 0:  # as for a snapshot in which nothing ends
-        running = (run.pod.ask.shape.requests for run in outcome.runs if run.end > outcome.end)
+        running = (run.requests for run in outcome.runs if run.end > outcome.end)
         return [(0.0, sum(dict(each).get(resource, 0) for each in running) / whole)]
     changes = _changes(outcome, resource)[::-1]
     points, used = [], 0.0

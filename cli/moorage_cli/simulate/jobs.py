@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from moorage_api.v1 import constraints_pb2 as pb
+from moorage_cli.simulate.gpus import claim_for
 from moorage_cli.simulate.replay import Job, Pod
 from moorage_cli.simulate.topology import request_of
 from moorage_cli.simulate.trace import TraceNode, TracePod
@@ -49,10 +50,11 @@ def pods_of(trace: list[TracePod], origin: float, fallback: str, one_queue: bool
         ask = cmd.PutAsk(
             f"pod/{pod.name}",
             name,
-            _shape(pod.requests, pod.models),
+            _shape(pod.requests, pod.models, pod.share),
             created=origin + pod.created,
             may_preempt=True,
             max_runtime=pod.max_runtime,
+            movable=pod.movable,
         )
         yield Pod(pod.name, ask, pod.runtime, jobs[name])
 
@@ -62,13 +64,14 @@ def job_name(pod: TracePod) -> str:
 
 
 @cache
-def model_constraints(models: tuple[str, ...]) -> bytes:
-    if not models:
-        return b""
-    term = pb.NodeTerm(labels=[pb.Requirement(key=MODEL_LABEL, operator="In", values=models)])
-    return pb.Constraints(node_affinity=pb.NodeSelector(terms=[term])).SerializeToString()
+def constraints_of(models: tuple[str, ...], share: int) -> bytes:
+    constraints = pb.Constraints(device_claims=[claim_for(share)] if share else [])
+    if models:
+        term = constraints.node_affinity.terms.add()
+        term.labels.add(key=MODEL_LABEL, operator="In", values=models)
+    return constraints.SerializeToString()
 
 
 @cache
-def _shape(requests: Amounts, models: tuple[str, ...]) -> ShapeSpec:
-    return ShapeSpec(requests, model_constraints(models))
+def _shape(requests: Amounts, models: tuple[str, ...], share: int) -> ShapeSpec:
+    return ShapeSpec(requests, constraints_of(models, share))

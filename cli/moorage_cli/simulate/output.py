@@ -75,15 +75,16 @@ def _charts(results: Results) -> Iterator[report.Block]:
         yield report.BarChart("95th percentile of the wait, by job size", "minutes", bars)
 
 
-def write_runs(path: Path, outcome: Outcome) -> None:
+def write_runs(path: Path, outcome: Outcome, with_gpus: bool = False) -> None:
     """A pod that is still running at the end has no end."""
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
-    rows.writerow(["name", "node", "start", "end"])
+    rows.writerow(["name", "node", "start", "end", *["gpus"] * with_gpus])
     for run in outcome.runs:
         end = _seconds(run.end - outcome.origin) if run.end <= outcome.end else ""
         start = _seconds(run.start - outcome.origin)
-        rows.writerow([as_cell(run.pod.name), as_cell(run.node), start, end])
+        gpus = [as_cell("|".join(run.devices))] * with_gpus
+        rows.writerow([as_cell(run.pod.name), as_cell(run.node), start, end, *gpus])
     report.write_report(path, text.getvalue())
 
 
@@ -155,6 +156,7 @@ def _summary(figures: Figures) -> dict[str, str]:
         **{f"{name} in use": f"{share:.1%}" for name, share in figures.utilisation.items()},
         "Free GPUs on part-used nodes": fragmentation,
         "Preemptions": f"{figures.preemptions:,}",
+        "Pods moved": f"{figures.moves:,}",
         "Stopped at a limit": f"{figures.capped:,}",
     }
 

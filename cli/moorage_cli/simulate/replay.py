@@ -10,10 +10,11 @@ from math import inf
 from msgspec import structs
 
 from moorage_api.v1 import workloads_pb2
+from moorage_cli.simulate.gpus import names_in
 from moorage_core.config import Config, PartitionConfig
 from moorage_core.engine import Engine, Scheduler
 from moorage_core.engine import commands as cmd
-from moorage_core.model import AskState
+from moorage_core.model import Amounts, AskState
 from moorage_core.model.decisions import (
     Bound,
     Decision,
@@ -60,8 +61,11 @@ class Run:
     pod: Pod
     node: str
     start: float
+    requests: Amounts  # with its devices
     end: float = inf
     evicted: bool = False
+    moved: bool = False  # evicted by consolidation
+    devices: tuple[str, ...] = ()
     capped: bool = False  # stopped for a run-time limit, and not run again
 
 
@@ -140,6 +144,10 @@ class Replay:
             pod.run.capped = True
             self._finish(pod.run)
 
+    def count_move(self, pod: Pod) -> None:
+        if pod.run is not None:
+            pod.run.moved = True
+
     def run(self, progress: Callable[[], None] = lambda: None) -> Outcome:
         """`progress` is called as each pod ends."""
         self._progress = progress
@@ -187,10 +195,13 @@ class Replay:
         if isinstance(decision, Bound | Evict) and decision.key not in self._pods:
             return  # its job was suspended by an earlier decision of the same batch
         if isinstance(decision, Bound):
-            self._start(self._pods[decision.key], decision.binding.node.name, self.now)
+            run = self._start(self._pods[decision.key], decision.binding.node.name, self.now)
+            run.devices = names_in(decision.binding)
         elif isinstance(decision, Evict) and decision.cause is EvictionCause.RUNTIME_CAP:
             self.cut_short(self._pods[decision.key])
         elif isinstance(decision, Evict):
+            if decision.cause is EvictionCause.MOVED:
+                self.count_move(self._pods[decision.key])
             self._evict(self._pods[decision.key])
         elif isinstance(decision, WorkloadDecision):
             self.on_workload(decision.message)
@@ -206,11 +217,13 @@ class Replay:
         if pod.ask.key in self._pods:
             self.send(pod.ask)
 
-    def _start(self, pod: Pod, node: str, moment: float) -> None:
-        pod.run = Run(pod, node, moment)
+    def _start(self, pod: Pod, node: str, moment: float) -> Run:
+        known = self.scheduler.partition.asks.get(pod.ask.key)
+        pod.run = Run(pod, node, moment, (known.shape if known else pod.ask.shape).requests)
         self._runs.append(pod.run)
         if pod.runtime < inf:
             self.at(moment + pod.runtime, partial(self._finish, pod.run), ending=True)
+        return pod.run
 
     def _stop(self, pod: Pod) -> Run:
         run, pod.run = pod.run, None
@@ -250,7 +263,7 @@ class Replay:
             seconds = min(run.end, end) - max(run.start, self._origin)
             if run.pod.ask.application and run.node in nodes and seconds > 0:
                 used = usage.setdefault(nodes[run.node].instance_type, {})
-                for name, amount in run.pod.ask.shape.requests:
+                for name, amount in run.requests:
                     used[name] = used.get(name, 0) + amount * seconds
         return usage
 

@@ -7,7 +7,7 @@ from rich.progress import Progress
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1.workloads_pb2 import WorkloadCommand
-from moorage_cli.simulate import cluster_queues, configs, jobs, topology
+from moorage_cli.simulate import cluster_queues, configs, gpus, jobs, topology
 from moorage_cli.simulate.cluster import Cluster
 from moorage_cli.simulate.kueue_objects import KueueFile
 from moorage_cli.simulate.replay import TRACE_EPOCH, Outcome, Replay
@@ -24,6 +24,7 @@ class Inputs:
     pods: list[TracePod]
     snapshot: Snapshot | None = None
     assumed_runtime: float | None = None  # for a snapshot's pods that declare no limit
+    share_gpus: bool = False
 
 
 def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -> Outcome:
@@ -52,8 +53,12 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     if snapshot is not None:
         cluster.start()
     max_pods = jobs.KUBELET_MAX_PODS if snapshot else jobs.ANY_NUMBER_OF_PODS if view else 0
+    if inputs.share_gpus:
+        replay.send(gpus.device_class())
     for node in inputs.nodes:
         replay.send(jobs.add_node(node, max_pods))
+        if node.shared_gpus:
+            replay.send(gpus.devices_of(node))
     if view is None:
         fallback = configs.fallback_queue(partition)
         replay.expect(jobs.pods_of(inputs.pods, replay.now, fallback, one_queue=config is None))

@@ -25,6 +25,7 @@ class Member:
     pod_set: str
     created: float
     runtime: float
+    movable: bool | None = None
 
 
 @dataclass(slots=True)
@@ -161,6 +162,9 @@ class Workloads:
                     stored.workload.active = False
                     self._give_up(stored)
             case "preempted":
+                if decision.preempted.cause == pb.PREEMPTION_CAUSE_MOVED:
+                    for pod in stored.job.pods.values():
+                        self._replay.count_move(pod)
                 stored.workload.evicted, stored.workload.evicted_time = True, self._replay.now
                 self._put(stored)
                 self._give_up(stored)
@@ -231,5 +235,6 @@ class Workloads:
                     created=member.created,
                     labels=labels,
                     pod_set=each.name,
+                    movable=member.movable,
                 )
                 yield Pod(member.name, ask, member.runtime, job)

@@ -124,9 +124,10 @@ class Movable(VictimRule):
         topologies: dict[str, PodSetTopology] = {}
         pod_sets: dict[tuple[str, Shape], PodSetRequest] = {}
         for ask in victim.asks:
-            hold = draft(cluster, victim.app, ask.pod_set, ask.shape, ask.labels)
+            shape = cluster.shapes.get(ask.shape.spec)  # as it was before it had its devices
+            hold = draft(cluster, victim.app, ask.pod_set, shape, ask.labels)
             hold.priority, hold.rank, hold.max_runtime = ask.priority, ask.rank, ask.max_runtime
-            each = pod_sets.setdefault((ask.pod_set, ask.shape), PodSetRequest(hold, 0))
+            each = pod_sets.setdefault((ask.pod_set, shape), PodSetRequest(hold, 0))
             each.count += 1
             each.pods.append(hold)
             if job and (ranks := job.set_of(ask).ranks):

@@ -53,7 +53,10 @@ class Cluster:
     # Asks
 
     def add(self, ask: Ask) -> None:
-        ask.shape.users += 1
+        shape = ask.shape
+        shape.users += 1
+        if shape.wants_accelerator and not (ask.hold or shape.spec.required_node):
+            self.nodes.see(shape)
         self.partition.asks[ask.key] = ask
         if ask.app is not None:
             ask.app.asks[ask.key] = ask

@@ -7,6 +7,7 @@ import numpy as np
 from moorage_core.cluster.clock import Clock
 from moorage_core.cluster.domains import Domains
 from moorage_core.cluster.node_columns import Column, Flags, NodeColumns
+from moorage_core.cluster.packing import Packing
 from moorage_core.cluster.ranking import Indexes, Ranking
 from moorage_core.cluster.reservation import Reservation, withheld
 from moorage_core.cluster.scores import Scores
@@ -46,6 +47,7 @@ class Nodes:
         scores = Scores({})
         self.spread = Ranking(self.by_index, self.fitting, scores.emptiest)
         self.packed = Ranking(self.by_index, self.fitting, scores.fullest)
+        self.packing = Packing(self.by_index, filters)
         self._sort: str | None = None
         followers = (self.free, self.leaving, self.busy_until, self.spread, self.packed)
         self._followers = tuple(each.changed for each in followers)
@@ -60,7 +62,16 @@ class Nodes:
     def packs(self, shape: Shape) -> bool:
         return self._sort == "binpacking" if self._sort else shape.wants_accelerator
 
+    def heeds_fragmentation(self, shape: Shape) -> bool:
+        return not self._sort and self.packing.has_a_say(shape)
+
     # Changes
+
+    def see(self, shape: Shape) -> None:
+        """A pod with accelerators has come. Until one has, packing costs nothing."""
+        if not self.packing.sizes.total:
+            self._followers += (self.packing.changed,)
+        self.packing.see(shape)
 
     def add(self, node: Node) -> None:
         if self._vacant:
@@ -78,6 +89,7 @@ class Nodes:
     def described(self, node: Node) -> None:
         """Its capacity, labels, taints or cordon may have changed."""
         node.accelerators = tuple(k for k, n in node.capacity.items() if n and is_accelerator(k))
+        self.packing.offered.update(dict.fromkeys(node.accelerators))
         self.filters.put_node(node)
         self.allocatable.changed[node] = None
         self.changed(node)

@@ -32,7 +32,7 @@ class Schedule:
         self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
         self._unschedulable, self._attempt, self._stand_ins = unschedulable, attempt, stand_ins
         self._allocate, self._preempt, self._reserve = allocate, preempt, reserve
-        self._restart = restart
+        self._restart, self._sizes = restart, cluster.nodes.packing.sizes
         self.enabled = True  # false for a standby, and while a snapshot is incomplete
 
     def step(self) -> bool:
@@ -47,6 +47,8 @@ class Schedule:
         if clock.heap and clock.heap[0][0] <= clock.now:
             clock.fire_first()
             return True
+        if self._sizes.total:
+            self._cluster.nodes.packing.learn_if_due(self._cluster.changes.version, clock.now)
         lane = self._order.first()
         if lane is None:
             return self._reporter.report()

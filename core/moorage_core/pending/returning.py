@@ -12,7 +12,7 @@ from moorage_core.model import Ask
 def pod_returns_to(kept: Reservation, ask: Ask) -> bool:
     """A running pod may have been given labels that its replacement does not have yet."""
     assert ask.app is not None and kept.move is not None
-    moved = kept.move.pods[0]
+    moved = kept.placements[0][0]
     return (
         not kept.move.is_job
         and ask.app.queue.path == kept.app.queue.path

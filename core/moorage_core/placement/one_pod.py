@@ -1,4 +1,6 @@
-"""The best node for one pod: by its preferences, then by when the node empties, then by rank."""
+"""The best node for one pod: by its preferences, then by fragmentation, by when the node empties,
+and by rank.
+"""
 
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.cluster.ranking import Indexes
@@ -24,14 +26,22 @@ def choose(
     prefers, by_end = filters.prefers(shape.rules, ask.labels), packs and ask.max_runtime
     # A gang that reserves in one domain needs nearly all the room there.
     spares_racks = packs and nodes.topologies and (within == -1 or room.withheld is None)
-    if not (prefers or by_end or room.withheld is not None):
+    fragments = packs and not tightest and nodes.heeds_fragmentation(shape)
+    if not (fragments or prefers or by_end or room.withheld is not None):
         node = ranking.best(shape.requests, allowed, shape if narrower == -1 else None)
-        if not (spares_racks and node and _is_idle(node)):
+        if node is None or not node.accelerators:
+            return node
+        if not (spares_racks and _is_idle(node) if packs else nodes.heeds_fragmentation(shape)):
             return node
     candidates = room.fitting(shape.requests, allowed)
     if prefers and len(candidates) > 1:
         scores = filters.preference(shape.rules, ask.labels, candidates)
         candidates = candidates[scores == scores.max()]
+    if not packs and nodes.heeds_fragmentation(shape):  # it spreads, unless it must be beside GPUs
+        fragments = bool((node := ranking.first_of(candidates)) and node.accelerators)
+        ranking = nodes.packed if fragments else ranking
+    if fragments and len(candidates) > 1:
+        candidates = nodes.packing.least_fragmenting(shape, candidates, bool(by_end))
     if by_end and len(candidates) > 1:
         # Keep a node busy for the least extra time, so that whole nodes come free sooner.
         until = nodes.busy_until.column("")[candidates]

@@ -297,6 +297,8 @@ class Timeline:
         due = own.start if own and own.start <= self._cluster.clock.now else inf
         bound = {each for each in binding if not due < each.start < inf}
         protected = [r for r in others if r in bound or (r.nominated and r not in waived)]
+        if own and own.move:  # those that were moved together were placed together
+            protected = [each for each in protected if not each.move]
         return protected, label_keys(request) if protected else frozenset()
 
     # Quota

@@ -9,8 +9,10 @@ import grpc
 
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1 import query_pb2_grpc
+from moorage_api.v1.accelerators_pb2 import ListAcceleratorsRequest, ListAcceleratorsResponse
 from moorage_api.v1.usage_pb2 import JobRuns
 from moorage_core.engine import Engine
+from moorage_core.query.accelerators import list_accelerators
 from moorage_core.query.applications import list_applications
 from moorage_core.query.dry_run import dry_run
 from moorage_core.query.errors import BadQuery, NotFound
@@ -52,6 +54,11 @@ class QueryService(query_pb2_grpc.QueryServicer):
         self, request: pb.ListNodesRequest, context: Context
     ) -> pb.ListNodesResponse:
         return await _answer(list_nodes(self._engine, request), context)
+
+    async def ListAccelerators(
+        self, request: ListAcceleratorsRequest, context: Context
+    ) -> ListAcceleratorsResponse:
+        return await _answer(list_accelerators(self._engine, request), context)
 
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
         return await _answer(explain(self._engine, self._history, request, time.time()), context)

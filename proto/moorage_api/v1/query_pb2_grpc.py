@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from moorage_api.v1 import accelerators_pb2 as moorage_dot_v1_dot_accelerators__pb2
 from moorage_api.v1 import query_pb2 as moorage_dot_v1_dot_query__pb2
 from moorage_api.v1 import usage_pb2 as moorage_dot_v1_dot_usage__pb2
 
@@ -50,6 +51,11 @@ class QueryStub:
                 request_serializer=moorage_dot_v1_dot_query__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_query__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.ListAccelerators = channel.unary_unary(
+                '/moorage.v1.Query/ListAccelerators',
+                request_serializer=moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsResponse.FromString,
+                _registered_method=True)
         self.Explain = channel.unary_unary(
                 '/moorage.v1.Query/Explain',
                 request_serializer=moorage_dot_v1_dot_query__pb2.ExplainRequest.SerializeToString,
@@ -95,6 +101,13 @@ class QueryServicer:
 
     def ListNodes(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAccelerators(self, request, context):
+        """Used, idle and stranded GPUs by model.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -152,6 +165,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.ListNodes,
                     request_deserializer=moorage_dot_v1_dot_query__pb2.ListNodesRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_query__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'ListAccelerators': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAccelerators,
+                    request_deserializer=moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsResponse.SerializeToString,
             ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
@@ -260,6 +278,33 @@ class Query:
             '/moorage.v1.Query/ListNodes',
             moorage_dot_v1_dot_query__pb2.ListNodesRequest.SerializeToString,
             moorage_dot_v1_dot_query__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAccelerators(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.Query/ListAccelerators',
+            moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsRequest.SerializeToString,
+            moorage_dot_v1_dot_accelerators__pb2.ListAcceleratorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

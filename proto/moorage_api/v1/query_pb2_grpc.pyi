@@ -9,6 +9,7 @@ Times are seconds since the epoch, and 0 where there is none.
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from moorage_api.v1 import accelerators_pb2 as _accelerators_pb2
 from moorage_api.v1 import query_pb2 as _query_pb2
 from moorage_api.v1 import usage_pb2 as _usage_pb2
 import abc as _abc_1
@@ -40,6 +41,8 @@ class QueryStub:
     """The queue tree, parents before their children."""
     ListApplications: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListApplicationsRequest, _query_pb2.ListApplicationsResponse]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListNodesRequest, _query_pb2.ListNodesResponse]
+    ListAccelerators: _grpc.UnaryUnaryMultiCallable[_accelerators_pb2.ListAcceleratorsRequest, _accelerators_pb2.ListAcceleratorsResponse]
+    """Used, idle and stranded GPUs by model."""
     Explain: _grpc.UnaryUnaryMultiCallable[_query_pb2.ExplainRequest, _query_pb2.Explanation]
     """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
     INVALID_ARGUMENT if several do.
@@ -60,6 +63,8 @@ class QueryAsyncStub(QueryStub):
     """The queue tree, parents before their children."""
     ListApplications: _aio.UnaryUnaryMultiCallable[_query_pb2.ListApplicationsRequest, _query_pb2.ListApplicationsResponse]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_query_pb2.ListNodesRequest, _query_pb2.ListNodesResponse]  # type: ignore[assignment]
+    ListAccelerators: _aio.UnaryUnaryMultiCallable[_accelerators_pb2.ListAcceleratorsRequest, _accelerators_pb2.ListAcceleratorsResponse]  # type: ignore[assignment]
+    """Used, idle and stranded GPUs by model."""
     Explain: _aio.UnaryUnaryMultiCallable[_query_pb2.ExplainRequest, _query_pb2.Explanation]  # type: ignore[assignment]
     """Why a pod, an application or a queue waits. NOT_FOUND if nothing has the name, and
     INVALID_ARGUMENT if several do.
@@ -95,6 +100,14 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         request: _query_pb2.ListNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.ListNodesResponse, _abc.Awaitable[_query_pb2.ListNodesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListAccelerators(
+        self,
+        request: _accelerators_pb2.ListAcceleratorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_accelerators_pb2.ListAcceleratorsResponse, _abc.Awaitable[_accelerators_pb2.ListAcceleratorsResponse]]:
+        """Used, idle and stranded GPUs by model."""
 
     @_abc_1.abstractmethod
     def Explain(

@@ -37,6 +37,18 @@ async def test_the_tables_show_what_the_core_holds():
         assert float(usage[2].removeprefix("cpu=")) >= 400
 
 
+async def test_nodes_shows_gpus_by_model_and_one_by_one():
+    core = Watched()
+    core.node("g1", {"cpu": 4000, "nvidia.com/gpu": 3}, labels={"nvidia.com/gpu.product": "[b]A"})
+    core.ask("pair", "", {"nvidia.com/gpu": 2}, node="g1")
+    core.settle()
+    async with core.serving():
+        assert ["[b]A", "1", "0", "3", "2", "0", "1"] in words(await core.command("nodes"))
+        assert ["1", "[b]A", "100%", "pair", "100%"] in words(await core.command("nodes", "g1"))
+        [model] = json.loads(await core.command("nodes", "--gpus", "--json"))["models"]
+        assert (model["model"], model["stranded"]) == ("[b]A", 1)
+
+
 async def test_json_has_numbers_as_numbers():
     async with two_teams().serving() as core:
         (app,) = json.loads(await core.command("apps", "--json"))

@@ -11,6 +11,7 @@ from moorage_core.model.decisions import Evict, EvictionCause
 from moorage_core.placement.timeline import RETURN_SECONDS
 from tests.core.actions.admission.owner import Owner, message, pod_set
 from tests.core.engine.rig import Rig
+from tests.core.filters.devices.devices import DeviceRig, claim, device, needing, option
 
 GPU = "nvidia.com/gpu"
 MOVABLE = {"name": "q", "properties": {"moorage.io/movable": "true"}}
@@ -226,6 +227,26 @@ def test_pods_are_moved_for_a_gang():
     rig.asks("small", 2, gpus(2))
     rig.settle()
     assert (len(rig.evicted()), rig.running("gang"), rig.running("small")) == (2, 2, 3)
+
+
+def test_shares_are_moved_together_so_that_a_whole_gpu_comes_free():
+    rig, share = DeviceRig([MOVABLE]), claim(option(memory="20"))
+    for node, pods in (("a", ["a0", "a1"]), ("b", ["b0", "b1", "b2"])):
+        rig.gpu_node(node, [device(memory="100", shareable=True)])
+        for key in pods:
+            rig.place(key, share)
+            rig.store(key)
+        rig.send(cmd.UpdateNode("a", unschedulable=node == "a"))
+    rig.ask("job", "a", constraints=needing(claim()), may_preempt=True)
+    rig.wait(DELAY)
+    assert sorted(rig.evicted()) == ["a0", "a1"]
+    for key in rig.evicted():
+        rig.release(key)
+        rig.deallocate(f"{key}/c")
+    assert not rig.place("intruder", claim(option(memory="10")))
+    assert rig.place("first", share)
+    assert rig.place("second", share)
+    assert [rig.where(key) for key in ("job", "first", "second")] == ["a", "b", "b"]
 
 
 def gpu_queue(**fields):

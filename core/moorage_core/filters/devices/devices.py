@@ -1,7 +1,7 @@
 """The filter: it keeps the parts up to date, asks them about a pod, and assigns its devices."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial, reduce
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache, reduce
 from operator import and_
 
 import numpy as np
@@ -36,8 +36,6 @@ _DEMANDS_KEPT = 1024
 _OPTION_SCORE = 200  # for each step up a list of options: as much as a preferred node affinity
 
 Specs = tuple[ClaimSpec, ...]
-ShareCost = Callable[[Ask, int, float, float], float]
-"""Of a share of a device on the node with that index, by how much is free before and after."""
 
 
 class Devices(Filter):
@@ -50,7 +48,6 @@ class Devices(Filter):
         self._selections = selections = Selections(inventory)
         self.classes = Classes(nodes, inventory, selections)
         self.counting = Counting(inventory, selections, self.classes)
-        self.share_cost: ShareCost = lambda _ask, _index, _before, after: after
         self._context = Context(nodes, inventory, self.classes, self.ledger)
         self._demands = lru_cache(_DEMANDS_KEPT)(self._new_demands)
 
@@ -130,7 +127,7 @@ class Devices(Filter):
         keys = {claim: claim.key_in(ask.key) for claim in claims}
         given = {claim: ledger.allocation(key) or had.get(key) for claim, key in keys.items()}
         if not ask.running and (wanted := [claim for claim in claims if given[claim] is None]):
-            given |= self._allocate(ask, wanted, index)
+            given |= self._allocate(wanted, index)
         for claim, key in keys.items():
             ledger.add_user(key, given[claim])
         ledger.lift(ask.key, False)
@@ -145,12 +142,10 @@ class Devices(Filter):
     def end_transaction(self) -> None:
         self.ledger.end_transaction()
 
-    def _allocate(
-        self, ask: Ask, claims: list[DeviceClaim], index: int
-    ) -> dict[DeviceClaim, Allocation]:
+    def _allocate(self, claims: list[DeviceClaim], index: int) -> dict[DeviceClaim, Allocation]:
         node, picks = self._nodes.facts[index].name, list[Pick]()
         for demand in self._demands_of(claims):
-            if (found := demand.pick(node, index, partial(self._cost, ask, index))) is None:
+            if (found := demand.pick(node, index, self._cost)) is None:
                 return {}
             picks += found
         return {
@@ -160,15 +155,15 @@ class Devices(Filter):
             or not claim.spec.requests
         }
 
-    def _cost(self, ask: Ask, index: int, want: Want, device: Device) -> tuple[float, ...]:
-        """Partitions go to a device that is split already, so that whole ones stay whole."""
+    def _cost(self, want: Want, device: Device) -> tuple[float, ...]:
+        """Shares take the fullest device, and partitions one that is split, so whole ones last."""
         before, profile = self.ledger.free_part(device), device.profile
         taken = profile.charge(want.consumed(profile) or ()) / 1000 if profile.shareable else 1
         spent = self.ledger.spent(self.inventory.pools[device.id[:2]]) if device.counters else {}
         sets = {name for (name, _), _ in device.counters}
         split = sum(name in sets for name, _ in spent)
-        cost = self.share_cost(ask, index, before, max(before - taken, 0)) if taken < 1 else 0
-        return device.has_binding_conditions, device.place == ATTACHED, taken, cost, -split
+        gap = before if taken < 1 else 0
+        return device.has_binding_conditions, device.place == ATTACHED, taken, gap, -split
 
     # Claims, as demands
 

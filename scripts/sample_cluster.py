@@ -1,6 +1,7 @@
 """A real core with a generated GPU cluster and its jobs, for pictures and timings of the page."""
 
 import asyncio
+import logging
 import random
 import tempfile
 import time
@@ -8,6 +9,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+import structlog
 
 from moorage_api.client import Session, connect
 from moorage_api.v1 import scheduler_pb2 as pb
@@ -79,6 +82,7 @@ SMALL = [job._replace(pods=2) for job in RUNNING if job.hours]
 @asynccontextmanager
 async def sample_cluster(blocks: int, jobs: int = 0, pause: float = 0) -> AsyncIterator[Core]:
     """Each block has 128 nodes. Small jobs make up the number, and `pause` follows each round."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     gpus = blocks * RACKS_IN_BLOCK * NODES_IN_RACK * 7
     with tempfile.NamedTemporaryFile("w") as config:
         config.write(QUEUES.format([gpus * percent // 100 for percent in range(101)], 2 * gpus))

@@ -84,6 +84,7 @@ async def test_a_researcher_serves_herself(api, control_plane, moorage, monkeypa
     urgent = {"kueue.x-k8s.io/priority-class": "high"}
     await api.create(job("merger", pods=2, namespace="secret", queue="q", labels=urgent))
     answer = await explained("jobs.batch/train", reason="WaitingForQuota", preemption="preempted")
+    assert answer.state == "Preempted"
     assert "merger" in str(await api.list_all("Workload", "mine"))
     assert "merger" not in str(answer)
     assert "secret" not in str(answer)

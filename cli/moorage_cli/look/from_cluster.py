@@ -13,6 +13,7 @@ from msgspec import field
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1.query_pb2 import EventInfo, Explanation
+from moorage_api.v1.workloads_pb2 import Outcome
 from moorage_shim.binder.events import EVENTS
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import NotFoundError
@@ -23,6 +24,7 @@ from moorage_shim.workloads.api.conditions import Reason, Type
 from moorage_shim.workloads.api.queues import LocalQueue
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import JOB_KINDS
+from moorage_shim.workloads.workload_messages import outcome_of
 
 T = TypeVar("T", bound=Object)
 
@@ -36,6 +38,11 @@ _KINDS = (
 _SHORT_NAMES = {"wl": "workload", "kwl": "workload", "lq": "queue", "localqueue": "queue"}
 _JOB_LABELS = {"jobset": "jobset.sigs.k8s.io/jobset-name"}
 _MOST_CHOICES = 5
+_STATES = {
+    value: name.removeprefix("OUTCOME_").title().replace("_", "")
+    for name, value in Outcome.items()
+    if value
+}
 _REMEDIES = {
     "WaitingForQuota": "Ask for less, or end other jobs of this queue.",
     "ExceedsMaxQuota": "Ask for less, or have the ClusterQueue's quota raised.",
@@ -159,10 +166,11 @@ def _workload(workload: Workload, queues: list[LocalQueue], pods: list[Pod]) -> 
     reserved, eviction = status.get(Type.QUOTA_RESERVED), status.true(Type.EVICTED)
     if eviction and eviction.reason == Reason.PREEMPTED:
         answer.preemption = "it was preempted, and queues again"
+    stopped_as = _STATES.get(outcome_of(workload), "")
     if finished := status.true(Type.FINISHED):
-        answer.state, answer.summary = finished.reason, finished.message or "it has ended"
+        answer.state, answer.summary = stopped_as, finished.message or "it has ended"
     elif not status.reservation:
-        answer.state = "Suspended" if status.true(Type.SUSPENDED) else "Waiting"
+        answer.state = stopped_as or ("Waiting" if workload.is_active else "Deactivated")
         answer.reason = reserved.reason if reserved else ""
         answer.summary = reserved.message if reserved else "the scheduler has not looked at it yet"
         answer.remedies.extend(_remedies(workload, answer.reason))
@@ -176,7 +184,7 @@ def _workload(workload: Workload, queues: list[LocalQueue], pods: list[Pod]) -> 
     else:
         members = [pod for pod in pods if _has(workload, pod)]
         waiting = [pod for pod in members if not pod.spec.node_name]
-        answer.state = "Admitted"
+        answer.state = "Running" if len(waiting) < len(members) else "Admitted"
         answer.summary = f"{len(members) - len(waiting)} of its pods are on nodes"
         for pod in waiting[:1]:
             answer.summary += f"; {pod.metadata.name} waits: {_pod(pod).summary}"

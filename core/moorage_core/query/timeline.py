@@ -4,9 +4,10 @@ An infinite time is one that is not known. In JSON it is null.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from heapq import nsmallest
 from math import inf
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ def timeline(
     rows: int,
     now: float,
 ) -> Sliced[Timeline]:
-    """With no span, one that shows the waiting jobs' starts, or else the running ones' ends."""
+    """With no span, one that shows the waiting jobs' starts and half of the running ones' ends."""
     running: dict[Application, _Use] = {}
     by_end: dict[float, float] = defaultdict(float)
     waiting = []
@@ -100,7 +101,7 @@ def timeline(
         start = estimate(s, forecast.starts, app, now)
         ahead.append(_ahead(app, amount, start, plans.get(app), app in reserved))
 
-    span = span or _span([bar.start for bar in ahead], [bar.end for bar in shown], now)
+    span = span or _span(ahead, shown, now)
     uses = _planned(forecast, set(waiting), reserved, resource, now)
     # A pod that has passed its limit may run on for any time.
     uses["running"] = [_Use(now, end if end > now else inf, n) for end, n in by_end.items()]
@@ -154,9 +155,9 @@ def _planned(
     return uses
 
 
-def _span(starts: Iterable[float], ends: Iterable[float], now: float) -> float:
-    times = [each for each in starts if each < inf] or [each for each in ends if each < inf]
-    wanted = 1.25 * (max(times, default=now) - now)
+def _span(waiting: list[Bar], running: list[Bar], now: float) -> float:
+    ends = [bar.end for bar in running if bar.end < inf] or [now]
+    wanted = 1.25 * (max(median(ends), *(b.start for b in waiting if b.start < inf), now) - now)
     return next((span for span in SPANS if span >= wanted), SPANS[-1])
 
 

@@ -82,7 +82,7 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         finished=finish is not None,
         finished_time=finish.since if finish else 0,
         pods_ready=bool(status.true(Type.PODS_READY)),
-        outcome=_outcome(workload),
+        outcome=outcome_of(workload),
     )
 
 
@@ -95,7 +95,7 @@ def _describe_pod(message: pb.Workload, workload: Workload, pod: SinglePod) -> N
         message.outcome = _last_stop(workload) or deleted
 
 
-def _outcome(workload: Workload) -> pb.Outcome.ValueType:
+def outcome_of(workload: Workload) -> pb.Outcome.ValueType:
     if finished := workload.status.true(Type.FINISHED):
         return _FINISHED_AS.get(finished.reason, pb.OUTCOME_FAILED)
     return _last_stop(workload)

@@ -10,6 +10,8 @@ from moorage_core.server.pacing import paced
 
 PATIENCE_SECONDS = 0.3
 REST = 4  # after a slow forecast, so many times as long as it took
+LONGEST_REST_SECONDS = 30.0
+NONE_YET = Forecast({}, [])
 
 
 @dataclass(slots=True)
@@ -17,7 +19,8 @@ class _Latest:
     scheduler: Scheduler
     forecast: Forecast
     task: asyncio.Task[None] | None = None
-    due: float = 0.0
+    began: float = 0.0
+    due: float = 0.0  # 0 while they are quickly made
 
 
 class Forecasts:
@@ -28,16 +31,17 @@ class Forecasts:
         """A new one if that is quickly made. Otherwise the last one, while the next is made."""
         latest = self._latest.get(s.name)
         if latest is None or latest.scheduler is not s:
-            latest = self._latest[s.name] = _Latest(s, Forecast({}, []))
+            latest = self._latest[s.name] = _Latest(s, NONE_YET)
         if latest.task is None or (latest.task.done() and time.monotonic() >= latest.due):
-            latest.task = asyncio.create_task(_renew(latest))
-        if not latest.due:
-            await asyncio.wait([latest.task], timeout=PATIENCE_SECONDS)
+            latest.task, latest.began = asyncio.create_task(_renew(latest)), time.monotonic()
+        if not latest.due and (left := latest.began + PATIENCE_SECONDS - time.monotonic()) > 0:
+            await asyncio.wait([latest.task], timeout=left)
         return latest.forecast
 
 
 async def _renew(latest: _Latest) -> None:
-    began = time.monotonic()
-    latest.forecast = await paced(whole_forecast(latest.scheduler, time.time()))
-    took = time.monotonic() - began
-    latest.due = began + (1 + REST) * took if took > PATIENCE_SECONDS else 0.0
+    view = whole_forecast(latest.scheduler, time.time())
+    latest.forecast = await paced(view, background=True)
+    took = time.monotonic() - latest.began
+    rest = min(REST * took, LONGEST_REST_SECONDS)
+    latest.due = latest.began + took + rest if took > PATIENCE_SECONDS else 0.0

@@ -26,6 +26,7 @@ from moorage_core.query.queues import described_queues, tree_order
 from moorage_core.query.slices import each
 from moorage_core.query.subjects import find_subject
 from moorage_core.query.timeline import SPANS, timeline
+from moorage_core.server.http.forecasts import NONE_YET
 from moorage_core.server.http.replies import json_reply, whole_number
 from moorage_core.server.http.sources import SOURCES
 from moorage_core.server.pacing import paced
@@ -93,7 +94,8 @@ async def jobs(request: web.Request) -> web.Response:
     before, forecast = (page - 1) * PAGE_SIZE, await request.app[SOURCES].forecasts.of(s)
     rows = described(entries[before : before + PAGE_SIZE], forecast.starts, time.time())
     place = {"page": page, "pages": pages, "before": before, "total": len(entries)}
-    return json_reply({"jobs": plain(await paced(rows)), "by_state": by_state, **place})
+    body = {"jobs": plain(await paced(rows)), "by_state": by_state, **place}
+    return json_reply(body | {"estimating": forecast is NONE_YET})
 
 
 @routes.get("/api/timeline")
@@ -106,6 +108,7 @@ async def schedule(request: web.Request) -> web.Response:
     forecast, now = await request.app[SOURCES].forecasts.of(s), time.time()
     view = timeline(s, apps, forecast, request.query.get("resource", ""), span, rows, now)
     body = asdict(await paced(view)) | {"now": now, "spans": SPANS}
+    body["estimating"] = forecast is NONE_YET
     if queue := s.partition.queues.get(queue_path([s], request.query.get("queue", ""))):
         (body["queue"],) = await _described(s, [queue])
     return json_reply(body)
@@ -142,8 +145,10 @@ async def explain(request: web.Request) -> web.Response:
         name=get("name", ""), kind=get("kind", ""), partition=_scheduler(request).name
     )
     s, subject = await paced(find_subject(sources.engine, sources.history, question))
-    starts, now = (await sources.forecasts.of(s)).starts, time.time()
+    forecast = await sources.forecasts.of(s)
+    starts, now = forecast.starts, time.time()
     body = plain(await paced(explanation(s, sources.history, subject, now, starts)))
+    body["estimating"] = forecast is NONE_YET
     if isinstance(subject, Application):
         (body["info"],) = plain(await paced(described([(s, subject)], starts, now)))
         body["placement"] = await paced(job_detail(s, subject))

@@ -113,6 +113,20 @@ async def test_readers_take_turns_while_the_engine_is_busy(monkeypatch):
     assert pauses[1::2] == pytest.approx([0.009, 0.016, 0.023])
 
 
+async def test_a_view_in_the_background_lets_the_others_finish_first(monkeypatch):
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 1e-9)
+    monkeypatch.setattr(pacing, "BUSY_PAUSE_SECONDS", 0)
+    order = []
+
+    def view(name):
+        for _ in range(3):
+            order.append(name)
+            yield
+
+    await asyncio.gather(pacing.paced(view("a")), pacing.paced(view("b"), background=True))
+    assert "".join(order) == "abaabb"
+
+
 async def test_a_long_read_gives_the_thread_back_between_slices(monkeypatch):
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
     order = []

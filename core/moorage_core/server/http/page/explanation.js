@@ -29,7 +29,7 @@ export function jobPanel(answer, overview) {
       answer.queue && [" in ", opener("queue", answer.queue, queueLabel(answer.queue_name))])),
     element("p", { class: "summary" }, sentence(answer.summary)),
     facts({
-      "Estimated start": start(answer.estimated_start, now),
+      "Estimated start": start(answer, now),
       "Place in line": answer.place_in_line > 0 && `${number(answer.place_in_line)} of ${number(answer.line_length)}`,
       Node: answer.node && opener("node", answer.node, answer.node),
       ...(info && jobFacts(info, placement, now)),
@@ -61,7 +61,7 @@ export function queuePanel(answer, overview) {
     paragraph([info.state === "Active" && pill("Active"), ...marks(info)].map((mark) => mark && [mark, " "]), muted(info.kind)),
     element("p", { class: "summary" }, sentence(answer.summary)),
     facts({
-      "Next to start": answer.application && opener("job", answer.application, start(answer.estimated_start, overview.now) || "open it"),
+      "Next to start": answer.application && opener("job", answer.application, start(answer, overview.now) || "open it"),
       Waiting: info.pending_pods > 0 && [count(info.pending_pods, "pod"), amounts(info.pending) && `, for ${amounts(info.pending)}`],
     }),
     paragraph(view("jobs", "Its jobs"), " ", view("timeline", "Its timeline")),
@@ -72,8 +72,8 @@ export function queuePanel(answer, overview) {
   return { title: queueLabel(info.name), body };
 }
 
-function start(estimated, now) {
-  const text = estimate(estimated, now);
+function start({ estimated_start: estimated, estimating }, now) {
+  const text = estimate(estimated, now, estimating);
   if (estimated?.overdue) return [text, muted(": pods are running past their declared limits")];
   return text && [text, estimated.time > now && muted(` at ${moment(estimated.time, now)}`)];
 }

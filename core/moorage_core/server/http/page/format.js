@@ -57,9 +57,10 @@ export function moment(time, now) {
   return date.toLocaleString("en-GB", { ...day, hour: "2-digit", minute: "2-digit" }).replaceAll(",", "");
 }
 
-export function estimate(start, now) {
+/** On a large cluster the core is `estimating` for some seconds after it is first asked. */
+export function estimate(start, now, estimating = false) {
   if (!start) return "";
-  if (!start.known) return "unknown";
+  if (!start.known) return estimating ? "estimating" : "unknown";
   if (start.overdue) return "overdue";
   return start.time - now >= 1 ? `in ~${duration(start.time - now)}` : "now";
 }

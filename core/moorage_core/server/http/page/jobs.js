@@ -16,7 +16,7 @@ export const jobs = {
   ask: (at) => ["jobs", { queue: at.in, state: at.state, search: at.q, page: at.page }],
   show(answer, at, { now }) {
     if (answer.page < Number(at.page)) go({ page: answer.page > 1 ? answer.page : "" }, { replace: true });
-    const rows = answer.jobs.map((job) => row(job, at, now));
+    const rows = answer.jobs.map((job) => row(job, at, now, answer.estimating));
     show(byId("jobs"), states(answer.by_state, at.state ?? ""),
       rows.length ? [table("jobs", HEADINGS, rows), footer(answer)] : nothing(at));
   },
@@ -39,7 +39,7 @@ function nothing(at) {
     link({ q: "", state: "", in: "", page: "" }, { class: "plain" }, "Clear the filters"));
 }
 
-function row(job, at, now) {
+function row(job, at, now, estimating) {
   const { running_pods: running, pending_pods: pending } = job;
   const user = job.user !== "nobody" && job.user;
   return {
@@ -52,7 +52,7 @@ function row(job, at, now) {
     pods: running + pending > 0 && (pending ? `${number(running)} of ${number(running + pending)}` : number(running)),
     size: amounts(job.allocated, 2) || (amounts(job.pending) && muted(amounts(job.pending, 2))),
     age: duration(now - job.submitted),
-    start: job.estimated_start && [estimate(job.estimated_start, now), job.reserved && pill("reserved")],
+    start: job.estimated_start && [estimate(job.estimated_start, now, estimating), job.reserved && pill("reserved")],
     why: job.waiting && element("span", { title: job.waiting }, job.waiting),
   };
 }

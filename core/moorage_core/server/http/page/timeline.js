@@ -20,7 +20,7 @@ export const timeline = {
   show(answer, at, overview) {
     const { now, span, waiting, running, windows } = answer;
     const resource = chosenResource(at);
-    const scale = { now, from: now - span * PAST, length: span * (1 + PAST) };
+    const scale = { now, estimating: answer.estimating, from: now - span * PAST, length: span * (1 + PAST) };
     const spans = answer.spans.map((each) => [String(each), `Next ${each < 7200 ? "hour" : duration(each)}`]);
     showOptions(byId("span"), [["", "Auto"], ...spans], at.span);
     const whole = at.in || at.q ? 0 : of(overview.capacity, resource) ?? 0;
@@ -91,7 +91,7 @@ function jobRow({ job, amount: size }, at, resource, track) {
 
 function waitingBar({ start, end, reserved, overdue }, scale) {
   const mark = reserved && [" ", pill("reserved")];
-  if (start === null) return track(scale, null, [muted("start unknown"), mark]);
+  if (start === null) return track(scale, null, [muted(scale.estimating ? "estimating" : "start unknown"), mark]);
   const when = estimate({ known: true, time: start, overdue }, scale.now);
   const text = [overdue ? when : `starts ${when}`, start > scale.now && muted(` at ${moment(start, scale.now)}`), mark];
   return track(scale, { kind: reserved ? "reserved" : "estimated", start, end }, text);

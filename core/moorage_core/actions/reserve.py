@@ -64,6 +64,8 @@ class Reserve:
         line = self._line_of(first)
         own = timeline.of.get(first.owner)
         own = own if own and own.line == line else None
+        if own and first.runtime > own.runtime and first.app.queue.settings.is_balanced:
+            return False  # it got its place with a shorter limit, so the order decides again
         position = own.place if own else self._place_in(line, first, wait)
         if position is None:
             return False

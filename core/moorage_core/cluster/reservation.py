@@ -38,6 +38,7 @@ class Reservation:
     quota: Resource
     priority: int = 0
     borrowing: int = 0
+    runtime: float = inf  # its owner's limit when it was planned
 
     nominated: bool = False  # it is a preemptor's, and is lent to nobody
     awaited: list[Ask] = field(default_factory=list)  # the leaving pods that a nomination rests on

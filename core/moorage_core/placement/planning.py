@@ -178,7 +178,7 @@ def soonest_of(planners: list[Planner], before: float, undated: bool) -> Reserva
 def reservation_for(request: Request, placements: list[Placement], start: float) -> Reservation:
     owner, app, end = request.owner, request.app, start + request.runtime
     claim = (request.quota, request.priority, request.borrowing)
-    return Reservation(owner, app, placements, start, end, *claim)
+    return Reservation(owner, app, placements, start, end, *claim, request.runtime)
 
 
 class _Ending:

@@ -90,6 +90,19 @@ def test_a_declared_limit_is_enforced_and_cannot_be_raised_or_taken_back():
     assert "none-0" not in rig.evicted()
 
 
+def test_a_job_that_raises_its_limit_gives_up_the_reservation_that_it_got_with_it():
+    rig = Owner()
+    rig.machine("a", 8)
+    rig.queue("q", 99, balanced=True)
+    rig.start("runs", 8, max_runtime=100)
+    rig.submit("honest", 8, max_runtime=HOUR)
+    rig.start("liar", 8, max_runtime=1)
+    assert start_of(rig, "liar") < start_of(rig, "honest")
+    rig.edit("liar", max_runtime=9 * HOUR)
+    rig.settle()
+    assert start_of(rig, "honest") < start_of(rig, "liar")
+
+
 def test_estimates_follow_the_order():
     rig = busy()
     rig.node("n", {GPU: 8})

@@ -143,3 +143,15 @@ def test_both_api_versions_mean_the_same_to_the_core():
     )
     assert old == message(cohortName="all", flavorFungibility={"whenCanPreempt": "MayStopSearch"})
     assert (old.cohort, old.preempt_before_next_flavor) == ("all", True)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "active"),
+    [("BestEffortFIFO", "True/Ready"), ("StrictFIFO", "False/Misconfigured")],
+)
+def test_a_balanced_queue_cannot_be_strict(strategy, active):
+    seen = view(queueingStrategy=strategy)
+    queue = seen.cluster_queues["cq"]
+    queue.metadata.annotations["moorage.io/policy"] = "balanced"
+    assert state(status_of(seen), "Active") == active
+    assert cluster_queue_message(queue, held=False).balanced

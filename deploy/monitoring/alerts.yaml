@@ -64,6 +64,24 @@ groups:
         annotations:
           summary: A queue's maximum holds its jobs back.
           description: '{{ $labels.queue }} has been at its limit of {{ $labels.resource }} for an hour.'
+      - alert: MoorageFlavorAtMaximum
+        expr: >-
+          moorage_queue_flavor_used >= 0.95 * (moorage_queue_flavor_max > 0)
+          and ignoring (flavor) moorage_queue_pending > 0 and on (instance) moorage_ready == 1
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: A ClusterQueue has used up one flavor, and its jobs wait.
+          description: '{{ $labels.queue }} has been at its limit of {{ $labels.resource }} in {{ $labels.flavor }} for an hour.'
+      - alert: MoorageUsageNotRecorded
+        expr: increase(moorage_usage_record_failures_total[10m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The record of usage cannot be read or written.
+          description: 'The log of {{ $labels.instance }} has the cause.'
       - alert: MooragePreemptionStorm
         expr: sum(rate(moorage_preemptions_total[5m])) > 1
         for: 15m

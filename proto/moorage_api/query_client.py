@@ -11,7 +11,7 @@ from moorage_api.tls import TlsFiles
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1.accelerators_pb2 import ListAcceleratorsRequest, ListAcceleratorsResponse
 from moorage_api.v1.query_pb2_grpc import QueryStub
-from moorage_api.v1.usage_pb2 import JobRun
+from moorage_api.v1.usage_pb2 import JobRuns
 
 Response = TypeVar("Response")
 Page = TypeVar("Page", pb.ListQueuesResponse, pb.ListApplicationsResponse, pb.ListNodesResponse)
@@ -81,12 +81,14 @@ class QueryClient:
         request = pb.GetStatusRequest(partition=partition)
         return list((await self._call(self._stub.GetStatus, request)).partitions)
 
-    async def job_runs(self, partition: str = "") -> list[JobRun]:
+    async def job_runs(self, partition: str = "") -> JobRuns:
         """The jobs that the stored history lacks: those that wait or run, or have just ended."""
         request = pb.ListJobRunsRequest(partition=partition)
         with core_errors(self._address):
-            batches = self._stub.ListJobRuns(request, timeout=10 * self._timeout)
-            return [job async for batch in batches for job in batch.jobs]
+            whole = JobRuns()
+            async for part in self._stub.ListJobRuns(request, timeout=10 * self._timeout):
+                whole.MergeFrom(part)
+            return whole
 
     async def _pages(
         self,

@@ -9,6 +9,7 @@ from moorage_cli.cluster.process import free_ports
 from moorage_core.engine.commands import SetScheduling
 from moorage_shim import metrics as shim_metrics
 from moorage_shim.health import serve_health
+from tests.core.actions.admission.owner import groups, message, pod_set
 from tests.core.server.observe.watched import Watched
 from tests.support import eventually
 from tests.support.prometheus import MONITORING, prometheus
@@ -20,6 +21,16 @@ VARIABLES = {"$partition": "(default)", "$resource": "cpu", "$__rate_interval": 
 
 def expanded(expression):
     return re.sub(r"\$\w+", lambda variable: VARIABLES[variable[0]], expression)
+
+
+def with_a_full_flavor(rig):
+    """Its ClusterQueue uses only a tenth of what all its flavors have."""
+    queue = {"name": "lab", "resource_groups": groups({"a100": 1, "t4": 9}), "quota_only": True}
+    assigned = {"name": "main", "count": 1, "flavors": {"cpu": "a100"}, "usage": {"cpu": 1000}}
+    admission = {"cluster_queue": "lab", "pod_sets": [assigned]}
+    workload = {"name": "w", "active": True, "revision": 1, "pod_sets": [pod_set()]}
+    rig.send(message(put_cluster_queue=queue))
+    rig.send(message("w", put_workload=workload | {"admission": admission}))
 
 
 def replica():
@@ -35,6 +46,7 @@ def replica():
     rig.wait(40)
     rig.release(*rig.evicted())
     rig.ask("huge", "owner", 10)
+    with_a_full_flavor(rig)
     rig.settle()
     return rig
 
@@ -73,7 +85,9 @@ async def test_every_panel_has_data_and_a_standby_is_not_counted_twice(tmp_path)
             stats = ("Ready cores", "Nodes", "Running pods", "Waiting pods")
             assert [(await shown(title))[0][1] for title in stats] == [1, 1, 2, 1]
             assert await shown("Cluster use") == [({"resource": "cpu"}, 1)]
-            assert await shown("Use of guarantee: $resource") == [({"queue": "root.a"}, 0.5)]
+            assert ({"queue": "root.a"}, 0.5) in await shown("Use of guarantee: $resource")
+            by_flavor = await server.query(panels["Use of maximum: $resource"][1])
+            assert ({"queue": "root.cq=lab", "flavor": "a100"}, 1) in by_flavor
             assert ({"queue": "root.a"}, 0.05) in await shown("Use of maximum: $resource")
 
             for variable in DASHBOARD["templating"]["list"][1:]:

@@ -39,7 +39,7 @@ async def _perform(plane: ControlPlane, *, stay_up: bool) -> None:
         try:
             await anyio.to_thread.run_sync(pair.wait_until_ready, abandon_on_cancel=True)
             env = {"KUBECONFIG": str(plane.kubeconfig), "MOORAGE_CORE": pair.grpc_address}
-            await Tour(api, kubelet, env).show()
+            await Tour(api, kubelet, env, config).show()
             if pair.events("restarting"):
                 raise MoorageError("the core or the shim died during the demo")
             if stay_up:

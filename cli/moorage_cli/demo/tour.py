@@ -1,8 +1,10 @@
 """The scenes of the demo. Everything shown is read back from the API server or the core."""
 
+import csv
 import os
 import textwrap
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -28,9 +30,13 @@ console = Console(highlight=False, soft_wrap=True)
 
 
 class Tour:
-    """`env` tells the `moorage` command where the cluster and the core are."""
+    """`env` tells the `moorage` command where the cluster and the core are.
 
-    def __init__(self, api: Api, kubelet: Kubelet, env: dict[str, str]) -> None:
+    `config` is the shim's admission configuration, in a folder that the tour may write in.
+    """
+
+    def __init__(self, api: Api, kubelet: Kubelet, env: dict[str, str], config: Path) -> None:
+        self._config = config
         self._api = api
         self._kubelet = kubelet
         self._env = {**os.environ, **env}
@@ -46,6 +52,8 @@ class Tour:
         _heading("Where things stand")
         await self._moorage("queues")
         await self._moorage("nodes")
+        await self._moorage("usage")
+        await self._replay()
 
     async def _build_cluster(self) -> None:
         quota: dict[str, str | int] = {"cpu": 64, "memory": "512Gi", GPU: 16}
@@ -170,6 +178,18 @@ class Tour:
         await submit("llm-2")
         _fact("llm-2", f"waits: {await _until('llm-2 is refused', refusal)}")
 
+    async def _replay(self) -> None:
+        _heading("Replay: all of this again, in the simulator")
+        files = ("--nodes", "nodes.csv", "--pods", "pods.csv", "--config", "config.yaml")
+        await self._moorage(
+            "history", "-o", ".", "--admission-config", self._config.name, quiet=True
+        )
+        await self._moorage("simulate", *files, "--out", "runs.csv", quiet=True)
+        ran = _order_of_starts(self._config.with_name("pods.csv"), "scheduled_time")
+        replayed = _order_of_starts(self._config.with_name("runs.csv"), "start")
+        _fact("cluster", f"started {', '.join(ran)}")
+        _fact("replay", f"starts {', '.join(replayed)}")
+
     async def _show_job(self, name: str, pods: int) -> None:
         await self._show_running(name, pods, "research", f"job-name={name}")
 
@@ -186,12 +206,15 @@ class Tour:
             "Pod", namespace, labelSelector=selector, fieldSelector="status.phase=Running"
         )
 
-    async def _moorage(self, *args: str) -> None:
+    async def _moorage(self, *args: str, quiet: bool = False) -> None:
         console.print(f"  [dim]$ moorage {' '.join(args)}[/]")
-        result = await anyio.run_process([*MOORAGE, *args], env=self._env, check=False)
+        result = await anyio.run_process(
+            [*MOORAGE, *args], env=self._env, cwd=self._config.parent, check=False
+        )
         if result.returncode != 0:
             raise MoorageError(f"`moorage {args[0]}` failed: {result.stderr.decode().strip()}")
-        print(textwrap.indent(result.stdout.decode().rstrip(), "  "), flush=True)
+        if not quiet:
+            print(textwrap.indent(result.stdout.decode().rstrip(), "  "), flush=True)
 
 
 def _node(name: str, instance_type: str, *, cpu: int, memory: str, gpus: int = 0) -> Object:
@@ -236,6 +259,13 @@ async def _until(what: str, probe: Callable[[], Awaitable[T | None]]) -> T:
             await anyio.sleep(0.05)
         return result
     raise MoorageError(f"the demo waited {PATIENCE_SECONDS} s in vain until {what}")
+
+
+def _order_of_starts(path: Path, column: str) -> list[str]:
+    """Pods such as `web/api-1` and `research/train/0`, each under its first word."""
+    rows = [row for row in csv.DictReader(path.read_text().splitlines()) if row[column]]
+    names = (row["name"] for row in sorted(rows, key=lambda row: float(row[column])))
+    return list(dict.fromkeys(name.split("/")[1].partition("-")[0] for name in names))
 
 
 def _heading(text: str) -> None:

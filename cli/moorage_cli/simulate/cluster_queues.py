@@ -68,13 +68,14 @@ def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Su
     keys = {queue.metadata.name: key for key, queue in view.local_queues.items()}
     for name, pods in jobs.items():
         queue, blocked = destination(pods[0].queue)
-        limits = [pod.max_runtime for pod in pods]
+        limits, details = [pod.max_runtime for pod in pods], pods[0].details
         workload = pb.Workload(
-            namespace="trace",
+            namespace=details.namespace or "trace",
             name=name,
-            user="simulator",
+            user=details.user,
+            priority=details.priority,
             cluster_queue=queue,
-            local_queue=keys.get(pods[0].queue, pods[0].queue),
+            local_queue=details.local_queue or keys.get(pods[0].queue, pods[0].queue),
             blocked=blocked,
             active=True,
             queue_time=origin + pods[-1].created,
@@ -83,19 +84,27 @@ def submissions(trace: list[TracePod], origin: float, view: View) -> Iterator[Su
         yield Submission(name, workload, _add_pod_sets(workload, pods, origin))
 
 
+def names_a_queue(pod: TracePod, view: View) -> bool:
+    """One of Kueue's, in a replay that has a queue file too."""
+    return pod.queue in view.cluster_queues or pod.queue in view.local_queues
+
+
 def _add_pod_sets(workload: pb.Workload, pods: list[TracePod], origin: float) -> list[Member]:
     """Pods that ask for the same are one pod set."""
     pod_sets: dict[object, pb.WorkloadPodSet] = {}
     members = []
     for pod in pods:
-        if (key := (pod.requests, pod.models, pod.share)) not in pod_sets:
+        if (key := (pod.requests, pod.models, pod.share, pod.details)) not in pod_sets:
             pod_sets[key] = workload.pod_sets.add(
                 name=f"set-{len(pod_sets) + 1}",
                 requests=dict(pod.requests),
                 constraints=constraints_pb2.Constraints.FromString(
-                    constraints_of(pod.models, pod.share)
+                    constraints_of(pod.models, pod.share, pod.details.rules)
                 ),
             )
+            if pod.details.topology is not None:
+                pod_sets[key].topology.ParseFromString(pod.details.topology)
+                pod_sets[key].topology.SetInParent()
         pod_sets[key].count += 1
         members.append(
             Member(pod.name, pod_sets[key].name, origin + pod.created, pod.runtime, pod.movable)

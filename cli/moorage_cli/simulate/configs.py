@@ -23,17 +23,22 @@ ONE_QUEUE = "root.default"
 
 
 def load(path: Path) -> Config | View:
-    """A file with the queue file's ConfigMap among its manifests is a queue file."""
+    """A file may have both: Kueue's objects, and the queue file's ConfigMap among them."""
     text = decode(read_bytes(path))
     try:
-        view = None if has_queue_config_map(text) else read_view(text)
+        view = read_view(text)
         if view is not None:
             _try_on_an_engine(view)
     except ConfigError as error:
         raise ConfigError(error.cause, error.line, str(path)) from None
-    queues = view or parse_file(text, str(path))
-    for warning in queues.warnings if isinstance(queues, Config) else _unsupported(queues, path):
+    warnings, config = _unsupported(view, path) if view else [], None
+    if view is None or has_queue_config_map(text):
+        config = parse_file(text, str(path))
+        warnings += config.warnings
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+    queues = replace(view, queue_file=config) if view else config
+    assert queues is not None
     return queues
 
 

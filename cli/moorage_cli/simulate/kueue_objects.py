@@ -8,6 +8,7 @@ import msgspec
 
 from moorage_api.document import Node, nearest, objects, shown
 from moorage_api.quantity import QuantityError, parse_scaled
+from moorage_core.config import Config
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads import config, crds
 from moorage_shim.workloads.api.names import GROUP
@@ -29,6 +30,8 @@ _METADATA = record(
 class KueueFile(View):
     #: Of a Configuration among the objects. A replay reads only its fair sharing.
     settings: Settings | None = None
+    #: Of the queue file's ConfigMap among them.
+    queue_file: Config | None = None
 
 
 def read_view(text: str) -> KueueFile | None:

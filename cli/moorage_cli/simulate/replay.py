@@ -153,7 +153,7 @@ class Replay:
         self._progress = progress
         self._settle()
         begin = end = self._events[0][0] if self._events and not self._adopted else self.now
-        while (moment := self._next_moment()) < inf:
+        while (moment := self._next_moment(begin)) < inf:
             self.now = max(self.now, moment)
             while self._events and self._events[0][0] <= self.now:
                 _, arrives, _, event = heappop(self._events)
@@ -169,15 +169,17 @@ class Replay:
         pod.job.unfinished += 1
         pod.job.size = max(pod.job.size, pod.job.unfinished)
 
-    def _next_moment(self) -> float:
+    def _next_moment(self, begin: float) -> float:
         deadline = self.engine.next_deadline()
         if self._events:
             return min(self._events[0][0], inf if deadline is None else deadline)
         # With nothing left to arrive or end, a timer may still start a preemption; not for ever.
-        quiet_since = self._runs[-1].start if self._runs else self._origin
-        if deadline and deadline >= quiet_since + _PATIENCE:  # maintenance or a cap may end later
+        quiet_since = self._runs[-1].start if self._runs else begin
+        if deadline and deadline >= quiet_since + _PATIENCE:  # for maintenance, a cap or a budget
             s = self.scheduler
             dates = (*s.timeline.windows.starts_and_ends[1], *s.cluster.ends.times().tolist())
+            spent = filter(None, (lane.queue.spent for lane in s.pending.order.lanes()))
+            dates += tuple(each.returns for each in spent)
             quiet_since = min(max(dates, default=0.0), quiet_since + 366 * _PATIENCE)
         return deadline if deadline and deadline < quiet_since + _PATIENCE else inf
 

@@ -17,6 +17,9 @@ from moorage_cli.simulate.workloads import Workloads
 from moorage_core.config import Config, parse_config
 from moorage_shim.workloads.view import View
 
+_DATES_FROM = 1e9
+"""Later times are since the epoch, and stay as they are so that budgets keep their calendar."""
+
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
@@ -30,12 +33,15 @@ class Inputs:
 def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -> Outcome:
     snapshot = inputs.snapshot
     config, view = (None, queues) if isinstance(queues, View) else (queues, None)
+    own_file = view.queue_file if isinstance(view, KueueFile) else None
+    config = config or own_file
     if config is None and snapshot is not None:
         config = parse_config(snapshot.queue_file, source="the snapshot's queue file")
     partition = configs.for_replay(
         config or configs.one_queue(), policy, open_acl=bool(inputs.pods)
     )
-    replay = Replay(partition, snapshot.taken if snapshot else TRACE_EPOCH)
+    is_dated = min((pod.created for pod in inputs.pods), default=0) > _DATES_FROM
+    replay = Replay(partition, snapshot.taken if snapshot else 0.0 if is_dated else TRACE_EPOCH)
     workloads = Workloads(replay, policy)
     cluster = Cluster(replay, workloads, inputs.assumed_runtime)
     if snapshot is not None:
@@ -43,7 +49,7 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     if (tree := topology.topology_of(inputs.nodes, inputs.pods)) is not None:
         workloads.send(WorkloadCommand(put_topology=tree))
     if view is not None:
-        if snapshot is None:
+        if snapshot is None and (tree or not any(node.labels for node in inputs.nodes)):
             view = cluster_queues.on_topology(view, tree.name if tree else "")
         view = cluster_queues.with_topologies(view, workloads.topologies.values())
         for command in cluster_queues.commands(view, list(workloads.flavors)):
@@ -59,15 +65,18 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
         replay.send(jobs.add_node(node, max_pods))
         if node.shared_gpus:
             replay.send(gpus.devices_of(node))
-    if view is None:
-        fallback = configs.fallback_queue(partition)
-        replay.expect(jobs.pods_of(inputs.pods, replay.now, fallback, one_queue=config is None))
-    elif inputs.pods and not view.cluster_queues:
-        raise MoorageError("--config holds Kueue's objects, but no ClusterQueue for the trace")
-    else:
+    plain, queued = (inputs.pods, []) if view is None else ([], inputs.pods)
+    if view is not None and own_file is not None:
+        queued = [pod for pod in inputs.pods if cluster_queues.names_a_queue(pod, view)]
+        plain = [pod for pod in inputs.pods if not cluster_queues.names_a_queue(pod, view)]
+    fallback = configs.fallback_queue(partition)
+    replay.expect(jobs.pods_of(plain, replay.now, fallback, one_queue=config is None))
+    if view is not None and queued:
+        if not view.cluster_queues:
+            raise MoorageError("--config holds Kueue's objects, but no ClusterQueue for the trace")
         view = cluster_queues.with_flavors(view, workloads.flavors)
-        workloads.expect(cluster_queues.submissions(inputs.pods, replay.now, view))
-    total = replay.pods_known + (len(inputs.pods) if view else 0)
+        workloads.expect(cluster_queues.submissions(queued, replay.now, view))
+    total = replay.pods_known + len(queued)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Replaying", total=total)

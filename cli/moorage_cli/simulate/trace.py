@@ -4,7 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from moorage_cli.simulate import details
+from moorage_cli.simulate.details import NO_DETAILS, NODE_COLUMNS, POD_COLUMNS, Details
 from moorage_cli.simulate.sheet import Row, column_name, read_rows
+from moorage_core.model import Taint
 
 GPU = "nvidia.com/gpu"
 RACK = "rack"
@@ -26,6 +29,8 @@ class TraceNode:
     domains: dict[str, str] = field(default_factory=dict)
     #: GPUs that pods may share. They are devices, and not in `capacity`.
     shared_gpus: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,7 @@ class TracePod:
     #: Thousandths of one GPU, which is then not in `requests`.
     share: int = 0
     movable: bool | None = None
+    details: Details = NO_DETAILS
 
 
 def read_nodes(
@@ -59,8 +65,10 @@ def read_nodes(
             row.optional("model"),
             {name: row.optional(name) for name in row.cells if name in (*levels, RACK)},
             _shared_gpus(row) if share_gpus else 0,
+            labels=details.labels_of(row),
+            taints=details.taints_of(row),
         )
-        for row in read_rows(path, required, ("model", RACK))
+        for row in read_rows(path, required, ("model", RACK, *NODE_COLUMNS))
     ]
 
 
@@ -72,7 +80,7 @@ def read_pods(path: Path, share_gpus: bool = False) -> list[TracePod]:
     asked: dict[tuple[str, str], str] = {}
     levels: set[str] = set()
     pods = []
-    for row in read_rows(path, required, (*optional, "movable", *_LEVEL_COLUMNS)):
+    for row in read_rows(path, required, (*optional, "movable", *_LEVEL_COLUMNS, *POD_COLUMNS)):
         pod = _pod(row, _new_name(row, "name", lines), share_gpus)
         if pod.group and queues.setdefault(pod.group, pod.queue) != pod.queue:
             cause = f"group {pod.group!r} is in queue {queues[pod.group]!r} on an earlier line"
@@ -115,6 +123,7 @@ def _pod(row: Row, name: str, share_gpus: bool) -> TracePod:
         preferred,
         share,
         _movable(row),
+        details.details_of(row),
     )
 
 
@@ -143,6 +152,7 @@ def _amounts(row: Row, gpus: int) -> dict[str, int]:
     if memory > _MAX_MIB:
         raise row.error("memory_mib", f"it is over the limit of {_MAX_MIB}")
     amounts = {"cpu": row.count("cpu_milli"), "memory": round(memory * _MIB), GPU: gpus}
+    amounts = details.other_resources(row) | amounts
     return {name: amount for name, amount in amounts.items() if amount}
 
 

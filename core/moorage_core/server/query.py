@@ -86,6 +86,7 @@ class QueryService(query_pb2_grpc.QueryServicer):
         self, request: pb.ListJobRunsRequest, context: Context
     ) -> AsyncIterator[JobRuns]:
         runs = await _answer(list_job_runs(self._engine, request.partition, time.time()), context)
+        yield JobRuns(queue_file=self._engine.config.text)
         for batch in batches(runs, 100):
             yield JobRuns(jobs=batch)
 

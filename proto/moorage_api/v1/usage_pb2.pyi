@@ -524,16 +524,20 @@ class JobRuns(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOBS_FIELD_NUMBER: _builtins.int
+    QUEUE_FILE_FIELD_NUMBER: _builtins.int
+    queue_file: _builtins.str
+    """In the first answer to `ListJobRuns`: the text of the queue file in force."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRun]: ...
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[Global___JobRun] | None = ...,
+        queue_file: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "queue_file", b"queue_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

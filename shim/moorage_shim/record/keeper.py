@@ -78,6 +78,8 @@ class Keeper:
             if self._stored and self._gate.is_open and sees:
                 self._asked = now // 1 - LAG_SECONDS
                 send(_command(report_until=self._asked))
+            if self._stored is None:
+                metrics.RECORD_FAILURES.inc()
             again, size = False, self._stored.size if self._stored else 0
             with anyio.move_on_after(max(PAUSE_SECONDS, size / BYTES_PER_SECOND)):
                 await self._behind.wait()

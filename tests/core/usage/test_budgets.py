@@ -115,7 +115,7 @@ def test_with_idle_room_only_it_goes_last_and_neither_preempts_nor_reserves():
     rig = Stored(queues=[{"name": "q", **guaranteed, **budget(1, spent="idle")}, {"name": "b"}])
     spend(rig, 1)
     rig.pod("takes-idle", 4)
-    rig.pod("borrower", 4, "root.b", max_runtime=DAY)
+    rig.pod("borrower", 4, "root.b")
     rig.pod("urgent", 4, priority=100, may_preempt=True)
     rig.wait(HOUR)
     assert rig.where("takes-idle") and not (rig.evicted() or rig.s.timeline.of)

@@ -87,6 +87,16 @@ def test_a_pod_that_vanished_counts_until_its_client_was_last_heard():
     assert rig.recorded() == 20
 
 
+def test_a_pods_own_times_replace_the_cores_and_it_stays_in_its_queue():
+    rig = Stored()
+    rig.pod("p", 2)
+    rig.wait(10)
+    rig.end("p")
+    rig.update(pods=[pb.PodTimes(key="p", start=MONDAY + 1, end=MONDAY + 8)])
+    rig.save()
+    assert rig.rows == {(MONDAY // DAY, "root.q", "ann", "a100", ""): 14}
+
+
 def test_a_failed_bind_counts_nothing_and_a_resize_counts_from_then():
     rig = Stored()
     rig.pod("failed")

@@ -28,6 +28,7 @@ WRITES = (
     "DELETE .*/pods/",
     "(POST|PUT|PATCH|DELETE) .*/workloads",
     "(PUT|PATCH) .*/jobs/",
+    "PATCH .*/configmaps/",
 )
 WRITE_DELAY = LEASE_SECONDS / 6
 """A Lease fences off no write that is on its way for more than a third of it."""

@@ -12,6 +12,7 @@ from moorage_core.cluster import totals
 from moorage_core.engine import commands as cmd
 from moorage_core.server.metrics import labels
 from moorage_shim.metrics import REGISTRY as SHIM_REGISTRY
+from tests.core.actions.admission.owner import groups, message
 from tests.core.server.observe.watched import HOSTILE, Watched
 
 MONITORING = Path(__file__).parents[4] / "deploy" / "monitoring"
@@ -105,6 +106,7 @@ async def test_every_metric_that_the_dashboard_and_alerts_name_exists(core, name
     text = (MONITORING / name).read_text()
     parsed = json.loads(text) if name.endswith(".json") else yaml.safe_load(text)
     named = set(re.findall(r"moorage_\w+", json.dumps(parsed)))
+    core.send(message(put_cluster_queue={"name": "lab", "resource_groups": groups(1)}))
     exposed = await core.get("/metrics") + prometheus_client.generate_latest(SHIM_REGISTRY).decode()
     assert len(named) >= 10
     assert named <= {sample.name for sample in samples_in(exposed)}

@@ -1,0 +1,68 @@
+"""Gathers the history from the core and the API server, and writes its three files."""
+
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from moorage_api.errors import MoorageError
+from moorage_api.query_client import QueryClient
+from moorage_api.v1.usage_pb2 import JobRun
+from moorage_cli.report import write_report
+from moorage_cli.usage import config_file, trace
+from moorage_shim.kube.client import KubeClient
+from moorage_shim.kube.objects import NODES, Node
+from moorage_shim.kube.watch import pages
+from moorage_shim.record.store import Store
+
+FILES = ("nodes.csv", "pods.csv", "config.yaml")
+
+
+async def export(
+    core: QueryClient,
+    client: KubeClient,
+    store: Store,
+    out: Path,
+    *,
+    since: float,
+    partition: str,
+    admission_config: Path | None,
+) -> str:
+    """Returns what it wrote, in words. The core is asked first, so no job falls between the two."""
+    objects = config_file.configuration(admission_config) if admission_config else []
+    unstored, now = await core.job_runs(partition), time.time()
+    nodes = await core.nodes(partition)
+    runs = trace.chosen([*unstored.jobs, *await _finished(store, since)], since)
+    objects += await config_file.kueue_objects(client)
+    described = {}
+    async for page in pages(client, NODES.path(), {}):
+        for node in (msgspec.json.decode(item, type=Node) for item in page.items or ()):
+            described[node.metadata.name] = node
+    offered = {name for node in nodes for name in node.capacity}
+    asked = {name for run in runs for pods in run.pod_sets for name in pods.requests}
+    for name in sorted(asked - offered):
+        print(f"warning: no node has {name!r} now, so it is left out", file=sys.stderr)
+    texts = (
+        trace.nodes_file(nodes, described),
+        trace.pods_file(runs, since, now, offered),
+        config_file.text_of(unstored.queue_file, objects),
+    )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MoorageError(f"cannot make the folder {out}: {error.strerror}") from None
+    for name, text in zip(FILES, texts, strict=True):
+        write_report(out / name, text)
+    ended = sum(bool(run.ended) for run in runs)
+    return f"Saved {len(nodes):,} nodes and {len(runs):,} jobs, of which {ended:,} have ended."
+
+
+async def _finished(store: Store, since: float) -> list[JobRun]:
+    stored, found = await store.head(), list[JobRun]()
+    if stored is not None:
+        async for runs in store.jobs(stored.head):
+            found += runs.jobs
+            if any(run.ended < since for run in runs.jobs):
+                break
+    return found

@@ -1,0 +1,109 @@
+"""What `moorage history` writes, read back and replayed."""
+
+import pytest
+
+from moorage_api.errors import MoorageError
+from moorage_api.v1.query_pb2 import NodeInfo
+from moorage_api.v1.usage_pb2 import JobRun
+from moorage_cli.cluster import objects
+from moorage_cli.simulate import configs, session, trace
+from moorage_cli.usage import config_file
+from moorage_cli.usage import trace as written
+from moorage_cli.usage.options import EPOCH, day_of
+from moorage_shim.kube.meta import Meta
+from moorage_shim.kube.objects import Node, NodeSpec, Taint
+from tests.core.usage.store import DAY, GPU, HOUR, MONDAY
+from tests.e2e.shim.helpers import queue_file
+
+CAPACITY = {"cpu": 8000, "memory": 2**36 + 4096, GPU: 8, "example.com/nic": 1, "pods": 110}
+NODES = {
+    "plain": Node(Meta(labels={"pool": "a"})),
+    "tainted": Node(Meta(labels={"pool": "b"}), NodeSpec(taints=(Taint("k", "", "NoSchedule"),))),
+}
+ON_B = {"node_selector": [{"key": "pool", "value": "b"}], "tolerations": [{"operator": "Exists"}]}
+
+
+def run(name, queue, created, runtime=HOUR, count=1, rules=None, **fields):
+    pods = {"count": count, "requests": {GPU: 8 / count, "cpu": 1000}, "constraints": rules}
+    times = {"created": MONDAY + created, "started": MONDAY + created, "runtime": runtime}
+    return JobRun(name=f"ns/{name}", queue=queue, pod_sets=[pods], **times | fields)
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def starts(runs, queues=({"name": "a"},), quota=8):
+        """Each pod's node and first start, in hours."""
+        kueue = [objects.resource_flavor(), objects.cluster_queue("lab", {"cpu": 8, GPU: quota})]
+        known = [NodeInfo(name=name, capacity=CAPACITY) for name in NODES]
+        texts = {
+            "nodes.csv": written.nodes_file(known, NODES),
+            "pods.csv": written.pods_file(
+                written.chosen(runs, MONDAY), MONDAY, MONDAY + DAY, CAPACITY
+            ),
+            "config.yaml": config_file.text_of(queue_file(*queues), kueue),
+        }
+        for name, text in texts.items():
+            (tmp_path / name).write_text(text)
+        nodes = trace.read_nodes(tmp_path / "nodes.csv")
+        assert nodes[0].capacity | {"pods": 110} == CAPACITY
+        inputs = session.Inputs(nodes, trace.read_pods(tmp_path / "pods.csv"))
+        outcome = session.simulate(inputs, configs.load(tmp_path / "config.yaml"), None)
+        assert not outcome.never_ran
+        return {r.pod.name[3:]: (r.node, (r.start - MONDAY) / HOUR) for r in reversed(outcome.runs)}
+
+    return starts
+
+
+def test_both_kinds_of_queue_replay_with_their_priorities_and_rules(replay):
+    runs = [
+        run("pod", "root.a", 0),
+        run("gang", "lab", 0, count=2, rules=ON_B),
+        run("low", "root.a", 1),
+        run("high", "root.a", 2, priority=10),
+    ]
+    assert replay(runs) == {
+        "pod": ("plain", 0),
+        "gang/0": ("tainted", 0),
+        "gang/1": ("tainted", 0),
+        "high": ("plain", 1),
+        "low": ("plain", 2),
+    }
+
+
+def test_a_changed_quota_changes_the_replay(replay):
+    runs = [run("first", "lab", 0), run("second", "lab", 0, rules=ON_B)]
+    assert [replay(runs, quota=quota)["second"][1] for quota in (8, 16)] == [1, 0]
+
+
+def test_a_budget_returns_on_the_day_that_it_would_have(replay):
+    budget = {"moorage.io/budget-gpu-hours": "8", "moorage.io/budget-period": "week"}
+    runs = [run("spends", "root.a", DAY), run("waits", "root.a", 2 * DAY)]
+    assert replay(runs, [{"name": "a", "properties": budget}])["waits"][1] == 7 * 24
+
+
+def test_a_job_is_there_once_and_only_for_its_time_since_the_first_day(replay):
+    running = run("long", "root.a", -DAY, runtime=DAY + HOUR)
+    ended = run("long", "root.a", -DAY, runtime=DAY + 2 * HOUR, ended=MONDAY + 2 * HOUR)
+    earlier = run("earlier", "root.a", -DAY, ended=MONDAY - 1)
+    namesake = run("long", "root.a", 60, started=0)
+    assert replay([ended, running, earlier, namesake]) == {
+        "long": ("plain", 0),
+        "long~2": ("plain", 2),
+    }
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("rules", "{bad"), ("topology", "[1]"), ("resources", '{""a"":-1}'), ("priority", "9" * 12)],
+)
+def test_a_bad_cell_is_named(tmp_path, column, cell):
+    header = f"name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time,{column}"
+    (path := tmp_path / "pods.csv").write_text(f'{header}\np,1,1,0,0,1,"{cell}"\n')
+    with pytest.raises(MoorageError, match=f"line 2, column {column}"):
+        trace.read_pods(path)
+
+
+@pytest.mark.parametrize("text", ["0d", "24h", "yesterday", "2027-02-30", ""])
+def test_a_day_that_cannot_be_read_is_refused(text):
+    with pytest.raises(MoorageError, match="write a date"):
+        day_of("--since", text, EPOCH)

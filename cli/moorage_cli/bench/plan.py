@@ -23,6 +23,12 @@ _ON_THE_ENGINE: Mapping[str, Mapping[str, Any]] = {
     "topology": {"gang_size": 1024},
     "topology-refusal": {"gang_size": 1024},
     "topology-preemption": {"gang_size": 700, "lift_eviction_cap": True},
+    "release-sizes": {"backlog": 4000, "nodes": 200},
+    "release-gangs": {"backlog": 2000, "nodes": 1000, "queues": 50},
+    "finish-quota": {"backlog": 2000, "nodes": 200, "queues": 6},
+    "finish-room": {"backlog": 1000, "nodes": 200, "queues": 6},
+    "finish-reclaim": {"backlog": 200},
+    "victim-leaves": {"backlog": 800},
 }
 
 
@@ -65,10 +71,14 @@ async def carry_out(trial: Trial, runs: int, load: float | None, remote: Remote 
                 from moorage_cli.bench.churn import run_churn  # Only these need the engine here.
 
                 results.append(run_churn(options, progress))
-            elif trial.target == "engine":
+            elif trial.scenario.startswith("topology"):
                 from moorage_cli.bench.topology import run_topology
 
                 results.append(run_topology(trial.scenario, options))
+            elif trial.target == "engine":
+                from moorage_cli.bench.growth import run_growth
+
+                results.append(run_growth(trial.scenario, options))
             else:
                 results.append(
                     await run_once(trial.scenario, trial.target, options, progress, remote)

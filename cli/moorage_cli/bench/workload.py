@@ -52,6 +52,10 @@ class Options:
     queues: int = 2
     shapes: int = 1
     gang_size: int = 100
+    backlog: int = 2000
+    events: int = 40
+    fair_sharing: bool = False
+    topology: bool = False
     rate: float = 100
     lifetime: float = 5
     seconds: float = 10

@@ -32,6 +32,12 @@ class Scenario(enum.StrEnum):
     TOPOLOGY = "topology"
     TOPOLOGY_REFUSAL = "topology-refusal"
     TOPOLOGY_PREEMPTION = "topology-preemption"
+    RELEASE_SIZES = "release-sizes"
+    RELEASE_GANGS = "release-gangs"
+    FINISH_QUOTA = "finish-quota"
+    FINISH_ROOM = "finish-room"
+    FINISH_RECLAIM = "finish-reclaim"
+    VICTIM_LEAVES = "victim-leaves"
 
 
 class Target(enum.StrEnum):
@@ -97,6 +103,14 @@ def bench(
     load: Annotated[float | None, _size("steady: the rate as a share of the top.", 0.01)] = None,
     lifetime: Annotated[float | None, _size("steady, churn: mean seconds of life.", 0)] = None,
     seconds: Annotated[float | None, _size("steady, churn, backlog: how long.", 0.01)] = None,
+    backlog: Annotated[int | None, _size("release-*, finish-*, victim-leaves: its size.")] = None,
+    events: Annotated[int | None, _size("The same: how many events are timed.")] = None,
+    fair_sharing: Annotated[
+        bool, typer.Option("--fair-sharing", help="finish-*, victim-leaves: cohorts share fairly.")
+    ] = False,
+    topology: Annotated[
+        bool, typer.Option("--topology", help="The same: each Workload asks for one rack.")
+    ] = False,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -126,6 +140,10 @@ def bench(
         "rate": rate,
         "lifetime": lifetime,
         "seconds": seconds,
+        "backlog": backlog,
+        "events": events,
+        "fair_sharing": fair_sharing,
+        "topology": topology,
         "seed": seed,
         "patience": patience,
     }

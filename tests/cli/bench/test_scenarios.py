@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from moorage_cli.bench.growth import PLAYS
 from moorage_cli.bench.plan import carry_out, plan
 from moorage_cli.bench.runner import Remote
 from moorage_cli.bench.scenarios import SCENARIOS
@@ -45,6 +46,14 @@ async def test_the_topology_scenarios_run_to_a_checked_result():
     trials = plan(names, ["core"], {"nodes": 200, "gang_size": 30}, remote=False)
     placed, refused, cleared = [(await carry_out(each, 1, None, None)).figures for each in trials]
     assert (placed["pods"], refused["pods"], cleared["evictions"]) == (150, 0, 30)
+
+
+@pytest.mark.parametrize("more", [{}, {"fair_sharing": True, "topology": True}])
+async def test_the_scenarios_of_one_event_run_at_two_sizes(more):
+    sizes = {"nodes": 20, "queues": 2, "backlog": 20, "events": 3} | more
+    for trial in plan(list(PLAYS), ["core"], sizes, remote=False):
+        figures = (await carry_out(trial, 1, None, None)).figures
+        assert figures["event_ms"] > 0 and figures["event_ms_at_a_tenth"] > 0
 
 
 def test_the_command_reports_medians_versions_and_plots(tmp_path):

@@ -38,7 +38,7 @@ class Admit:
         if blocker := self._queues.obstacle(workload.account.node):
             return blocker
         if self._timeline.is_behind_head(workload.app):
-            return Blocker(BEHIND.reason, self._timeline, detail=BEHIND.detail)
+            return BEHIND
 
         def has_quota(counts: list[int]) -> bool:
             return self._request(tx, workload, counts).mode >= Mode.PREEMPT

@@ -1,6 +1,7 @@
 """What one turn comes to. It changes nothing but its transaction, so a dry run asks it too."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from moorage_core.actions.admit import Admit
 from moorage_core.actions.allocate import Fit
@@ -10,14 +11,16 @@ from moorage_core.cluster import gate
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.model import Application, Ask, Blocker, WaitReason
+from moorage_core.model.blocker import BEHIND
 from moorage_core.model.resource import gpus_of
 from moorage_core.pending.lanes import Searches, age
 from moorage_core.pending.sentences import no_room
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
+from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import fit, placeable_first
 from moorage_core.placement.request import Request, lone_request
-from moorage_core.placement.timeline import Timeline
+from moorage_core.placement.timeline import Timeline, head_of
 
 Outcome = Fit | Preemption | Wait
 Choices = Iterable[Request]
@@ -58,6 +61,8 @@ class Attempt:
             rounds = self._admit.choices(tx, work)
         else:
             rounds = [self._members(tx, work)]
+        if rounds is BEHIND and work.app:
+            return self._behind_head(work.app)
         if isinstance(rounds, Blocker):
             return Wait(rounds, sources=[rounds.source])
         wait = None
@@ -81,6 +86,11 @@ class Attempt:
         assert wait is not None
         return wait
 
+    def _behind_head(self, app: Application) -> Wait:
+        source = head_of(app.queue)
+        need = Opening((source,), source, partial(self._timeline.is_behind_head, app))
+        return Wait(BEHIND, hopes=[([need], [source])])
+
     def _members(self, tx: Transaction, job: Job) -> Iterator[Request]:
         """The oldest. If it has more pods than it needs, then those that fit best."""
         yield (request := job.request(lambda pods: sorted(pods, key=age)))
@@ -95,7 +105,7 @@ class Attempt:
             wait.blocker = reason
         elif blocker is not None:
             wait = wait or Wait(blocker)
-            wait.sources += [blocker.source, *[self._timeline] * blocker.reserved]
+            wait.short_of_quota.append(blocker)
             wait.sources += [request.app.account] if request.app.queue.external else []
         assert wait is not None
         wait.requests.append(request)

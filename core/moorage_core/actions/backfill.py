@@ -11,7 +11,7 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Node
 from moorage_core.model.resource import covers
 from moorage_core.pending.topics import At
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
 from moorage_core.placement.timeline import LATE, is_guest
 from moorage_core.quota.policy import VictimRule
 

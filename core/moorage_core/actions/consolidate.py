@@ -17,7 +17,7 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.pending.lanes import Searches
 from moorage_core.pending.returning import likeness_of
 from moorage_core.pending.topics import AnyChange, At
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
 from moorage_core.placement.gang import place_as_planned, place_gang
 from moorage_core.placement.request import Request
 from moorage_core.placement.timeline import Timeline

@@ -1,7 +1,8 @@
 """When blocked work looks for victims, and what is held for it while they leave."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import ceil, inf
 
 from moorage_core.actions.evict import Evict
@@ -10,23 +11,25 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.model import Application, Ask, Blocker, WaitReason
+from moorage_core.model import Ask, Blocker, WaitReason
 from moorage_core.model.decisions import Nominated
 from moorage_core.pending.lanes import Searches
 from moorage_core.pending.pending import Pending
 from moorage_core.pending.topics import AnyChange, At
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
+from moorage_core.pending.waitlist import Floor, Need
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
-from moorage_core.placement.timeline import Timeline, shares_quota, suppose_quota_at
+from moorage_core.placement.timeline import Timeline, is_giving_up, shares_quota, suppose_quota_at
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.policies import Policies
-from moorage_core.quota.policy import Victim, VictimRule
+from moorage_core.quota.policy import QuotaPolicy, Victim, VictimRule
 
 # The pause after a search that found nothing. It doubles while the searches keep failing.
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
+LOOK_PAUSE = 1.0  # between two looks for anybody at all who could be a victim
 NODES_PER_STEP = 256
 
 
@@ -105,9 +108,10 @@ class Preempt:
             kept.awaited = list(nomination.awaited)
             self._timeline.keep_for_moved(kept)
         if request.app.queue.external:  # it may count on other preemptors' victims too
+            account_of(request.app).has_evicted.update(each.app.id for each in victims)
             heads = self._timeline.heads.items()
             rivals = (head for queue, head in heads if shares_quota(queue, request.app.queue))
-            others = filter(_is_giving_up, (app for head in rivals for app in head.victims))
+            others = filter(is_giving_up, dict.fromkeys(chain(*(r.victims for r in rivals))))
             own = (each.app for each in victims if each.whole and each.app.queue.external)
             nomination.victims = [*dict.fromkeys((*own, *others))]
         return True
@@ -134,15 +138,14 @@ class Preempt:
 
     def _awaits_victims(self, own: Reservation, wait: Wait) -> bool:
         own.awaited = [ask for ask in own.awaited if ask.leaving]
-        evicted = [app for app in own.victims if _is_giving_up(app)]
+        evicted = [app for app in own.victims if is_giving_up(app)]
         is_for_these = any(each.count == len(own.placements) for each in wait.requests)
         if not (is_for_these and (own.awaited or evicted)):
             return False
         where = "room for its gang"
         if isinstance(own.owner, Ask):
-            # Each victim frees quota, and must not requeue every preemptor that waits for some.
-            where, wait.sources = f"node {own.placements[0][1].name}", []
-        wait.sources += [*own.awaited[-1:], *evicted]
+            where = f"node {own.placements[0][1].name}"
+        wait.sources += [*own.awaited[-1:], *evicted[-1:]]  # all must go, so one is enough to watch
         wait.preemption = f"{where} is held for it, and {len(own.awaited)} pod(s) are leaving"
         wait.nominated = True
         if wait.requests[0].assignment is not None:
@@ -160,7 +163,10 @@ class Preempt:
             found.obstacle = "the Workloads that it may preempt free too little quota"
             return None
         running, binding = cluster.running.by_kind(), timeline.binding(request)
-        own = timeline.of.get(request.owner)
+        is_nominated = bool((own := timeline.of.get(request.owner)) and own.is_preemptors)
+        # Its own quota will be free once the victims of other preemptors have gone.
+        is_owed = request.assignment is not None and not (request.refusal or request.borrowing)
+        is_owed = is_owed and bool(request.app.account.refuses(request.quota.items()))
         with tx.trying():
             timeline.charge_nominations(tx, request)
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
@@ -172,13 +178,13 @@ class Preempt:
                 room = timeline.room_for_preemptor(request, kept)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)
                 obstacle = rule.obstacle()
-                if not (obstacle or search.has_candidates or (own and own.is_preemptors)):
+                if not (obstacle or search.has_candidates or is_owed or is_nominated):
                     obstacle = rule.no_victims
                 placements = None if obstacle else _run(search, rule, found, last)
                 if placements is not None:
                     victims, leaving = list(search.victims.taken), self._counted_on(tx, request)
                     is_rested = last is None or self._cluster.clock.now >= last.not_before
-                    if victims or leaving or (len(kept) < len(binding) and is_rested):
+                    if victims or leaving or is_owed or (len(kept) < len(binding) and is_rested):
                         return Preemption(request, placements, victims, leaving, rule, wait)
                     obstacle = "there is nothing to evict for it"
                 elif not obstacle:
@@ -218,7 +224,12 @@ class Preempt:
         wait.sources += [At(last.retry_at)] if last.retry_at < inf else []
         # A Workload that only quota stops is requeued when quota is freed.
         if wait.cramped or not request.app.queue.external:
-            wait.sources.append(AnyChange(last.version, last.not_before))
+            policy, own = self._policies.of(request.app.queue), self._timeline.of.get(request.owner)
+            ways = wait.cramped if request.app.queue.external else wait.requests
+            is_alike = not (wait.apart or (own and own.is_preemptors))
+            needs: list[Need] = [_Victims(self._cluster, policy, each) for each in ways]
+            any_change = AnyChange(last.version, last.not_before)
+            wait.hopes.append((needs if is_alike else None, [any_change]))
 
     def _message(self, request: Request, rule: VictimRule) -> str:
         owner, verb = request.owner, "moved for" if rule.moves else "preempted by"
@@ -226,6 +237,21 @@ class Preempt:
             return f"{'Moved' if rule.moves else 'Preempted'} for {workload.title} {rule.purpose}"
         who = owner.name or owner.key if isinstance(owner, Ask) else owner.name or owner.id
         return f"{verb} {who} {rule.purpose}"
+
+
+class _Victims(Need):
+    """Somebody whom it has a right to evict."""
+
+    def __init__(self, cluster: Cluster, policy: QuotaPolicy, request: Request) -> None:
+        self._cluster, self._policy, self._request = cluster, policy, request
+        self.amounts, asked = request.quota, frozenset(request.quota)
+        self.kind = _Victims, request.app.queue, request.priority, request.required_node, asked
+
+    def sources(self) -> list[Hashable]:
+        return [AnyChange(self._cluster.changes.version, self._cluster.clock.now + LOOK_PAUSE)]
+
+    def refusal(self) -> Floor | None:
+        return self._policy.lacks_victims(self._request)
 
 
 def _run(
@@ -239,10 +265,6 @@ def _run(
     found.barren[rule.purpose] = search.barren[pod.shape]
     found.retry_at = -inf if search.patience < 0 else found.retry_at
     return placements
-
-
-def _is_giving_up(app: Application) -> bool:
-    return not app.removed and account_of(app).evicted and not account_of(app).overdue
 
 
 def _failure(search: VictimSearch) -> str:

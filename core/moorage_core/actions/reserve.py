@@ -18,12 +18,14 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Shape, WaitReason
 from moorage_core.model.node import Window
 from moorage_core.pending.topics import At, NodeFor
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
+from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import place
 from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
 from moorage_core.placement.timeline import Timeline, goes_before, is_guest
+from moorage_core.quota.kueue.account import account_of
 
 RESERVATION_DELAY = 2.0
 """With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
@@ -59,9 +61,10 @@ class Reserve:
     def _reserve(self, first: Request, wait: Wait) -> bool:
         """Whether it now has a reservation."""
         timeline, lacks_quota = self._timeline, wait.blocker.reason is WaitReason.QUOTA
-        if lacks_quota and not self._cluster.queues.ends.rows:
-            return False
         line = self._line_of(first)
+        if lacks_quota and not self._cluster.queues.ends.rows:
+            self._await_place(line, first, wait, self._cluster.queues.ends)
+            return False
         own = timeline.of.get(first.owner)
         own = own if own and own.line == line else None
         if own and first.runtime > own.runtime and first.app.queue.settings.is_balanced:
@@ -69,6 +72,7 @@ class Reserve:
         position = own.place if own else self._place_in(line, first, wait)
         if position is None:
             return False
+        wait.may_plan = not own and bool(self._cluster.queues.ends.rows or first.is_dynamic)
         workload = self._jobs.workload_of(first.app) if first.assignment else None
         requests = wait.cramped
         if lacks_quota:
@@ -83,6 +87,7 @@ class Reserve:
             return False
         else:
             plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None
+        wait.may_plan &= plan is None and bool(requests)
         if plan is not None:
             self._add(plan, line, position)
         elif own is None and requests:
@@ -101,25 +106,39 @@ class Reserve:
 
     def _place_in(self, line: Hashable, request: Request, wait: Wait) -> int | None:
         """None if it may not reserve yet. What would change that goes into `wait`."""
-        timeline, now = self._timeline, self._clock.now
+        position, obstacle = self._next_place(line, request)
+        if obstacle is not None:
+            self._await_place(line, request, wait, obstacle)
+            return None
+        now, waits = self._clock.now, isinstance(request.owner, Ask) and not self._cluster.ends.rows
+        if waits and now < request.since + RESERVATION_DELAY:
+            wait.sources.append(At(min(request.since, now) + RESERVATION_DELAY))
+            return None
+        return position
+
+    def _next_place(self, line: Hashable, request: Request) -> tuple[int, Hashable]:
+        """And the source of what keeps it from that place, if anything does."""
+        timeline = self._timeline
         ahead = timeline.lines.get(line, [])
         outranked = (r.place for r in ahead if goes_before(request, r))
         position = next(outranked, len(ahead))
         places = BALANCED_PLACES if request.app.queue.settings.is_balanced else PLACES
         most = MAX_RESERVATIONS if position < PLACES else MAX_RESERVATIONS // 2
         if position >= places or (position and not ahead[0].is_dated):
-            wait.sources.append(line)
-        elif position == len(ahead) and len(timeline.backfilled()) >= most:
-            wait.sources.append(timeline)
-        elif not isinstance(request.owner, Ask) or self._cluster.ends.rows:
-            return position
-        elif self._clock.due((self, line)) is not None:
-            wait.sources.append(line)
-        elif now < request.since + RESERVATION_DELAY:
-            wait.sources.append(At(min(request.since, now) + RESERVATION_DELAY))
-        else:
-            return position
-        return None
+            return position, line
+        if position == len(ahead) and len(timeline.backfilled()) >= most:
+            return position, timeline
+        is_paced = isinstance(request.owner, Ask) and not self._cluster.ends.rows
+        return position, line if is_paced and self._clock.due((self, line)) is not None else None
+
+    def _await_place(self, line: Hashable, request: Request, wait: Wait, source: Hashable) -> None:
+        def is_blocked() -> bool:
+            ends = self._cluster.queues.ends
+            return not ends.rows if source is ends else self._next_place(line, request)[1] == source
+
+        local = account_of(request.app).local_queue if request.app.queue.external else None
+        kind = source, line, request.priority, type(request.owner), local
+        wait.hopes.append(([Opening(kind, source, is_blocked)], [source]))
 
     def _could_ever_fit(self, request: Request, wait: Wait) -> bool:
         """Larger or other nodes could change the answer, and the plan."""

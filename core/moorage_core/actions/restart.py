@@ -7,7 +7,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import Job
 from moorage_core.model.decisions import EvictionCause
 from moorage_core.pending.topics import At
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
 from moorage_core.quota.policy import Victim
 
 

@@ -23,7 +23,7 @@ from moorage_core.jobs.workload import Workload
 from moorage_core.model import Application, Queue, Shape, WaitReason, decisions
 from moorage_core.pending.lanes import Branch, JobLane, Lane, age
 from moorage_core.pending.pending import Pending
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
 from moorage_core.placement.request import PodSetRequest
 
 PAUSE_SECONDS = 1.0

@@ -22,6 +22,7 @@ class Windows:
         self._clock = clock
         self.ahead: dict[Window, int] = {}
         """Those that are not over, each with its nodes."""
+        self.version = 0
         self._sorted: tuple[list[float], list[float]] | None = None
         self._answers: dict[tuple[int, int], int] = {}
 
@@ -30,6 +31,7 @@ class Windows:
         if bool(nodes) != (window in self.ahead):
             self._sorted = None
         self._answers.clear()
+        self.version += 1
         if nodes:
             self.ahead[window] = nodes
         else:

@@ -12,7 +12,8 @@ from moorage_core.jobs.job import Job
 from moorage_core.model import Ask
 from moorage_core.pending.lanes import UNTRIED, JobLane, Lane, PodLane, Searches
 from moorage_core.pending.pending import Pending
-from moorage_core.pending.unschedulable import Unschedulable, Wait
+from moorage_core.pending.unschedulable import Unschedulable
+from moorage_core.pending.wait import Wait
 
 
 class Schedule:

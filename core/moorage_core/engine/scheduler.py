@@ -65,7 +65,7 @@ class Scheduler:
         )
         self._shrink = Shrink(cluster, jobs, evict)
         self.caps = caps = Caps(cluster, timeline, jobs, evict)
-        unschedulable = Unschedulable(cluster, timeline, pending)
+        unschedulable = Unschedulable(cluster, policies.kueue, timeline, pending)
         self._stand_ins = stand_ins = StandIns(cluster, jobs, pending, admit)
         actions = (self.attempt, allocate, preempt, reserve, Restart(cluster, evict), stand_ins)
         self.schedule = Schedule(cluster, pending, unschedulable, *actions)

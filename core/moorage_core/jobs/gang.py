@@ -60,10 +60,15 @@ class Gang(Job):
     def stop_timeout(self) -> None:
         self._cluster.clock.cancel((self, Gang))
 
+    @property
+    def has_timeout_to_start(self) -> bool:
+        is_set = self._cluster.clock.due((self, Gang)) is not None
+        return bool(self.spec.timeout) and self.phase is Phase.PENDING and not is_set
+
     def start_timeout(self) -> None:
         """YuniKorn's starts with the first placeholder, so call it once one member could fit."""
         clock = self._cluster.clock
-        if self.spec.timeout and self.phase is Phase.PENDING and clock.due((self, Gang)) is None:
+        if self.has_timeout_to_start:
             clock.set((self, Gang), clock.now + self.spec.timeout, self._time_out)
 
     def set_of(self, ask: Ask) -> JobPodSet:

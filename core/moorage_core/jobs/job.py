@@ -281,7 +281,7 @@ class Job:
     def evict(self) -> None:
         """All of it has been told to go."""
         self._on(Event.EVICT)
-        self._expect_pods_to_leave()
+        self.expect_pods_to_leave()
         self._repairs = False
         for ranks in filter(None, (each.ranks for each in self.sets.values())):
             ranks.places.clear()
@@ -329,7 +329,7 @@ class Job:
             each.finished = min(each.finished, max(each.minimum - len(each.running), 0))
             del each.lost[each.missing :]
 
-    def _expect_pods_to_leave(self) -> None:
+    def expect_pods_to_leave(self) -> None:
         for ask in self.running():
             ask.evicted = True
             self._count_bound(ask)

@@ -158,7 +158,7 @@ class Workload(Job):
         if admission is None and before is not None:
             self._on(Event.RELEASE)
             self._end_eviction()
-            self._expect_pods_to_leave()
+            self.expect_pods_to_leave()
         elif admission is not None and before is None:
             account.admitted_time = admission.time or cluster.clock.now
             self._on(Event.RESERVE_QUOTA)
@@ -295,7 +295,8 @@ class Workload(Job):
 
     def _overdue(self) -> None:
         self.account.overdue = True
-        self._cluster.changes.sources[self.account.node.root.queue] = None
+        sources = self._cluster.changes.sources
+        sources[self.account.node.root.queue] = sources[self.app] = None
         for ask in [ask for ask in self.app.asks.values() if ask.leaving and not ask.terminating]:
             self._cluster.write_off(ask)
         message = (

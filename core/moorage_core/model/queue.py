@@ -90,8 +90,17 @@ class Queue:
             priority = settings.priority_offset + (0 if settings.priority_fence else priority)
         return priority
 
+    def is_reranked(self) -> bool:
+        """Whether an offset or a fence changes its priorities on their way up."""
+        for queue in self.lineage:
+            if queue.settings.priority_offset or queue.settings.priority_fence:
+                return True
+        return False
+
     def outranks(self, priority: int, other: Queue, other_priority: int) -> bool:
         """Whether the first priority is the higher where the two queues' paths meet."""
+        if priority <= other_priority and not (self.is_reranked() or other.is_reranked()):
+            return False
         top = next(each for each in self.lineage if each in other.lineage)
         higher = self.priority_at(top, priority) > other.priority_at(top, other_priority)
         return higher and top.settings.sort_by_priority

@@ -8,7 +8,7 @@ A bucket gathers the lanes that the same things block, so one refusal serves for
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from math import inf
@@ -195,13 +195,16 @@ class Branch(Entry):
     __slots__ = (
         "blocker",
         "borrowing",
+        "calls",
         "heap",
+        "least",
         "members",
         "note",
         "quota",
         "ready",
         "sources",
         "told",
+        "waitlists",
     )
 
     def __init__(self, key: Hashable) -> None:
@@ -211,6 +214,10 @@ class Branch(Entry):
         self.heap: list[tuple[SortKey, Entry]] = []
         self.ready = 0
         self.sources: tuple[Hashable, ...] = ()  # any of these requeues it
+        self.waitlists: tuple[Hashable, ...] = ()  # and so does any need of these kinds, once met
+        self.calls = 0  # how many of those have put it back in the order, on trial
+        self.least: Callable[[], tuple[int, Resource]] | None = None
+        """Lower bounds for `borrowing` and `quota`, with which it is ranked meanwhile."""
         self.note = ""  # what preemption does for it, or cannot do
         self.told: Hashable = None  # the reason that its clients last heard
         self.borrowing = 0  # of its head, as far as is known

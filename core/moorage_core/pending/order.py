@@ -10,10 +10,11 @@ from moorage_core.model import Account, Application, Ask, Blocker, Partition, Qu
 from moorage_core.pending import lanes as kinds
 from moorage_core.pending.balanced import Balanced
 from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
+from moorage_core.pending.waitlist import Need, Waitlist
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policies import Policies
-from moorage_core.quota.policy import Demand
+from moorage_core.quota.policy import Demand, SortKey
 from moorage_core.quota.queue_file.account import QueueAccount
 
 
@@ -38,22 +39,25 @@ class Order:
         self._branches: dict[Queue, QueueBranch] = {}
         self._root = self._queue_branch(partition.root)
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
-        self._unschedulable: dict[Hashable, dict[Branch, None]] = {}
+        self._unschedulable: dict[Hashable, dict[Branch | Waitlist, None]] = {}
+        self._waitlists: dict[Hashable, Waitlist] = {}  # by the kind of need
+        self._due: dict[Waitlist, None] = {}  # who is first on these may have changed
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
         self._balanced = Balanced(clock, self._stale.setdefault)
 
     def first(self) -> Lane | None:
-        while self._stale:
-            self._rerank(self._stale.popitem(last=False)[0])  # a lane, before the branches above
-        heap = self._urgent.heap or self._root.heap or self._spent.heap
-        while heap:
-            entry = heap[0][1]
+        """Not inside a transaction: the waitlists look at the room and quota that there is."""
+        while True:
+            while self._due:
+                self._call(self._due.popitem()[0])
+            entry = self._top()
+            if self._due:
+                continue
             if not isinstance(entry, Branch):
                 return entry  # type: ignore[return-value]
-            heap = entry.heap
-        return None
+            self._answer(entry)
 
     def lanes_of(self, app: Application) -> list[Lane]:
         return list(self._lanes.get(app, {}).values())
@@ -121,21 +125,25 @@ class Order:
             return False
         bucket.borrowing, bucket.quota = max(demand.borrowing, bucket.borrowing), quota
         self._stale[bucket] = None
-        return self.first() is not lane
+        return self._top() is not lane
 
     # Unschedulable work
 
-    def mark_unschedulable(self, branch: Branch, why: Blocker, sources: list[Hashable]) -> None:
-        """Skip the branch until one of the sources is passed to `requeue`."""
-        before = branch.sources
-        branch.blocker, branch.sources = why, tuple(dict.fromkeys(sources))
-        for source in branch.sources:
-            if source not in self._unschedulable:
-                self._unschedulable[source] = {}
-                self._watcher.awaited(source)
-            self._unschedulable[source][branch] = None
-        self._leave(branch, [source for source in before if source not in branch.sources])
-        self._stale[branch] = None
+    def mark_unschedulable(
+        self, branch: Branch, why: Blocker, sources: list[Hashable], needs: Iterable[Need] = ()
+    ) -> None:
+        """Skip the branch until one of the sources is passed to `requeue`, or a need is met."""
+        self._unlist(branch)
+        branch.blocker, self._stale[branch] = why, None
+        self._await(branch, sources)
+        for need in needs:
+            self._rerank_stale()
+            waitlist = self._waitlists.get(need.kind) or Waitlist()
+            waitlist.add(branch, need, branch.heap[0][0])
+            branch.waitlists += (need.kind,)
+            if need.kind not in self._waitlists:
+                self._waitlists[need.kind] = waitlist
+                self._await(waitlist, need.sources())
 
     def until_started(self, lane: Lane) -> None:
         """It waits with other accounts' lanes behind `maxapplications`, unless its own starts."""
@@ -143,8 +151,13 @@ class Order:
 
     def requeue(self, source: Hashable) -> None:
         if source in self._unschedulable:
-            for branch in list(self._unschedulable[source]):
-                self._reopen(branch)
+            for waiter in list(self._unschedulable[source]):
+                if isinstance(waiter, Branch):
+                    self._reopen(waiter)
+                elif waiter:
+                    waiter.renew()
+                    self._due[waiter] = None
+                    self._await(waiter, waiter.sample.sources())
 
     def retry(self, lane: Lane) -> None:
         """Have it tried again, whatever has changed."""
@@ -205,18 +218,76 @@ class Order:
 
     def _reopen(self, branch: Branch) -> None:
         if branch.blocker is not None:
-            sources, branch.blocker, branch.sources = branch.sources, None, ()
-            branch.borrowing, branch.quota, self._stale[branch] = 0, {}, None
-            self._leave(branch, sources)
+            branch.blocker = branch.least = self._stale[branch] = None
+            branch.borrowing, branch.quota = 0, {}
+            self._await(branch, ())
+            self._unlist(branch)
             self.requeue(branch)  # a strict queue waits for its head
 
-    def _leave(self, branch: Branch, sources: Iterable[Hashable]) -> None:
-        for source in sources:
-            waiting = self._unschedulable[source]
-            del waiting[branch]
-            if not waiting:
-                del self._unschedulable[source]
-                self._watcher.abandoned(source)
+    def _await(self, waiter: Branch | Waitlist, sources: Iterable[Hashable]) -> None:
+        """In place of those that it has awaited so far."""
+        before, waiter.sources = waiter.sources, tuple(dict.fromkeys(sources))
+        if before == waiter.sources:
+            return
+        for source in waiter.sources:
+            if source not in self._unschedulable:
+                self._unschedulable[source] = {}
+                self._watcher.awaited(source)
+            self._unschedulable[source][waiter] = None
+        for source in before:
+            if source not in waiter.sources:
+                del self._unschedulable[source][waiter]
+                if not self._unschedulable[source]:
+                    del self._unschedulable[source]
+                    self._watcher.abandoned(source)
+
+    def _call(self, waitlist: Waitlist) -> None:
+        """Its firsts compete in the order, though they stay unschedulable until their turn."""
+        before, waitlist.called = waitlist.called, waitlist.firsts()
+        for bucket in before:
+            if bucket not in waitlist.called:
+                bucket.calls, self._stale[bucket] = bucket.calls - 1, None
+        for bucket in waitlist.called:
+            if bucket not in before:
+                bucket.calls, self._stale[bucket] = bucket.calls + 1, None
+                bucket.borrowing, bucket.quota = bucket.least() if bucket.least else (0, {})
+
+    def _answer(self, bucket: Branch) -> None:
+        """Its turn has come, but those before it may have taken what it was called for."""
+        for waitlist in map(self._waitlists.__getitem__, bucket.waitlists):
+            if bucket in waitlist.called:
+                self._due[waitlist] = None
+                if waitlist.has_hope_for(bucket):
+                    self._reopen(bucket)
+                    return
+
+    def _unlist(self, bucket: Branch) -> None:
+        for kind in bucket.waitlists:
+            waitlist = self._waitlists[kind]
+            waitlist.remove(bucket)
+            if bucket in waitlist.called:
+                del waitlist.called[bucket]
+                self._due[waitlist] = None
+            if not waitlist:
+                del self._waitlists[kind]
+                self._await(waitlist, ())
+        bucket.waitlists, bucket.calls = (), 0
+
+    def _top(self) -> Entry | None:
+        """A lane, or a bucket that a waitlist has called."""
+        if self._stale:
+            self._rerank_stale()
+        heap = self._urgent.heap or self._root.heap or self._spent.heap
+        while heap:
+            entry = heap[0][1]
+            if not isinstance(entry, Branch) or entry.calls:
+                return entry
+            heap = entry.heap
+        return None
+
+    def _rerank_stale(self) -> None:
+        while self._stale:
+            self._rerank(self._stale.popitem(last=False)[0])  # a lane, before the branches above
 
     def _queue_branch(self, queue: Queue) -> QueueBranch:
         branch = self._branches.get(queue)
@@ -328,7 +399,7 @@ class Order:
     def _rerank(self, entry: Entry) -> None:
         """Put the entry, then each branch above it, in its right place."""
         while (parent := entry.parent) is not None:
-            rank = entry.rank() if entry.blocker is None else None
+            rank = entry.rank() if entry.blocker is None else self._rank_on_trial(entry)
             slot, heap = entry.slot, parent.heap
             if rank is None:
                 if slot is not None:
@@ -347,6 +418,17 @@ class Order:
             entry = parent
             if self._stale:
                 self._stale.pop(entry, None)
+                if self._stale and type(entry) is QueueBranch:  # once, after all that is below it
+                    self._stale[entry] = None
+                    return
+
+    def _rank_on_trial(self, branch: Entry) -> SortKey | None:
+        """An unschedulable branch has a rank only while it is called."""
+        assert isinstance(branch, Branch)
+        for waitlist in map(self._waitlists.__getitem__, branch.waitlists if branch.heap else ()):
+            if waitlist.move(branch, branch.heap[0][0]):
+                self._due[waitlist] = None
+        return branch.rank() if branch.calls else None
 
 
 def _adopt(parent: Branch, child: Entry) -> Entry:

@@ -23,7 +23,7 @@ class Pending:
         self, cluster: Cluster, policies: Policies, timeline: Timeline, jobs: Jobs
     ) -> None:
         self._cluster, self._changes = cluster, cluster.changes
-        self._waiters = cluster.filters.waiters
+        self._waiters, self._ends = cluster.filters.waiters, cluster.queues.ends
         self._policies, self._timeline, self._jobs = policies, timeline, jobs
         self._usage, self._past = policies.kueue.usage, policies.queue_file.past
         self._spending = policies.spending
@@ -141,6 +141,8 @@ class Pending:
             self.order.usage_changed(account)
             if isinstance(account, WorkloadAccount):
                 usage.follow(account)
+                self._policies.kueue.headroom.usage_changed()
+                self._timeline.usage_changed()
             elif account in self._past.accounts:
                 self._past.follow(account)
         self._changes.accounts.clear()
@@ -150,6 +152,8 @@ class Pending:
             tenant, queue = self._past.moved.popitem()
             self.order.past_usage_changed(tenant)
             self.order.past_share_changed(queue)
+        if self._ends.rows:  # with dates, what lacks quota may reserve
+            self.order.requeue(self._ends)
         while usage.moved:
             self.order.past_usage_changed(usage.moved.popitem()[0])
         if usage.shifted:
@@ -161,6 +165,8 @@ class Pending:
         changes.queues = False
         self._policies.kueue.queues.settle()
         self._spending.review()
+        self._policies.kueue.headroom.usage_changed()
+        timeline.usage_changed()
         self.order.rebuild()
         queues = self._cluster.partition.queues.values()
         self._cluster.running.may_move |= any(each.settings.movable for each in queues)

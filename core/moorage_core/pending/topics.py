@@ -17,6 +17,7 @@ class RoomFor(Struct, frozen=True):
 
     shape: Shape
     labels: Labels | None = None
+    any_size: bool = False  # a node that suits it is enough, whatever room it has
 
 
 class NodeFor(Struct, frozen=True):
@@ -50,7 +51,7 @@ class Topics:
         cluster = self._cluster
         if type(source) is RoomFor:
             cluster.shapes.acquire(source.shape)
-            self._for_room.put(source, source.shape.requests)
+            self._for_room.put(source, () if source.any_size else source.shape.requests)
             if source.labels is not None:
                 cluster.filters.wait(source, source.shape.rules, source.labels)
         elif type(source) is NodeFor:

@@ -1,7 +1,7 @@
 """A lane was refused: which other lanes the refusal holds for, and what requeues them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from functools import partial
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.gang import Gang
@@ -9,31 +9,21 @@ from moorage_core.model import Ask, Blocker, WaitReason
 from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, PodLane, lane_of
 from moorage_core.pending.pending import Pending
 from moorage_core.pending.topics import RoomFor
-from moorage_core.placement.request import Request
+from moorage_core.pending.wait import Wait
+from moorage_core.pending.waiting_for import Needs
 from moorage_core.placement.room import could_ever_fit, slots_for, too_few_slots
 from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.kueue.policy import KueuePolicy
 
 _OWN_LIMITS = (WaitReason.APPLICATION_LIMIT, WaitReason.USER_LIMIT)
 _OWN_REASONS = (WaitReason.INACTIVE, WaitReason.GANG)
 
 
-@dataclass(slots=True)
-class Wait:
-    """The outcome of a turn that starts nothing. Each action adds what it has found."""
-
-    blocker: Blocker
-    requests: list[Request] = field(default_factory=list)  # every way of starting that was tried
-    cramped: list[Request] = field(default_factory=list)  # those that more room could help
-    sources: list[Hashable] = field(default_factory=list)
-    apart: list[Hashable] = field(default_factory=list)
-    """What else the outcome depends on, beyond what the lanes of a bucket have in common."""
-    preemption: str = ""  # what preemption does for it, or why it does nothing
-    nominated: bool = False  # its victims are leaving
-    preempts_later: bool = False  # a delay or the rate limit is all that stops it
-
-
 class Unschedulable:
-    def __init__(self, cluster: Cluster, timeline: Timeline, pending: Pending) -> None:
+    def __init__(
+        self, cluster: Cluster, kueue: KueuePolicy, timeline: Timeline, pending: Pending
+    ) -> None:
+        self._kueue, self._needs = kueue, Needs(cluster, kueue, timeline)
         self._nodes, self._filters, self._timeline = cluster.nodes, cluster.filters, timeline
         self._pending, self._order, self._reporter = pending, pending.order, pending.reporter
 
@@ -41,8 +31,7 @@ class Unschedulable:
         blocker, reserved = wait.blocker, lane.owner in self._timeline.of
         topics = list(self._topics(lane, wait))
         labelled = any(each.labels is not None for each in topics)
-        sources = [*wait.sources, *topics]
-        sources += [lane.owner] if reserved else []
+        sources = [*wait.sources, *[lane.owner] * reserved]
         sources += [self._timeline] if labelled and self._timeline.filtered else []
         if isinstance(lane, PodLane):
             lane = self._lane_for(lane, labelled)
@@ -51,14 +40,18 @@ class Unschedulable:
             self._start_timeout(lane, wait)
             self._reporter.fresh.append(lane.job)
         self._order.regroup(lane, self._group(lane, wait, reserved, labelled))
+        least = self._needs.least_quota(lane, wait)
+        needs, others = self._needs.unmet(lane, wait, least, () if labelled else topics)
+        sources += [*others, *topics * labelled]
         if blocker.reason in _OWN_LIMITS and not blocker.resource:
             self._order.until_started(lane)
         bucket = lane.bucket
         assert bucket is not None
-        if lane.home is STRICT_FIFO:  # when the head goes, the next has its turn
+        if needs or lane.home is STRICT_FIFO:  # when the head goes, the next has its turn
             sources.append(lane)
         bucket.note = wait.preemption
-        self._order.mark_unschedulable(bucket, blocker, sources)
+        bucket.least = partial(self._kueue.least_taken, lane.app, least) if least else None
+        self._order.mark_unschedulable(bucket, blocker, sources, needs)
         self._reporter.marked(bucket)
         if lane.home is STRICT_FIFO:
             self._end_reservations_behind(lane, bucket)
@@ -101,6 +94,7 @@ class Unschedulable:
             return blocker.source, likeness if blocker.resource else None
         if self._timeline.has_dates and wait.requests and self._could_borrow(wait):
             wait.apart.append(wait.requests[0].runtime)
+            wait.by_runtime = True
         if wait.requests and (closed := self._timeline.closed_to(wait.requests[0])):
             wait.apart.append(closed)  # a like job with a shorter limit has more nodes
         return (likeness, *wait.apart) if wait.apart else likeness
@@ -122,7 +116,8 @@ class Unschedulable:
     def _could_borrow(self, wait: Wait) -> bool:
         """Whether a like job with a shorter limit might be lent reserved room or quota."""
         timeline = self._timeline
-        return timeline in wait.sources or any(
+        reserved = timeline in wait.sources or any(each.reserved for each in wait.short_of_quota)
+        return reserved or any(
             too_few_slots(self._nodes, timeline.unnominated(each).column, each.pod_sets) is None
             for each in wait.cramped
         )

@@ -46,6 +46,7 @@ class Timeline:
         self._nominated: dict[Account, tuple[int, Resource]] = {}
         self.heads: dict[Queue, Reservation] = {}
         self.moves: dict[Reservation, Move] = {}
+        self._kept: dict[tuple[Queue, int], Resource] = {}  # by cohort and the borrower's priority
 
     def backfilled(self) -> list[Reservation]:
         return [each for line in self.lines.values() for each in line]
@@ -75,6 +76,7 @@ class Timeline:
             if head := self.heads.get(reservation.app.queue):
                 self.drop(head.owner)
             self.heads[reservation.app.queue] = reservation
+            self._kept.clear()
         else:
             self._count_nomination(reservation, 1)
         self.of[owner] = reservation
@@ -106,6 +108,9 @@ class Timeline:
             changes.sources[reservation.line] = None
         elif reservation.app.queue.external:
             self.heads = {queue: r for queue, r in self.heads.items() if r is not reservation}
+            self._kept.clear()
+            queue = reservation.app.queue
+            changes.sources[head_of(queue)] = changes.sources[queue.lineage[-2]] = None
         else:
             self._count_nomination(reservation, -1)
         del self.of[owner]
@@ -183,7 +188,8 @@ class Timeline:
         sources = self._cluster.changes.sources
         for node in grown:
             for each in self._nodes.reserved.get(node, ()):
-                sources[each.owner] = None
+                if isinstance(each.owner, Ask) or not each.nominated:  # a job watches its victims
+                    sources[each.owner] = None
         for each in self.backfilled() if self._cluster.ends.rows else ():
             if each.owner not in sources and any(self._could_help(n, each) for n in grown):
                 sources[each.owner] = None
@@ -231,10 +237,17 @@ class Timeline:
             return
         binding = self.binding(request, overriding=False)
         yield self._room(request, binding).without(closed)
-        now, guest = self._cluster.clock.now, request.app.queue.settings.evict_backfilled
-        fewer = [r for r in binding if not (overrides(request, r) or (guest and now < r.start))]
+        fewer = self._unyielding(request, [r for r in binding if not overrides(request, r)])
         if len(fewer) < len(binding):
             yield self._room(request, fewer).without(closed)
+
+    def most_room(self, request: Request) -> Room:
+        """The last of its `rooms`, windows apart."""
+        return self._room(request, self._unyielding(request, self.binding(request)))
+
+    def _unyielding(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
+        now, guest = self._cluster.clock.now, request.app.queue.settings.evict_backfilled
+        return [each for each in binding if not (guest and now < each.start)]
 
     def room_for(self, ask: Ask) -> Room:
         """Of a pod that every reservation binds."""
@@ -326,6 +339,24 @@ class Timeline:
         sharing = [r for r in self.binding(request) if r.quota and shares_quota(queue, r.app.queue)]
         return [r for r in sharing if r.borrowing <= request.borrowing or r.app.queue is queue]
 
+    def nominated_ahead_of(self, app: Application, key: str) -> float:
+        """At least so much of its cohort's unused quota is nominated, if it has to borrow."""
+        if not self.heads or app.queue in self.heads:
+            return 0
+        account, root = account_of(app), app.queue.lineage[-2]
+        if (root, account.priority) not in self._kept:
+            kept = self._kept[root, account.priority] = {}
+            add(kept, root.ledger.leaving.items(), -1)
+            for queue, head in self.heads.items():
+                is_ahead = head.borrowing < 1 + (head.priority > account.priority)
+                is_ahead = head.is_preemptors if account.node.shares_fairly else is_ahead
+                if is_ahead and root in queue.lineage and not any(q.kept for q in queue.lineage):
+                    add(kept, head.quota.items())
+        return self._kept[root, account.priority].get(key, 0)
+
+    def usage_changed(self) -> None:
+        self._kept.clear()
+
     def charge_nominations(self, tx: Transaction, request: Request) -> None:
         """Suppose that the preemptors ahead of it have started, and their Workloads have gone."""
         queue, waived = request.app.queue, self._waived(request)
@@ -340,12 +371,12 @@ class Timeline:
             return
         rivals = (each for each in self.heads.values() if shares_quota(queue, each.app.queue))
         preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
-        for each in [r for r in rivals if _is_ahead(r, request, preempts)]:
-            if each not in waived:
-                tx.charge(each.app.account, each.quota.items())
-                for victim in (account_of(app) for app in each.victims if not app.removed):
-                    if victim.evicted and not victim.released:
-                        victim.suppose_released(tx)
+        ahead = [r for r in rivals if _is_ahead(r, request, preempts) and r not in waived]
+        for each in ahead:
+            tx.charge(each.app.account, each.quota.items())
+        for app in dict.fromkeys(chain(*(each.victims for each in ahead))):
+            if is_giving_up(app) and not account_of(app).released:
+                account_of(app).suppose_released(tx)
         self._charge_moves(tx, queue, waived)
 
     def _charge_moves(self, tx: Transaction, queue: Queue, waived: list[Reservation]) -> None:
@@ -390,6 +421,15 @@ def _given_up(move: Move) -> Resource:
     elif account.evicted and not account.released:
         return {}
     return amounts
+
+
+def is_giving_up(app: Application) -> bool:
+    return not app.removed and account_of(app).evicted and not account_of(app).overdue
+
+
+def head_of(queue: Queue) -> Hashable:
+    """The source of what waits for the end of a ClusterQueue's nomination."""
+    return Timeline, queue
 
 
 def overrides(request: Request, reservation: Reservation) -> bool:

@@ -36,7 +36,7 @@ from moorage_core.model.blocker import BEHIND
 from moorage_core.model.errors import Refusal
 from moorage_core.pending.lanes import STRICT_FIFO
 from moorage_core.pending.sentences import sentence
-from moorage_core.pending.unschedulable import Wait
+from moorage_core.pending.wait import Wait
 from moorage_core.query import waits
 from moorage_core.query.advice import add_advice, count
 from moorage_core.query.errors import BadQuery

@@ -140,6 +140,10 @@ class QuotaPolicy:
         """The time from which it may."""
         raise NotImplementedError
 
+    def lacks_victims(self, demand: Demand) -> Resource | None:
+        """If it has a right to no victim: the least `quota` for which its likes have none."""
+        raise NotImplementedError
+
     def victim_rules(self, tx: Transaction, demand: Demand) -> Iterable[VictimRule]:
         """In the order in which they are tried."""
         raise NotImplementedError

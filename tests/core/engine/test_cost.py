@@ -1,10 +1,14 @@
 """The work for one pod must not grow with the cluster or the backlog. It is counted, not timed."""
 
 import gc
+import random
 import sys
+from itertools import islice
 
 import pytest
 
+from moorage_cli.bench.growth import PLAYS
+from moorage_cli.bench.workload import Options
 from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
 from tests.core.engine.rig import START, queue_file, shape
@@ -92,6 +96,17 @@ def test_a_pod_that_fits_costs_the_same_behind_shapes_that_do_not():
         return calls_made(lambda: (cluster.ask(30), cluster.churn(30)))
 
     assert cost(2000) < 1.3 * cost(100)
+
+
+@pytest.mark.parametrize("scenario", ["release-sizes", "finish-quota", "finish-room"])
+def test_an_event_takes_few_turns_behind_work_of_many_sizes(scenario):
+    driver, events = PLAYS[scenario](Options(nodes=12, queues=2), 300, random.Random(1))
+    steps = 0
+    for name in islice(events, 20):
+        driver.finish(name)
+        steps += sum(1 for _ in iter(lambda: driver.engine.run(driver.now, 1), False))
+        driver.settle()
+    assert steps < 20 * 15
 
 
 def test_a_backlog_at_rest_leaves_the_engine_nothing_to_do():

@@ -9,11 +9,14 @@ import random
 
 import pytest
 
+from moorage_core.actions.allocate import Fit
+from moorage_core.cluster.transaction import Transaction
 from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState
 from moorage_core.model.decisions import WorkloadDecision
 from moorage_core.model.resource import covers
 from moorage_core.pending.balanced import Balanced
+from moorage_core.pending.lanes import JobLane
 from moorage_core.pending.reporter import blocker_of_lane
 from tests.core.engine.rig import queue_file
 from tests.core.engine.stateful.cluster import Cluster
@@ -30,6 +33,7 @@ def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
     try:
         for _ in range(MOVES_PER_STORM):
             moves.play()
+            assert_no_waitlist_keeps_what_could_start(cluster)
         calm(cluster)
         assert_the_reported_usage_is_what_is_charged(cluster)
         assert_no_pod_that_fits_waits(cluster)
@@ -42,6 +46,24 @@ def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
     except Exception:
         print(*cluster.story, sep="\n")
         raise
+
+
+def assert_no_waitlist_keeps_what_could_start(cluster):
+    """Whenever the engine is at rest. While victims leave, their preemptors keep their plans."""
+    s = cluster.s
+    s.pending.catch_up()
+    s.clock.now = cluster.now
+    is_due = s.clock.heap and s.clock.heap[0][0] <= cluster.now
+    if not s.scheduling or is_due or s.allocate.placed or s.pending.order.first():
+        return
+    if any(each.nominated for each in s.timeline.of.values()):
+        return
+    for lane in s.pending.order.lanes():
+        if lane.bucket.waitlists and lane.blocked_by() is lane.bucket:
+            work = lane.job if isinstance(lane, JobLane) else lane.head()
+            with Transaction(s.cluster) as tx:
+                outcome = s.attempt.decide(tx, work, None)
+            assert not isinstance(outcome, Fit), f"{work} of {lane.app} fits"
 
 
 def calm(cluster):

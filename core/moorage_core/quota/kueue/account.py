@@ -68,6 +68,7 @@ class WorkloadAccount(WorkloadInfo):
             self.node.admitted.pop(self, None)
         else:
             self.node.admitted[self] = None
+            self.has_evicted.clear()
         return self._settle()
 
     def is_charged_for(self, resource: str) -> bool:

@@ -18,8 +18,13 @@ class FairOrder:
     """Shares are read as if the preemptor had been admitted."""
 
     def __init__(
-        self, queue: QuotaNode, wanted: Resource, short: Iterable[str], strategies: Sequence[int]
+        self,
+        preemptor: WorkloadInfo,
+        wanted: Resource,
+        short: Iterable[str],
+        strategies: Sequence[int],
     ) -> None:
+        queue, self._has_evicted = preemptor.node, preemptor.has_evicted
         self._queue, self._wanted, self._strategies = queue, wanted, strategies
         self.owed = queue.within_pool({key: wanted.get(key, 0) for key in short})
         """It stays within its nominal quota, so it may take from any borrower."""
@@ -98,6 +103,8 @@ class FairOrder:
     def _allows(self, strategy: int, victim: WorkloadInfo, last_resort: bool) -> bool:
         if self.owed or victim.node is self._queue:
             return True
+        if victim.id in self._has_evicted and not victim.evicted:
+            return False  # somebody else took what it freed last time, and would again
         earlier = self._last_resort.get(victim.node)
         if last_resort and earlier and earlier.released:  # one from each queue, as in Kueue
             return False

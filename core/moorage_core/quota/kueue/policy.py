@@ -11,6 +11,7 @@ from moorage_core.model import Application, Queue, Resource
 from moorage_core.quota.kueue import victims
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
 from moorage_core.quota.kueue.fair_victims import FairOrder
+from moorage_core.quota.kueue.headroom import Headroom, Least, least_borrowing
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.shares import standing
 from moorage_core.quota.kueue.usage import Usage
@@ -30,6 +31,13 @@ class KueuePolicy(QuotaPolicy):
     def __init__(self, cluster: Cluster) -> None:
         self.queues = ClusterQueues(cluster)
         self.usage = Usage(cluster, self.queues)
+        self.headroom = Headroom()
+
+    def least_taken(self, app: Application, least: dict[str, Least]) -> tuple[int, Resource]:
+        """Lower bounds for the `borrowing` and `quota` of a waiting Workload's `Head`."""
+        if self.queues.settings.fair_strategies:
+            return 0, {each.keys[0]: each.amount for each in least.values() if len(each.keys) == 1}
+        return max(least_borrowing(account_of(app), each) for each in least.values()), {}
 
     def sort_key(self, queue: Queue, priority: int, share: float, head: Head | None) -> SortKey:
         """In a cohort: the least borrowing or the lowest fair share, then priority, then age."""
@@ -54,6 +62,10 @@ class KueuePolicy(QuotaPolicy):
     def preempts_from(self, demand: Demand) -> float:
         return -inf
 
+    def lacks_victims(self, demand: Demand) -> Resource | None:
+        account = account_of(demand.app)
+        return None if account.usage else self.headroom.lacks_victims(account, demand.quota)
+
     def victim_rules(self, tx: Transaction, demand: Demand) -> Iterator[VictimRule]:
         account = account_of(demand.app)
         wanted = dict.fromkeys(account.usage, 0) | demand.quota
@@ -62,7 +74,7 @@ class KueuePolicy(QuotaPolicy):
             strategies = list(self.queues.settings.fair_strategies)
             # The second is a last resort on every node, so the first is tried alone before it.
             for count in range(1, len(strategies) + 1):
-                order = FairOrder(account.node, wanted, demand.short or wanted, strategies[:count])
+                order = FairOrder(account, wanted, demand.short or wanted, strategies[:count])
                 yield _ByFairShare(account, demand, wanted, found, order)
             return
         for borrowing in victims.attempts(account.node, found, demand.short or wanted):

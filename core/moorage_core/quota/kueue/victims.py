@@ -119,7 +119,7 @@ def take_for_quota(
         tx.rollback(start)
         order: Iterable[Candidate] = found
         if strategies := queue.settings.fair_strategies:
-            order = FairOrder(queue, wanted, wanted, strategies).in_turn(
+            order = FairOrder(preemptor, wanted, wanted, strategies).in_turn(
                 found, lambda c: c.workload
             )
         return minimal_set(

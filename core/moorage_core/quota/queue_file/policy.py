@@ -1,12 +1,13 @@
 """The queue file's `QuotaPolicy`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from math import inf
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.config import PartitionConfig
-from moorage_core.model import Application, Queue
+from moorage_core.model import Application, Queue, Resource
 from moorage_core.model.errors import Refusal
 from moorage_core.quota.policy import Demand, QuotaPolicy, VictimRule
 from moorage_core.quota.queue_file.account import QueueAccount
@@ -16,6 +17,8 @@ from moorage_core.quota.queue_file.placement_rules import PlacementError, place
 from moorage_core.quota.queue_file.tree import QueueTree
 from moorage_core.quota.queue_file.victims import LowerPriority, Reclaim, RequiredNode
 from moorage_core.quota.spending import Spending
+
+_LEAST = 2.0**-20  # of any resource: less than the smallest share of an accelerator
 
 
 class QueueFilePolicy(QuotaPolicy):
@@ -90,6 +93,20 @@ class QueueFilePolicy(QuotaPolicy):
         if demand.required_node:
             return -inf
         return max(demand.since, self._reloaded) + demand.app.queue.settings.preemption_delay
+
+    def lacks_victims(self, demand: Demand) -> Resource | None:
+        running = [kind for kind, _ in self._cluster.running.by_kind().items()]
+
+        def has_some(rule: VictimRule) -> bool:
+            reached = (rule.reaches(each.queue, each.priority) for each in running)
+            return rule.is_personal or (not rule.obstacle() and any(reached))
+
+        with Transaction(self._cluster) as tx:
+            for asked in (dict.fromkeys(demand.quota, _LEAST), demand.quota):
+                rules = self.victim_rules(tx, replace(demand, requests=asked, quota=asked))
+                if not any(map(has_some, rules)):
+                    return asked
+        return None
 
     def victim_rules(self, tx: Transaction, demand: Demand) -> Iterator[VictimRule]:
         if demand.required_node:

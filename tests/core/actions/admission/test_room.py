@@ -12,6 +12,19 @@ def machines(rig, **sizes):
         rig.machine(name, cpu, labels={"host": name})
 
 
+def test_quota_freed_in_another_flavor_admits_what_lacks_room_in_its_first(bare):
+    for name, cores in (("east", 1), ("west", 4)):
+        bare.machine(name, cores, labels={"zone": name})
+        bare.flavor(name, node_labels={"zone": name})
+    bare.queue("q", {"east": 9, "west": 2}, best_effort=True)
+    bare.start("first", 2)
+    bare.start("second", 2)
+    assert bare.reason("second") == "ROOM"
+    bare.delete("first")
+    bare.settle()
+    assert bare.flavor_of("second") == ["west"]
+
+
 def test_quota_without_room_on_fragmented_nodes_waits_and_says_why(bare):
     machines(bare, a=3, b=3)
     bare.queue("q", 9)

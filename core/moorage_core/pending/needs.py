@@ -1,0 +1,189 @@
+"""What refused work needs before another turn is worth while: room, or quota."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from math import inf, nextafter
+
+from moorage_core.cluster.cluster import Cluster
+from moorage_core.cluster.node_columns import slots
+from moorage_core.model import Amounts, Queue, ShapeSpec
+from moorage_core.pending.topics import RoomFor
+from moorage_core.pending.waitlist import Floor, Need
+from moorage_core.placement.capacity import Capacity
+from moorage_core.placement.kinds import Columns, Kind
+from moorage_core.placement.request import Request
+from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.kueue.account import account_of
+from moorage_core.quota.kueue.headroom import Headroom, Least
+
+# No resource has such a name.
+_PODS, _RUNTIME, _TURN = " pods", " runtime", " turn"
+
+
+class UnreservedRoom(Need):
+    """Slots for so many pods, in one domain if they require one."""
+
+    def __init__(self, cluster: Cluster, pods: Kind, count: int) -> None:
+        self._nodes, self._shapes, shape = cluster.nodes, cluster.shapes, pods.sample.shape
+        self._requests, self._count = shape.requests, count
+        self._any_size = ShapeSpec((), shape.spec.constraints, shape.spec.required_node)
+        self._level = (t.layout.levels, t.layout.required) if (t := pods.topology) else None
+        suits = shape.rules.node, shape.rules.unsupported, shape.spec.required_node
+        self.kind = type(self), suits, self._level
+        self.amounts = {**dict(shape.requests), _PODS: count}
+
+    def sources(self) -> list[Hashable]:
+        return [RoomFor(self._shapes.get(self._any_size), any_size=True)]
+
+    def refusal(self) -> Floor | None:
+        return self._refusal_in(self._nodes.room)
+
+    def _refusal_in(self, columns: Columns) -> Floor | None:
+        """The fewer resources that it names, the more others it holds for."""
+        nodes, allowed = self._nodes, self._nodes.static(self._shapes.get(self._any_size))
+        domains = nodes.domains(self._level[0]) if self._level else None
+        among = nodes.flags(allowed & domains.ready if domains else allowed)
+
+        def holds(requests: Amounts) -> int:
+            each = slots(columns, requests, among)
+            if domains is None or self._level is None:
+                return int(each.sum())
+            return int(Capacity(domains, each, {}).at[self._level[1]].max(initial=0))
+
+        if (found := holds(self._requests)) >= self._count:
+            return None
+        for name, amount in self._requests:
+            if (most := float(columns(name).max(initial=0, where=among))) < amount:
+                return _more_than(name, most)
+            if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
+                return {name: amount, _PODS: alone + 1}
+        return {**dict(self._requests), _PODS: found + 1}
+
+
+class Room(UnreservedRoom):
+    """Reserved room counts too, where the request could borrow it or go before its owner."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        timeline: Timeline,
+        request: Request,
+        pods: Kind,
+        count: int,
+        shortest: float,
+    ) -> None:
+        """No lane of its bucket has a run time below `shortest`."""
+        super().__init__(cluster, pods, count)
+        self._timeline, self._request = timeline, replace(request, quota={}, runtime=shortest)
+        self._closed, self._windows = timeline.closed_to(request), timeline.windows.version
+        queue, own = request.app.queue, timeline.of.get(request.owner)
+        standing: Hashable = request.priority, request.urgent, None if _is_plain(request) else queue
+        self._terms = {_RUNTIME: shortest}
+        self._passes_any = queue.external and account_of(request.app).node.by_past_usage
+        if own and own.is_preemptors:
+            standing, self._passes_any = "preemptor", True
+        elif own and (own.is_dated or own.nominated):
+            standing = own
+        elif own:  # a later owner is bound by all that an earlier one is
+            standing, self._terms[_TURN] = (standing, own.place), own.serial
+        self.kind = self.kind, standing, self._closed and (self._closed, self._windows)
+        self.amounts = {**self.amounts, **self._terms}
+
+    def refusal(self) -> Floor | None:
+        timeline, request = self._timeline, self._request
+        if self._closed and self._windows != timeline.windows.version:
+            return None
+        floor = self._refusal_in(timeline.unnominated(request).without(self._closed).column)
+        if floor is not None or self._passes_any or not timeline.lines:
+            return floor
+        floor = self._refusal_in(timeline.most_room(request).without(self._closed).column)
+        return None if floor is None else {**floor, **self._terms}
+
+
+def _more_than(name: str, most: float) -> Floor:
+    return {name: nextafter(max(most, 0), inf)}
+
+
+def _is_plain(request: Request) -> bool:
+    """Whether its priority alone says which reservations bind it."""
+    queue = request.app.queue
+    node = account_of(request.app).node if queue.external else None
+    if node and (node.shares_fairly or node.by_past_usage):
+        return False
+    is_special = queue.settings.evict_backfilled or queue.spent or queue.is_reranked()
+    return not is_special and all(each.settings.sort_by_priority for each in queue.lineage)
+
+
+class BelowMax(Need):
+    """Of a queue in the queue file."""
+
+    def __init__(self, queue: Queue, resource: str, amount: float) -> None:
+        self._queue, self._resource = queue, resource
+        self.kind, self.amounts = (BelowMax, queue), {resource: amount}
+
+    def sources(self) -> list[Hashable]:
+        return [self._queue]
+
+    def refusal(self) -> Floor | None:
+        name = self._resource
+        left = self._queue.max.get(name, inf) - self._queue.ledger.used.get(name, 0)
+        return _more_than(name, left) if self.amounts[name] > left else None
+
+
+class Quota(Need):
+    """Of a ClusterQueue: unused, or held by those that the Workload may preempt."""
+
+    def __init__(
+        self, timeline: Timeline, headroom: Headroom, request: Request, least: dict[str, Least]
+    ) -> None:
+        self._timeline, self._headroom, self._least = timeline, headroom, least
+        self._app, self._workload = request.app, account_of(request.app)
+        self._root = self._workload.node.root
+        flavors = frozenset(each.keys for each in least.values())
+        self.kind = (
+            type(self),
+            self._workload.node,
+            request.priority,
+            flavors,
+            request.owner in timeline.of,
+        )
+        self.amounts = {name: each.amount for name, each in least.items()}
+
+    def sources(self) -> list[Hashable]:
+        return [self._root.queue]
+
+    def refusal(self) -> Floor | None:
+        """Those after it in its line are younger, and so have no right that it lacks."""
+        if self._timeline.is_behind_head(self._app):
+            return {}
+        return self._beyond(
+            (name, max(map(self._most, each.keys))) for name, each in self._least.items()
+        )
+
+    def _most(self, key: str) -> float:
+        nominated = self._timeline.nominated_ahead_of(self._app, key)
+        return self._headroom.most(self._workload, key, nominated)
+
+    def _beyond(self, limits: Iterable[tuple[str, float]]) -> Floor | None:
+        for name, most in limits:
+            if self.amounts[name] > most:
+                return _more_than(name, most)
+        return None
+
+
+class UnusedQuota(Quota):
+    """A preemptor keeps its plan, unless enough is free without the rest of its victims."""
+
+    def __init__(
+        self, timeline: Timeline, headroom: Headroom, request: Request, least: dict[str, Least]
+    ) -> None:
+        super().__init__(timeline, headroom, request, least)
+        node = self._workload.node
+        self._pool = node if any(each.kept for each in node.queue.lineage) else self._root
+        self.in_one_line = not node.by_past_usage
+        self.kind = UnusedQuota, self._pool, frozenset(each.keys for each in least.values())
+
+    def refusal(self) -> Floor | None:
+        return self._beyond(
+            (name, max(map(self._pool.available, each.keys))) for name, each in self._least.items()
+        )

@@ -1,4 +1,4 @@
-"""The process that `moorage run` becomes: it starts the core, then the shim, and restarts them.
+"""The process that `moorage run` becomes: it starts the core and the shim, and restarts them.
 
 Its memory counts toward the pair's, so it imports no library, and writes its few log lines itself.
 """
@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from moorage_api.readiness import READY_FD
+from moorage_api.readiness import CORE_READY_FD, READY_FD
 from moorage_cli.watchdog import Watchdog
 from moorage_shim.backoff import Backoff
 
@@ -33,14 +33,14 @@ class Child:
         self._backoff = Backoff(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
         self._watchdog: Watchdog | None = None
 
-    def start(self) -> None:
+    def start(self, core_ready: int) -> None:
         self.ready_pipe, child_end = os.pipe()
         parent = os.getpid()
         on_linux = sys.platform == "linux"
         self.process = subprocess.Popen(
             self._command,
-            pass_fds=[child_end],
-            env={**os.environ, READY_FD: str(child_end)},
+            pass_fds=[child_end, core_ready],
+            env={**os.environ, READY_FD: str(child_end), CORE_READY_FD: str(core_ready)},
             preexec_fn=(lambda: _die_with(parent)) if on_linux else None,
         )
         os.close(child_end)
@@ -84,6 +84,8 @@ class Supervisor:
     def __init__(self, children: list[Child]) -> None:
         self._children = children
         self._stopping = False
+        self._core_ready, starting = os.pipe()
+        self._core_starting = os.fdopen(starting, "wb")
         self._signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
@@ -122,9 +124,9 @@ class Supervisor:
                 if wait > 0:
                     waits.append(wait)
                 else:
-                    child.start()
-            if not child.has_been_ready:
-                break
+                    child.start(self._core_ready)
+        if self._children[0].has_been_ready:
+            self._core_starting.close()
         return min(waits, default=None)
 
     def _sleep(self, seconds: float | None) -> None:

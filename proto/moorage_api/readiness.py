@@ -7,6 +7,9 @@ import contextlib
 import os
 
 READY_FD = "MOORAGE_READY_FD"
+CORE_READY_FD = "MOORAGE_CORE_READY_FD"
+"""The shim's end of a pipe that is closed once the core listens. Until then the port may be
+another core's, whose own shim this one would fence off."""
 
 
 def announce_ready() -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.binder.events import EventRecorder
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import Pod
@@ -34,6 +35,7 @@ class Host:
 
     client: KubeClient
     events: EventRecorder
+    traffic: Traffic
     namespaces: Mapping[str, Object]
     #: By UID. Finished ones are not among them.
     pods: Mapping[str, Pod]

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import secrets
 import signal
 import socket
@@ -12,7 +13,7 @@ from dataclasses import replace
 import anyio
 import structlog
 
-from moorage_api.readiness import announce_ready
+from moorage_api.readiness import CORE_READY_FD, announce_ready
 from moorage_shim import metrics
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.shadow import Shadow
@@ -57,6 +58,7 @@ class Shim:
         host = Host(
             client=client,
             events=events,
+            traffic=traffic,
             namespaces=cluster.namespaces.objects,
             pods=cluster.pods,
             pods_in=cluster.pods_in,
@@ -122,6 +124,8 @@ class Shim:
                 await (watch.tried if watch.optional else watch.synced).wait()
             await self._plugin.synced()
             self._synced = True
+            if descriptor := os.environ.get(CORE_READY_FD):
+                await anyio.wait_readable(int(descriptor))
             group.start_soon(self._link.run)
             group.start_soon(self._contact.run)
             if elector:

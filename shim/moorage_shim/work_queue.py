@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import anyio
@@ -23,12 +24,25 @@ REPORT_AFTER_SECONDS = 1.0
 log = structlog.get_logger()
 
 
+@dataclass
+class _Line(Generic[K]):
+    workers: int
+    before_each: Callable[[], Awaitable[None]]
+    keys: OrderedDict[K, None] = field(default_factory=OrderedDict)
+    filled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def put(self, key: K) -> None:
+        self.keys[key] = None
+        self.filled.set()
+
+
 class WorkQueue(Generic[K]):
     """Only keys are queued, so `reconcile` reads the state as it is when its turn comes.
 
     A key that is added again keeps its place; if its pass is under way, another follows it. A pass
     that raises is repeated after a back-off, and holds up no other key. Each worker awaits
-    `before_each` before it takes a key, which lets one queue yield to more urgent work.
+    `before_each` before it takes a key, which lets one queue yield to more urgent work. If there
+    are `background_workers`, only they do, and they take only the keys of `add_in_background`.
     """
 
     def __init__(
@@ -37,24 +51,29 @@ class WorkQueue(Generic[K]):
         workers: int,
         *,
         before_each: Callable[[], Awaitable[None]] = checkpoint,
+        background_workers: int = 0,
     ) -> None:
         self._reconcile = reconcile
-        self._workers = workers
-        self._before_each = before_each
-        self._queued: OrderedDict[K, None] = OrderedDict()
+        self._line = _Line[K](workers, checkpoint if background_workers else before_each)
+        self._background = _Line[K](background_workers, before_each)
         #: The passes under way, and whether another is due after each.
         self._running: dict[K, bool] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._backoffs: dict[K, Backoff] = {}
-        self._filled = asyncio.Event()
 
     def add(self, key: K) -> None:
         self._cancel_timer(key)
         if key in self._running:
             self._running[key] = True
         else:
-            self._queued[key] = None
-            self._filled.set()
+            self._line.put(key)
+
+    def add_in_background(self, key: K) -> None:
+        """It gets that pass whatever others it has meanwhile."""
+        self._background.put(key)
+
+    def is_in_background(self, key: K) -> bool:
+        return key in self._background.keys
 
     def add_after(self, key: K, seconds: float) -> None:
         """Of several timers for one key, the earliest is kept."""
@@ -67,7 +86,8 @@ class WorkQueue(Generic[K]):
     def discard(self, key: K) -> None:
         """Drop the key's turn, its timer and its failures. A pass under way runs to its end."""
         self._cancel_timer(key)
-        self._queued.pop(key, None)
+        self._line.keys.pop(key, None)
+        self._background.keys.pop(key, None)
         self._backoffs.pop(key, None)
         if key in self._running:
             self._running[key] = False
@@ -75,8 +95,9 @@ class WorkQueue(Generic[K]):
     async def run(self) -> None:
         try:
             async with anyio.create_task_group() as group:
-                for _ in range(self._workers):
-                    group.start_soon(self._work)
+                for line in (self._line, self._background):
+                    for _ in range(line.workers):
+                        group.start_soon(self._work, line)
         finally:
             for timer in self._timers.values():
                 timer.cancel()
@@ -85,14 +106,17 @@ class WorkQueue(Generic[K]):
         if timer := self._timers.pop(key, None):
             timer.cancel()
 
-    async def _work(self) -> None:
+    async def _work(self, line: _Line[K]) -> None:
         while True:
-            await self._filled.wait()
-            await self._before_each()
-            if not self._queued:
-                self._filled.clear()
+            await line.filled.wait()
+            await line.before_each()
+            if not line.keys:
+                line.filled.clear()
                 continue
-            key, _ = self._queued.popitem(last=False)
+            key, _ = line.keys.popitem(last=False)
+            if key in self._running:  # in a pass from the other line
+                self.add(key)
+                continue
             self._running[key] = False
             try:
                 await self._attempt(key)

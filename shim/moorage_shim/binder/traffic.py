@@ -1,4 +1,4 @@
-"""Lets the writes that can wait stand back while binds need the API server."""
+"""Lets the writes that can wait stand back while binds or admissions need the API server."""
 
 import math
 import time
@@ -12,7 +12,7 @@ SLOWDOWN = 4
 
 
 class Traffic:
-    """Whether binds are queueing for the API server."""
+    """Whether binds or admissions are queueing for the API server."""
 
     def __init__(self) -> None:
         self._busy_until = 0.0
@@ -20,7 +20,7 @@ class Traffic:
         self._usual = 0.0
 
     def congested(self) -> None:
-        """Called whenever a bind has to wait its turn."""
+        """Called whenever one of them has to wait its turn."""
         self._busy_until = time.monotonic() + 10 * QUIET_SECONDS
 
     def took(self, seconds: float) -> None:
@@ -31,7 +31,7 @@ class Traffic:
             self.congested()
 
     async def lull(self) -> None:
-        """Wait for the binds, but not for ever: a cluster that never rests still gets a trickle."""
+        """Wait for them, but not for ever: a cluster that never rests still gets a trickle."""
         await checkpoint()
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (left := min(self._busy_until, deadline) - time.monotonic()) > 0:

@@ -41,8 +41,8 @@ class QueueReconciler:
         self._sent: dict[str, WorkloadCommand] = {}
         #: The core's last figures, by the field that names the queue, and that name.
         self._usage: dict[tuple[str, str], QueueUsage] = {}
-        self.cohorts = WorkQueue(self._reconcile_cohort, 1)
-        self.statuses = WorkQueue(self._reconcile_queue, WORKERS)
+        self.cohorts = WorkQueue(self._reconcile_cohort, 1, before_each=host.traffic.lull)
+        self.statuses = WorkQueue(self._reconcile_queue, WORKERS, before_each=host.traffic.lull)
         self.flavors = WorkQueue(self._reconcile_flavor, 1)
         self.topologies = WorkQueue(self._reconcile_topology, 1)
         self.checks = WorkQueue(self._reconcile_check, 1)

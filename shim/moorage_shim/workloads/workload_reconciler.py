@@ -48,6 +48,7 @@ from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Note, Write
 
 WORKERS = 8
+REASON_WRITERS = 2
 RECHECK_SECONDS = 2.0
 
 log = structlog.get_logger()
@@ -75,10 +76,16 @@ class WorkloadReconciler:
         self._pods, self._pod_control = pods, PodControl(host, settings, costing.view, writer)
         self._exchanges: dict[str, Exchange] = {}
         self._keys: dict[str, str] = {}
+        self._admitting = 0  # writes under way
         #: Jobs that came while nobody was leading, and have yet to get their Workloads.
         self._backlog: set[str] = set()
         self._one_at_a_time = asyncio.Lock()
-        self.queue = WorkQueue(self._reconcile, WORKERS)
+        self.queue = WorkQueue(
+            self._reconcile,
+            WORKERS,
+            before_each=host.traffic.lull,
+            background_workers=REASON_WRITERS,
+        )
         #: While it is set, the core is still told of changes, but nothing is written.
         self.paused = False
 
@@ -116,7 +123,10 @@ class WorkloadReconciler:
             self._record(note, workload, self.publish(workload).job)
         elif key:
             self._exchanges[key].hear(decision)
-            self.queue.add(key)
+            if decision.HasField("waiting"):
+                self.queue.add_in_background(key)
+            else:
+                self.queue.add(key)
 
     def on_rejection(self, application: str, cause: str) -> bool:
         if key := self._keys.get(application):
@@ -140,6 +150,7 @@ class WorkloadReconciler:
 
     def forget(self, key: str) -> None:
         self._count(key, None)
+        self.queue.discard(key)
         if exchange := self._exchanges.pop(key, None):
             name = exchange.application
             del self._keys[name]
@@ -261,12 +272,17 @@ class WorkloadReconciler:
                 self.queue.add_after(meta.key, RECHECK_SECONDS)
                 return
             admits = exchange.writing(meta.resource_version)
+            if admits and self._admitting:
+                self._host.traffic.congested()
+            self._admitting += admits
             try:
                 if not await self._send(write, workload, job) and admits:
                     raise InvalidError(422, "", "the API server did not store the admission")
             except (InvalidError, ForbiddenError) as error:
                 exchange.write_refused(str(error), time.time())
                 raise
+            finally:
+                self._admitting -= admits
         elif isinstance(job, PodJob):
             self.queue.add_after(meta.key, control.seconds_kept(job, workload, known) or math.inf)
             if not await self._pod_control.steer(job, workload, known):
@@ -276,6 +292,8 @@ class WorkloadReconciler:
 
     def _next_write(self, workload: Workload, known: Facts) -> Write | None:
         job, verdicts = known.job, self._exchange(workload).verdicts
+        if self.queue.is_in_background(workload.metadata.key):
+            verdicts.waiting = None  # It may well be admitted before that is written.
         if not isinstance(job, PodJob) or verdicts.admission:
             return steps.next_write(workload, known, verdicts, self._view)
         if control.awaits_deletions(job, workload, known):

@@ -3,6 +3,7 @@
 import msgspec
 
 from moorage_shim.binder.events import EventRecorder
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.kube.meta import Object, format_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.owners import Owners
@@ -25,6 +26,7 @@ def decoded(shape, manifest):
 def host(client, send, reconnect=None):
     """A shim that serves the namespaces `default` and `team`, and sends the core no pods."""
     return Host(
+        traffic=Traffic(),
         client=client,
         events=EventRecorder(client),
         namespaces={"default": Object(), "team": Object()},

@@ -180,7 +180,7 @@ class UnusedQuota(Quota):
         super().__init__(timeline, headroom, request, least)
         node = self._workload.node
         self._pool = node if any(each.kept for each in node.queue.lineage) else self._root
-        self.in_one_line = not node.by_past_usage
+        self.in_one_line = not (node.by_past_usage or node.queue.settings.is_balanced)
         self.kind = UnusedQuota, self._pool, frozenset(each.keys for each in least.values())
 
     def refusal(self) -> Floor | None:

@@ -135,9 +135,9 @@ def least_borrowing(workload: WorkloadInfo, least: Least) -> int:
 
 
 def _own_candidates(workload: WorkloadInfo) -> Iterator[WorkloadInfo]:
-    """By past usage an older Workload may wait behind this one, and it has more rights."""
+    """In some orders an older Workload may wait behind this one, and it has more rights."""
     queue, policy = workload.node, workload.node.spec.within_cluster_queue
-    any_equal = policy == _NEWER_TOO and queue.by_past_usage
+    any_equal = policy == _NEWER_TOO and (queue.by_past_usage or queue.queue.settings.is_balanced)
     for each in queue.admitted if policy != _NEVER else ():
         if permits(policy, workload, each) or (any_equal and each.priority == workload.priority):
             yield each

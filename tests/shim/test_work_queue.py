@@ -38,6 +38,26 @@ async def test_a_key_keeps_its_place_and_never_has_two_passes_at_once(background
     await eventually(lambda: started == ["a", "b", "c", "a"])
 
 
+async def test_background_keys_wait_for_a_lull_and_never_overlap_another_pass(background):
+    started, lull, finish = [], asyncio.Event(), asyncio.Event()
+
+    async def reconcile(key):
+        started.append(key)
+        await finish.wait()
+
+    queue = WorkQueue(reconcile, 2, before_each=lull.wait, background_workers=1)
+    queue.add_in_background("a")
+    queue.add_in_background("b")
+    queue.add("a")
+    background(queue.run())
+    await eventually(lambda: started == ["a"])
+    assert queue.is_in_background("a")
+    lull.set()
+    await eventually(lambda: started == ["a", "b"])
+    finish.set()
+    await eventually(lambda: started == ["a", "b", "a"])
+
+
 async def test_a_failed_pass_is_repeated_and_holds_up_no_other_key(background, monkeypatch):
     monkeypatch.setattr(work_queue, "FIRST_RETRY_SECONDS", 0.001)
     passes = []

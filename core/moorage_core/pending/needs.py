@@ -1,20 +1,19 @@
-"""What refused work needs before another turn is worth while: room, or quota."""
+"""What refused work needs before another turn is worth while: room, or a queue's max."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
-from math import inf, nextafter
+from math import inf
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.node_columns import slots
 from moorage_core.model import Amounts, Queue, ShapeSpec
 from moorage_core.pending.topics import RoomFor
-from moorage_core.pending.waitlist import Floor, Need
+from moorage_core.pending.waitlist import Floor, Need, more_than
 from moorage_core.placement.capacity import Capacity
 from moorage_core.placement.kinds import Columns, Kind
 from moorage_core.placement.request import Request
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
-from moorage_core.quota.kueue.headroom import Headroom, Least
 
 # No resource has such a name.
 _PODS, _RUNTIME, _TURN = " pods", " runtime", " turn"
@@ -54,7 +53,7 @@ class UnreservedRoom(Need):
             return None
         for name, amount in self._requests:
             if (most := float(columns(name).max(initial=0, where=among))) < amount:
-                return _more_than(name, most)
+                return more_than(name, most)
             if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
                 return {name: amount, _PODS: alone + 1}
         return {**dict(self._requests), _PODS: found + 1}
@@ -100,10 +99,6 @@ class Room(UnreservedRoom):
         return None if floor is None else {**floor, **self._terms}
 
 
-def _more_than(name: str, most: float) -> Floor:
-    return {name: nextafter(max(most, 0), inf)}
-
-
 def _is_plain(request: Request) -> bool:
     """Whether its priority alone says which reservations bind it."""
     queue = request.app.queue
@@ -127,63 +122,4 @@ class BelowMax(Need):
     def refusal(self) -> Floor | None:
         name = self._resource
         left = self._queue.max.get(name, inf) - self._queue.ledger.used.get(name, 0)
-        return _more_than(name, left) if self.amounts[name] > left else None
-
-
-class Quota(Need):
-    """Of a ClusterQueue: unused, or held by those that the Workload may preempt."""
-
-    def __init__(
-        self, timeline: Timeline, headroom: Headroom, request: Request, least: dict[str, Least]
-    ) -> None:
-        self._timeline, self._headroom, self._least = timeline, headroom, least
-        self._app, self._workload = request.app, account_of(request.app)
-        self._root = self._workload.node.root
-        flavors = frozenset(each.keys for each in least.values())
-        self.kind = (
-            type(self),
-            self._workload.node,
-            request.priority,
-            flavors,
-            request.owner in timeline.of,
-        )
-        self.amounts = {name: each.amount for name, each in least.items()}
-
-    def sources(self) -> list[Hashable]:
-        return [self._root.queue]
-
-    def refusal(self) -> Floor | None:
-        """Those after it in its line are younger, and so have no right that it lacks."""
-        if self._timeline.is_behind_head(self._app):
-            return {}
-        return self._beyond(
-            (name, max(map(self._most, each.keys))) for name, each in self._least.items()
-        )
-
-    def _most(self, key: str) -> float:
-        nominated = self._timeline.nominated_ahead_of(self._app, key)
-        return self._headroom.most(self._workload, key, nominated)
-
-    def _beyond(self, limits: Iterable[tuple[str, float]]) -> Floor | None:
-        for name, most in limits:
-            if self.amounts[name] > most:
-                return _more_than(name, most)
-        return None
-
-
-class UnusedQuota(Quota):
-    """A preemptor keeps its plan, unless enough is free without the rest of its victims."""
-
-    def __init__(
-        self, timeline: Timeline, headroom: Headroom, request: Request, least: dict[str, Least]
-    ) -> None:
-        super().__init__(timeline, headroom, request, least)
-        node = self._workload.node
-        self._pool = node if any(each.kept for each in node.queue.lineage) else self._root
-        self.in_one_line = not (node.by_past_usage or node.queue.settings.is_balanced)
-        self.kind = UnusedQuota, self._pool, frozenset(each.keys for each in least.values())
-
-    def refusal(self) -> Floor | None:
-        return self._beyond(
-            (name, max(map(self._pool.available, each.keys))) for name, each in self._least.items()
-        )
+        return more_than(name, left) if self.amounts[name] > left else None

@@ -141,6 +141,7 @@ class Pending:
             self.order.usage_changed(account)
             if isinstance(account, WorkloadAccount):
                 usage.follow(account)
+                self.order.requeue(account.node)
                 self._policies.kueue.headroom.usage_changed()
                 self._timeline.usage_changed()
             elif account in self._past.accounts:

@@ -13,7 +13,8 @@ from moorage_core.jobs.job import MAX_MEMBERS, Job
 from moorage_core.jobs.workload import Workload
 from moorage_core.model import Queue, split_key
 from moorage_core.pending.lanes import STRICT_FIFO, JobLane, Lane, PodLane
-from moorage_core.pending.needs import BelowMax, Quota, Room, UnreservedRoom, UnusedQuota
+from moorage_core.pending.needs import BelowMax, Room, UnreservedRoom
+from moorage_core.pending.quota_needs import Quota, UnusedQuota
 from moorage_core.pending.wait import Hope, Wait
 from moorage_core.pending.waitlist import Need
 from moorage_core.placement.kinds import kinds_of
@@ -73,7 +74,8 @@ class Needs:
             can_be_freed = any(each.source for each in blockers)
             lacking = [{n: least[n] for n in least if n in named or not named}] * can_be_freed
         kind, request = UnusedQuota if wait.nominated else Quota, wait.requests[0]
-        return [kind(self._timeline, self._kueue.headroom, request, x) for x in lacking], sources
+        needs = (kind(self._timeline, self._kueue.headroom, request, each) for each in lacking)
+        return [part for each in needs for part in each.split()], sources
 
     def _for_room(self, lane: Lane, wait: Wait) -> list[Need] | None:
         """Any way of starting will do, and each needs room for a kind of pod that lacks it."""

@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
+from math import inf, nextafter
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from moorage_core.quota.policy import SortKey
 
 Floor = Mapping[str, float]
 """Whoever asks for at least all of these amounts is refused. The empty one refuses everybody."""
+
+
+def more_than(name: str, most: float) -> Floor:
+    return {name: nextafter(max(most, 0), inf)}
 
 
 class Need:

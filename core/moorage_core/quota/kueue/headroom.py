@@ -121,6 +121,15 @@ class Headroom:
         return sum(used.get(key, 0) for p, used in self._by_priority[root].items() if p < priority)
 
 
+def can_only_borrow(workload: WorkloadInfo, key: str, amount: float) -> bool:
+    """Whether all that it could have of that amount is what one flat cohort does not use."""
+    queue = workload.node
+    is_flat = queue.parent is not None and queue.parent.parent is None
+    may_preempt = queue.shares_fairly or queue.spec.borrow_within_cohort != _NEVER
+    has_own = amount <= _unused(queue, key) or queue.kept_unused(key)
+    return is_flat and not (may_preempt or has_own or any(_own_candidates(workload)))
+
+
 def own_victims(workload: WorkloadInfo, key: str) -> float:
     """What those that it may preempt in its own queue hold."""
     return sum(each.usage.get(key, 0) for each in _own_candidates(workload))

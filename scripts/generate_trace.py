@@ -1,4 +1,4 @@
-"""Writes the example trace: a day of small GPU jobs and gangs that nearly fills 16 nodes."""
+"""Writes the example traces for 16 nodes: a day of small GPU jobs and gangs; and scattered GPUs."""
 
 import csv
 import random
@@ -24,6 +24,18 @@ def jobs() -> list[tuple[int, int, int, int]]:
     return sorted(found)
 
 
+def scattered() -> list[tuple[str, int, int, int, str]]:
+    """Small pods fill the nodes, and a third of them end in an hour. Whole-node jobs then come."""
+    rng, found, free = random.Random(8), [], NODES * GPUS
+    while free:
+        [gpus] = rng.choices([1, 2, 4], [70, 14, 8])
+        if gpus <= free:
+            end = 3600 if rng.random() < 1 / 3 else DAY
+            found.append((f"job-{len(found)}", gpus, len(found), end, "research"))
+            free -= gpus
+    return found + [(f"whole-{n}", GPUS, 7200 + 600 * n, DAY, "training") for n in range(4)]
+
+
 def write(folder: Path) -> None:
     with (folder / "nodes.csv").open("w", newline="") as file:
         rows = csv.writer(file, lineterminator="\n")
@@ -39,6 +51,11 @@ def write(folder: Path) -> None:
             for member in range(pods):
                 name = f"{group}-{member}" if group else f"job-{number}"
                 rows.writerow([name, *size, group, queue, limit])
+    with (folder / "scattered.csv").open("w", newline="") as file:
+        rows = csv.writer(file, lineterminator="\n")
+        rows.writerow([*POD_COLUMNS.split()[:6], "queue"])
+        for name, gpus, *rest in scattered():
+            rows.writerow([name, 6_000 * gpus, 49_152 * gpus, gpus, *rest])
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def test_two_queue_files_are_compared_and_every_run_gives_the_same_output():
 
 def test_the_example_trace_is_what_its_script_writes(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts" / "generate_trace.py", tmp_path], check=True)
-    for name in ("nodes.csv", "pods.csv"):
+    for name in ("nodes.csv", "pods.csv", "scattered.csv"):
         assert (tmp_path / name).read_text() == (EXAMPLE / name).read_text()
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 
+from moorage_cli.cluster import objects
 from tests.e2e.workloads.owners import IGNORES_EVICTIONS
 from tests.e2e.workloads.scenario import for_each_built_in_kind, for_each_kind, scenario
 from tests.e2e.workloads.world import PREEMPTS, state
 from tests.support import condition, never
 
+GPU = "nvidia.com/gpu"
 URGENT = {"priority": 100}
 
 
@@ -204,3 +206,35 @@ async def test_suspended_and_waiting_jobs_cause_no_writes_at_rest_or_in_a_restar
     await world.until(no_requests_for_a_while)
     assert {name: condition(world.workload(name), "QuotaReserved") for name in names} == before
     assert [len(world.versions(name)) for name in names] == versions
+
+
+@scenario
+async def test_a_job_is_moved_for_one_that_needs_a_whole_node(world):
+    async def add_node(name):
+        await world.api.create(objects.node(name, resources={GPU: 2}, labels=world.pool))
+
+    def nodes_of(name):
+        return [pod["spec"].get("nodeName") for pod in world.pods(name)]
+
+    first, second = f"{world.name}-a", f"{world.name}-b"
+    queue = objects.cluster_queue(
+        world.name, {"cpu": 9, "memory": "1Ti", GPU: 3}, flavor=world.name
+    )
+    queue["metadata"]["annotations"] = {"moorage.io/movable": "true"}
+    await world.add_flavor()
+    await world.api.create_all([queue, objects.local_queue("q", world.name, world.name)])
+    await add_node(first)
+    await world.run("Job", "small", pods=1, resources={GPU: 1})
+    await world.api.create(
+        objects.pod(
+            "fixed",
+            namespace=world.name,
+            resources={GPU: 1},
+            nodeName=second,
+            schedulerName="other",
+        )
+    )
+    await add_node(second)
+    await world.run("Job", "large", pods=1, resources={GPU: 2})
+    await world.until(lambda: (nodes_of("large"), nodes_of("small")) == ([first], [second]))
+    assert "True/Consolidation" in world.states("small", "Preempted")

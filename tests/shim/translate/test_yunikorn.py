@@ -4,10 +4,18 @@ import msgspec
 import pytest
 
 from moorage_api.errors import MoorageError
-from moorage_shim.kube.meta import Meta, Object
+from moorage_api.v1.scheduler_pb2 import Ask
+from moorage_shim.kube.meta import Meta, Object, OwnerReference
 from moorage_shim.kube.objects import Pod, PodSpec
 from moorage_shim.translate import yunikorn
-from moorage_shim.translate.pods import MAX_RUNTIME, application_key, bind_time, max_runtime
+from moorage_shim.translate.pods import (
+    MAX_RUNTIME,
+    MOVABLE,
+    application_key,
+    bind_time,
+    max_runtime,
+    movable,
+)
 from moorage_shim.translate.yunikorn import ALLOW_PREEMPTION, APP_ID, DOMAIN, QUEUE, USER_INFO
 
 
@@ -118,3 +126,25 @@ def test_the_bind_time_survives_in_the_pods_condition():
     }
     assert bind_time(msgspec.convert(stored, Pod)) == 60
     assert bind_time(msgspec.convert({**stored, "status": {}}, Pod)) == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "has_controller", "answer"),
+    [
+        (None, True, Ask.MOVABLE_UNSPECIFIED),
+        ("true", True, Ask.MOVABLE_YES),
+        ("false", True, Ask.MOVABLE_NO),
+        ("perhaps", True, Ask.MOVABLE_NO),
+        (None, False, Ask.MOVABLE_NO),
+        ("true", False, Ask.MOVABLE_NO),
+    ],
+)
+def test_only_a_pod_that_would_be_made_again_is_movable(text, has_controller, answer):
+    running = pod(annotations={MOVABLE: text} if text else {})
+    running.metadata.owner_references = (OwnerReference(controller=has_controller),)
+    assert movable(running, running=True) == answer
+
+
+def test_a_waiting_pod_is_told_of_a_bad_mark():
+    with pytest.raises(yunikorn.AnnotationError, match="movable is 'perhaps'"):
+        movable(pod(annotations={MOVABLE: "perhaps"}))

@@ -14,6 +14,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Move, Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
+from moorage_core.model import Shape
 from moorage_core.pending.lanes import Searches
 from moorage_core.pending.returning import likeness_of
 from moorage_core.pending.topics import AnyChange, At
@@ -24,6 +25,7 @@ from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.policy import Victim
 
 PAUSE = 10.0  # seconds from a search that found nothing to the next
+_PAUSE_PER_NODE = 0.02  # and more for each node that it looked at in vain
 _SEARCHES = 8  # in one turn. Each leaves out a victim of the one before, which fitted nowhere.
 
 
@@ -46,15 +48,17 @@ class Consolidate:
             wait.apart.append(ceil(due))
             return None
         if last is None or now >= last.consolidates_from:
+            searches: list[VictimSearch] = []
             for request in filter(self._is_only_scattered, requests):
-                if (found := self._search(tx, request, wait)) is None:
+                if (found := self._search(tx, request, wait, searches)) is None:
                     continue
                 if (ready := self._evict.ready_at(found.victims)) <= now:
                     return found
                 wait.sources += [At(ready)] if ready < inf else []
                 return None
             if last is not None:
-                last.consolidates_from = now + PAUSE
+                useless = sum(each.useless for each in searches)
+                last.consolidates_from = now + PAUSE + _PAUSE_PER_NODE * useless
                 last.consolidation_version = cluster.changes.version
         if last is not None:
             wait.sources.append(AnyChange(last.consolidation_version, last.consolidates_from))
@@ -80,14 +84,19 @@ class Consolidate:
         free = self._cluster.nodes.free.column
         return all(free(name).sum(dtype=float) >= n for name, n in request.requests.items())
 
-    def _search(self, tx: Transaction, request: Request, wait: Wait) -> Preemption | None:
+    def _search(
+        self, tx: Transaction, request: Request, wait: Wait, made: list[VictimSearch]
+    ) -> Preemption | None:
         timeline, running = self._timeline, self._cluster.running.by_kind()
         room = timeline.room_for_preemptor(request, timeline.binding(request))
         rule = Movable(tx, self._jobs, timeline, request)
+        barren: dict[Shape, int] = {}
         for _ in range(_SEARCHES):
             with tx.trying():
                 timeline.charge_nominations(tx, request)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)
+                search.barren = barren
+                made.append(search)
                 placements = search.run() if search.has_candidates else None
                 victims, leaving = list(search.victims.taken), [a for a in tx.removed if a.leaving]
                 if not (placements and 0 < _pods(victims) <= self._evict.rate_limit.cap):

@@ -10,7 +10,7 @@ from moorage_core.filters.bits import from_indexes
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, Ask, Queue, Shape
+from moorage_core.model import Amounts, Application, Ask, Queue, Shape
 from moorage_core.model.decisions import EvictionCause
 from moorage_core.model.resource import is_accelerator
 from moorage_core.placement.request import (
@@ -34,6 +34,7 @@ class Movable(VictimRule):
         self._tx, self._jobs, self._timeline, self._request = tx, jobs, timeline, request
         self._requests: dict[Ask, Request] = {}  # by the victim's first pod
         self._left_out: set[Ask] = set()
+        self._roomy: dict[Amounts, int] = {}  # the nodes that have so much free
         self._places: dict[Shape, int] = {}
 
     def reaches(self, leaf: Queue, priority: int) -> bool:
@@ -43,11 +44,20 @@ class Movable(VictimRule):
         is_closed = leaf.draining or leaf.stopped or leaf.settings.paused or leaf.spent
         return not (outranks or is_closed)
 
+    def allows(self, ask: Ask) -> bool:
+        if ask.hold or not ask.is_movable:
+            return False
+        requests, nodes = ask.shape.requests, self._tx.cluster.nodes
+        if requests not in self._roomy:
+            among = nodes.flags(nodes.filters.nodes.everyone)
+            for name, amount in requests:
+                among &= nodes.free.column(name) >= amount
+            self._roomy[requests] = from_indexes(among.nonzero()[0], len(among))
+        return _has_another(self._roomy[requests], ask)
+
     def permits(self, victim: Victim, lacking: Collection[str]) -> bool:
         asks, job = victim.asks, self._jobs.of.get(victim.app)
         if not asks or asks[0] in self._left_out or gate.refuses(victim.app):
-            return False
-        if any(ask.hold or not ask.is_movable for ask in asks):
             return False
         if victim.app.managed and not (job and victim.whole and self._restarts(job)):
             return False
@@ -107,17 +117,12 @@ class Movable(VictimRule):
 
     def _has_a_place(self, ask: Ask) -> bool:
         """Says "no" early, so that the search does not settle on a pod that fits nowhere else."""
-        tx, nodes = self._tx, self._tx.cluster.nodes
-        assert ask.binding is not None
-        if ask.shape not in self._places:
+        tx, shape = self._tx, ask.shape
+        if shape not in self._places:
             with tx.trying():
                 tx.remove(ask)
-                allowed = nodes.allowed(ask)
-            among = nodes.flags(allowed)
-            for name, amount in ask.shape.requests:
-                among &= nodes.free.column(name) >= amount
-            self._places[ask.shape] = from_indexes(among.nonzero()[0], len(among))
-        return bool(self._places[ask.shape] & ~(1 << ask.binding.node.index))
+                self._places[shape] = tx.cluster.nodes.allowed(ask) & self._roomy[shape.requests]
+        return _has_another(self._places[shape], ask)
 
     def _pod_sets(self, victim: Victim) -> list[PodSetRequest]:
         job, cluster = self._jobs.of.get(victim.app), self._tx.cluster
@@ -133,3 +138,9 @@ class Movable(VictimRule):
             if job and (ranks := job.set_of(ask).ranks):
                 each.topology = topologies.setdefault(ask.pod_set, PodSetTopology(ranks.layout))
         return list(pod_sets.values())
+
+
+def _has_another(nodes: int, ask: Ask) -> bool:
+    """Than the one that it is on."""
+    assert ask.binding is not None
+    return nodes not in (0, 1 << ask.binding.node.index)

@@ -53,6 +53,7 @@ class VictimSearch:
         self.request, self._room, self._rule = request, room, rule
         self.victims = Victims(tx, jobs, rule)
         self.patience = inf  # how many more useless nodes it may look at
+        self.useless = 0  # how many it has looked at
         self.barren: dict[Shape, int] = {}  # the nodes where no set of victims is enough
         self.lacks_room = False
         self._offers: dict[tuple[Shape, int], list[Offer]] = {}
@@ -190,7 +191,7 @@ class VictimSearch:
                 heappush(offers, (choice[0], node.index, self._tx.checkpoint(), choice[1]))
                 continue
             self.barren[shape] |= 1 << node.index
-            self.patience -= 1
+            self.patience, self.useless = self.patience - 1, self.useless + 1
             if self.patience < 0 and not offers:
                 break
         return bool(offers)

@@ -124,6 +124,8 @@ class Victims:
         app, binding = ask.app, ask.binding
         if app is None or binding is None or not could_be_evicted(ask) or ask in self._tx.removed:
             return False
+        if not self._rule.allows(ask):
+            return False
         namespaces = self._cluster.filters.namespaces
         needed = any(selects(term, ask.labels, namespaces) for term in self.needed_near)
         if needed or not self._rule.reaches(app.queue, ask.priority):

@@ -83,6 +83,10 @@ class VictimRule:
         """Whether a pod of this queue and priority can be a victim."""
         return True
 
+    def allows(self, ask: Ask) -> bool:
+        """Whether this pod can be one. It is asked of many, so it must be quick."""
+        return True
+
     def permits(self, victim: Victim, lacking: Collection[str]) -> bool:
         """Whether these may go too, for want of those resources or ledger keys."""
         return victim.app is not self.spares

@@ -31,6 +31,9 @@ ownNamespace: ""
 # The text of a Kueue Configuration, for waitForPodsReady and fair sharing.
 admissionConfig: ""
 
+# For nodes that run HAMi's device plugin. It grants the right to patch nodes.
+hami: false
+
 # For API servers that run the OwnerReferencesPermissionEnforcement plugin. helm finds OpenShift's.
 ownerReferencesEnforced: false
 

@@ -6,8 +6,11 @@ from typing import Any, TypeVar, cast
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.constraints_pb2 import ClusterObject
+from moorage_api.v1.devices_pb2 import DeviceObject
 from moorage_api.v1.workloads_pb2 import WorkloadCommand
 from moorage_shim.daemons import Daemons
+from moorage_shim.devices.claims import Claims
+from moorage_shim.devices.inventory import Inventory
 from moorage_shim.finished import Finished
 from moorage_shim.groups import Groups
 from moorage_shim.kube.client import KubeClient
@@ -32,8 +35,8 @@ class Cluster:
         self.changes: Changes | None = None
         self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []
         self.namespace_listeners: list[Callable[[str], None]] = []
-        #: Told the key of each claim or volume that has changed.
-        self.storage_listeners: list[Callable[[str], None]] = []
+        #: Told the path of each claim, volume or node that has changed.
+        self.object_listeners: list[Callable[[str], None]] = []
 
         self.finished = Finished()
         #: Each is the `remember` and the `forget` of an `Ending`.
@@ -64,6 +67,10 @@ class Cluster:
         by_kind = {watch.kind: watch.objects for watch in self._storage.values()}
         self.claims = cast(dict[str, storage.Claim], by_kind[storage.CLAIMS])
         self.volumes = cast(dict[str, storage.Volume], by_kind[storage.VOLUMES])
+        self.inventory = Inventory(client, self.nodes.objects, self._put_devices)
+        self.resource_claims = Claims(
+            client, self.pods, self._put_devices, self.requeue_pod, self._object_changed
+        )
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -72,6 +79,8 @@ class Cluster:
             *self.groups.watches.values(),
             *self.owners.watches.values(),
             *self._storage.values(),
+            *self.inventory.watches,
+            *(self.resource_claims.watch, self.resource_claims.templates),
         ]
 
     def start_snapshot(self) -> Changes:
@@ -84,6 +93,8 @@ class Cluster:
         for kind, watch in self._storage.items():
             for each in watch.objects.values():
                 self._put(each, kind.translate(each))
+        self.inventory.snapshot()
+        self.resource_claims.allocations.snapshot()
         for budget in self._budgets.objects.values():
             self._on_budget(None, budget)
         for quota in self._quotas.objects.values():
@@ -122,6 +133,7 @@ class Cluster:
         self.requeue_pod(meta.uid)
         self.daemons.on_pod(old, new)
         self.groups.on_pod(old, new)
+        self.resource_claims.on_pod(old, new)
         for listener in self.pod_listeners:
             listener(old, new)
 
@@ -142,6 +154,8 @@ class Cluster:
         if self.changes and not (old and new and translate.same_for_scheduling(old, new)):
             self.changes.node(name := _either(old, new).metadata.name)
             self.daemons.on_node(name)
+        self.inventory.on_node(old, new)
+        self._object_changed(NODES.path_of(_either(old, new).metadata))
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         namespace = _either(old, new)
@@ -192,8 +206,19 @@ class Cluster:
         if self.changes:
             self._put(source, kind.translate(source), removed=new is None)
         if isinstance(source, storage.Claim | storage.Volume):
-            for listener in self.storage_listeners:
-                listener(source.metadata.key)
+            self._object_changed(kind.kind.path_of(source.metadata))
+
+    def _object_changed(self, path: str) -> None:
+        for listener in self.object_listeners:
+            listener(path)
+
+    def _put_devices(self, change: DeviceObject) -> None:
+        if self.changes:
+            kind = change.WhichOneof("object")
+            name = (
+                change.allocation.key if kind == "allocation" else getattr(change, kind or "").name
+            )
+            self.changes.command((kind, name), pb.Command(put_device_object=change))
 
     def _put(self, source: Object, message: ClusterObject, *, removed: bool = False) -> None:
         if self.changes:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.traffic import Traffic
+from moorage_shim.devices.api import ClaimTemplate
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Object
 from moorage_shim.kube.objects import Pod
@@ -41,6 +42,7 @@ class Host:
     pods: Mapping[str, Pod]
     pods_in: Callable[[str], Iterable[Pod]]
     owners: Owners
+    claim_templates: Mapping[str, ClaimTemplate]
     per_term_default: bool
     scheduler_names: frozenset[str]
     #: Whether this shim is in charge of a namespace.
@@ -78,7 +80,7 @@ class Plugin(Protocol):
         """Writes are allowed from now on: look at every object again."""
 
     def on_namespace(self, name: str) -> None:
-        """The namespace was added, relabelled or removed."""
+        """The namespace was added, relabelled or removed, or a claim template in it."""
 
     def member_of(self, pod: Pod) -> Membership | None:
         """Raises `HeldError` while that cannot be known."""

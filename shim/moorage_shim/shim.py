@@ -63,6 +63,7 @@ class Shim:
             pods=cluster.pods,
             pods_in=cluster.pods_in,
             owners=cluster.owners,
+            claim_templates=cluster.resource_claims.templates.objects,
             per_term_default=settings.per_term_default,
             scheduler_names=settings.scheduler_names,
             serves=settings.serves,
@@ -72,6 +73,7 @@ class Shim:
         )
         self._plugin = plugin = WorkloadController(host, admission.load(settings.admission_config))
         cluster.pod_listeners.append(plugin.on_pod)
+        cluster.resource_claims.template_listeners.append(plugin.on_namespace)
         cluster.finished_listeners.append((plugin.on_finished, plugin.on_finished_gone))
         cluster.namespace_listeners += [plugin.on_namespace, self._check_namespace]
         self._writer = Writer(client, settings, cluster, plugin, events, traffic)
@@ -122,6 +124,7 @@ class Shim:
             for watch in watches:
                 # Pods that need no custom resource must not wait for one that cannot be listed.
                 await (watch.tried if watch.optional else watch.synced).wait()
+            await self._cluster.resource_claims.watch.synced.wait()  # they say what is taken
             await self._plugin.synced()
             self._synced = True
             if descriptor := os.environ.get(CORE_READY_FD):

@@ -7,6 +7,7 @@ import anyio
 import structlog
 
 from moorage_shim.cluster import Cluster
+from moorage_shim.devices.api import CLAIMS, ResourceClaim, decode_claim
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import Meta
@@ -23,13 +24,13 @@ log = structlog.get_logger()
 
 
 async def catch_up(client: KubeClient, cluster: Cluster) -> None:
-    """Return once the watch has shown the last leader's bindings, whose room is not free."""
+    """Return once the watch has shown the last leader's bindings and allocations."""
     while True:
-        try:
+        with contextlib.suppress(KubeError):
             unseen = await _settled_unseen(client, cluster)
-            break
-        except KubeError:
-            await anyio.sleep(REPLAY_SECONDS)
+            if await _knows_allocations(client, cluster):
+                break
+        await anyio.sleep(REPLAY_SECONDS)
     while True:
         unseen = [uid for uid in unseen if (p := cluster.pods.get(uid)) and not p.spec.node_name]
         if not unseen and time.monotonic() > cluster.pod_watch.live_since + REPLAY_SECONDS:
@@ -46,6 +47,18 @@ async def _settled_unseen(client: KubeClient, cluster: Cluster) -> list[str]:
             for item in page.items or ():
                 pending.pop(identify(item)[0], None)
     return list(pending.values())
+
+
+async def _knows_allocations(client: KubeClient, cluster: Cluster) -> bool:
+    """Nobody allocates meanwhile, so a watch that is behind catches up."""
+    watch = cluster.resource_claims.watch
+    if watch.served:
+        async for page in pages(client, CLAIMS.path(), {}):
+            for claim in map(decode_claim, page.items or ()):
+                seen = watch.objects.get(claim.metadata.key) or ResourceClaim()
+                if claim.status.allocation not in (None, seen.status.allocation):
+                    return False
+    return True
 
 
 async def label_leader(client: KubeClient, own: Meta) -> None:

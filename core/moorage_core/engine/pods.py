@@ -245,6 +245,8 @@ class Pods:
             job.forget(ask)
         if not stays:
             self._leave(ask, ran=ask.running)
+            if shape.rules.device_claims:  # its client may clear an allocation that is in its way
+                ask.told = None
         with cluster.recharging(ask) if ask.binding else nullcontext():
             cluster.shapes.give(ask, shape)
             ask.as_given = None

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources:
+      [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
@@ -78,6 +82,18 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, patch]
+  # Allocating devices.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
+  {{- if .Values.hami }}
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [patch] # for HAMi's lock and annotations
+  {{- end }}
   # Admitting and suspending jobs.
   {{- include "moorage.kindRules" (list . "write") | nindent 2 }}
   - apiGroups: [kueue.x-k8s.io]

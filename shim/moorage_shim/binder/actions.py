@@ -26,6 +26,9 @@ class Actions(Protocol):
 
     def wait(self, pod: Pod, reason: str, message: str) -> None: ...
 
+    def deallocate(self, pod: Pod, lacks_node: bool) -> None:
+        """The pod waits, so it gives up the devices that were allocated for it alone."""
+
     def nominate(self, pod: Pod, node: str) -> None: ...
 
     def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,14 +10,15 @@ import anyio
 import structlog
 
 from moorage_api.v1 import scheduler_pb2 as pb
-from moorage_api.v1.constraints_pb2 import VolumeChoice
 from moorage_shim import metrics
 from moorage_shim.backoff import Backoff
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.binder.group_checks import Assumption, GroupChecks
+from moorage_shim.binder.pre_bind import PreBind, Step
+from moorage_shim.binder.steps import steps_for
 from moorage_shim.binder.traffic import Traffic
-from moorage_shim.binder.volumes import VolumeBinder
 from moorage_shim.cluster import Cluster
+from moorage_shim.held import HeldError
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import (
     ApiError,
@@ -44,13 +45,13 @@ class _Bind:
     node: str
     node_uid: str
     decided: float
-    volumes: list[VolumeChoice]
+    steps: Sequence[Step] = ()
 
 
 class Binder:
     """`on_failure(uid, cause, backoff)` is called when a pod must be placed again.
 
-    There is no cause if its gang's minimum has changed, which is no failure of the pod's.
+    There is no cause if its gang's minimum or its claims have changed: that is no failure.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Binder:
         # It holds at most one entry for each decision about a pending pod.
         self._queue: asyncio.Queue[_Bind] = asyncio.Queue()
         self._groups = GroupChecks(cluster.groups)
-        self._volumes = VolumeBinder(client, cluster)
+        self._pre_bind = PreBind(cluster)
         self.in_flight = 0
 
     def assumed_node(self, uid: str) -> str:
@@ -79,15 +80,16 @@ class Binder:
         return bind.node if bind else ""
 
     def waits_for(self, uid: str) -> str:
-        bind = self._binds.get(uid)
-        claims = ", ".join(each.claim for each in bind.volumes) if bind else ""
-        return claims and f"it waits for the volume of claim {claims}"
+        return self._pre_bind.waits_for(uid)
 
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None) -> None:
-        bind = _Bind(
-            pod.metadata, binding.node, binding.node_uid, time.monotonic(), list(binding.volumes)
-        )
+        bind = _Bind(pod.metadata, binding.node, binding.node_uid, time.monotonic())
         self._binds[pod.metadata.uid] = bind
+        try:
+            bind.steps = steps_for(self._client, self._cluster, pod, binding)
+        except HeldError:
+            self._give_back(bind, "")
+            return
         if assumed:
             self._groups.check(
                 assumed, partial(self._prepare, bind), partial(self._give_back, bind)
@@ -98,8 +100,8 @@ class Binder:
     def forget(self, uid: str) -> None:
         """The pod is bound or gone."""
         self._backoffs.pop(uid, None)
-        if (bind := self._binds.pop(uid, None)) and bind.volumes:
-            self._volumes.cancel(uid)
+        if bind := self._binds.pop(uid, None):
+            self._close(bind)
 
     def forget_all(self) -> None:
         for uid in list(self._binds):
@@ -110,20 +112,21 @@ class Binder:
             for _ in range(CONCURRENCY):
                 group.start_soon(self._work)
             group.start_soon(self._groups.run)
-            group.start_soon(self._volumes.run)
+            group.start_soon(self._pre_bind.run)
 
     def _is_current(self, bind: _Bind) -> bool:
         return self._binds.get(bind.pod.uid) is bind
 
     def _prepare(self, bind: _Bind) -> None:
-        node = self._cluster.nodes.objects.get(bind.node)
-        if bind.volumes and node and self._is_current(bind):
-            self._cluster.requeue_pod(bind.pod.uid)  # The core hears what it waits for.
-            self._volumes.start(
-                bind.pod.uid, node.metadata, bind.volumes, partial(self._go_on, bind)
-            )
+        if bind.steps and self._is_current(bind):
+            self._pre_bind.start(bind.pod.uid, bind.steps, partial(self._go_on, bind))
         else:
             self._queue.put_nowait(bind)
+
+    def _close(self, bind: _Bind) -> None:
+        for step in bind.steps:
+            self._pre_bind.cancel(bind.pod.uid)
+            step.close()
 
     def _go_on(self, bind: _Bind, failure: str) -> None:
         if failure:
@@ -201,6 +204,7 @@ class Binder:
             return
         uid, seconds = bind.pod.uid, 0.0
         del self._binds[uid]
+        self._close(bind)
         if backoff and cause:
             fresh = Backoff(FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
             seconds = self._backoffs.setdefault(uid, fresh).pause()

@@ -17,9 +17,11 @@ class Cause(NamedTuple):
         return {"type": kind, "status": status, **self._asdict(), "lastTransitionTime": now}
 
 
-async def patch_status(client: KubeClient, pod: Pod, status: object, *, if_unchanged: bool) -> None:
+async def patch_status(
+    client: KubeClient, pod: Pod, status: object, *, if_unchanged: bool
+) -> bytes:
     """It never lands on a newer pod of the same name; `if_unchanged`, not on a newer version."""
     meta = pod.metadata
     guard = {"resourceVersion": meta.resource_version} if if_unchanged else {"uid": meta.uid}
     patch = {"metadata": guard, "status": status}
-    await client.patch(f"{PODS.path_of(meta)}/status", patch, STRATEGIC_PATCH)
+    return await client.patch(f"{PODS.path_of(meta)}/status", patch, STRATEGIC_PATCH)

@@ -49,6 +49,9 @@ class Shadow:
     def evict(self, pod: Pod, application: str, message: str, capped: bool) -> None:
         self._report("would evict", pod=pod.metadata.key, application=application, cause=message)
 
+    def deallocate(self, pod: Pod, lacks_node: bool) -> None:
+        pass
+
     def warn(self, pod: Pod, reason: str, message: str) -> None:
         pass
 

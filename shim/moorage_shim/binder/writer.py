@@ -6,6 +6,7 @@ import msgspec
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.workloads_pb2 import WorkloadDecision
 from moorage_shim.binder.binds import Binder
+from moorage_shim.binder.claims import deallocate
 from moorage_shim.binder.events import MAX_MESSAGE, EventRecorder
 from moorage_shim.binder.evictions import Evictor
 from moorage_shim.binder.group_checks import Assumption
@@ -13,6 +14,7 @@ from moorage_shim.binder.pod_status import Cause, patch_status
 from moorage_shim.binder.pod_writes import PodWrites
 from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
+from moorage_shim.devices.api import ResourceClaim
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.objects import SUBMITTED, Pod
 from moorage_shim.plugin import Plugin
@@ -43,8 +45,14 @@ class Writer:
         self._nominations = PodWrites[str](cluster.pods, self._write_nomination, urgent)
         self._failures = PodWrites[Cause](cluster.pods, self._write_failure, urgent)
         self._submissions = PodWrites[Submission](cluster.pods, self._write_submission, urgent)
+        self._deallocations = PodWrites[bool](cluster.pods, self._deallocate, urgent)
         self._evictor = evictor = Evictor(client, settings, cluster, events)
-        self._while_pending = self._conditions, self._nominations, self._failures
+        self._while_pending = (
+            self._conditions,
+            self._nominations,
+            self._failures,
+            self._deallocations,
+        )
         self._writes = *self._while_pending, self._submissions, evictor.marks, evictor.deletions
         self._scheduling = False
         cluster.pod_listeners.append(self._on_pod)
@@ -80,6 +88,7 @@ class Writer:
 
     def bind(self, pod: Pod, binding: pb.Binding, assumed: Assumption | None = None) -> None:
         self._conditions.forget(pod.metadata.uid)
+        self._deallocations.forget(pod.metadata.uid)
         self.binder.bind(pod, binding, assumed)
 
     def remember(self, pod: Pod, submitted: Submission) -> None:
@@ -87,6 +96,11 @@ class Writer:
 
     def wait(self, pod: Pod, reason: str, message: str) -> None:
         self._conditions.want(pod.metadata.uid, Cause(reason, message[:MAX_MESSAGE]))
+
+    def deallocate(self, pod: Pod, lacks_node: bool) -> None:
+        if self._allocated_claims(pod):
+            self._deallocations.forget(pod.metadata.uid)
+            self._deallocations.want(pod.metadata.uid, lacks_node)
 
     def nominate(self, pod: Pod, node: str) -> None:
         self._nominations.want(pod.metadata.uid, node)
@@ -142,6 +156,20 @@ class Writer:
             del condition["lastTransitionTime"]
         await self._patch_pending(pod, {"conditions": [condition]})
         self._record(pod, "FailedScheduling", cause.message, warning=True)
+
+    def _allocated_claims(self, pod: Pod) -> list[ResourceClaim]:
+        claims = self._cluster.resource_claims
+        named = (claim for _, claim in claims.of(pod, placed=True))
+        return [each for each in (*named, claims.extended(pod)) if each and each.status.allocation]
+
+    async def _deallocate(self, pod: Pod, lacks_node: bool) -> None:
+        """One that nobody has reserved is cleared only if it keeps the pod off every node."""
+        for claim in self._allocated_claims(pod):
+            confines = claim.status.allocation and claim.status.allocation.node_selector
+            is_waiting = pod.metadata.uid in self._deallocations.wishes
+            if is_waiting and (claim.consumers or (lacks_node and confines)):
+                await deallocate(self._client, self._cluster, pod, claim)
+        self._deallocations.forget(pod.metadata.uid)
 
     async def _write_nomination(self, pod: Pod, node: str) -> None:
         if pod.status.nominated_node_name != node:

@@ -41,7 +41,7 @@ def _shared(text: bytes) -> Raw:
     return Raw(text)
 
 
-def _detach(raw: Raw) -> Raw:
+def detach(raw: Raw) -> Raw:
     """A decoded `Raw` is a view that keeps its whole event alive; equal pods share one copy."""
     return _shared(bytes(raw)) if raw else _ABSENT
 
@@ -74,7 +74,7 @@ class Container(Fields):
 
     def __post_init__(self) -> None:
         if self.ports:
-            self.ports = _detach(self.ports)
+            self.ports = detach(self.ports)
 
 
 class Named(Fields):
@@ -119,11 +119,11 @@ class PodSpec(Fields):
         self.node_name = intern(self.node_name)
         self.scheduler_name = intern(self.scheduler_name)
         self.preemption_policy = intern(self.preemption_policy)
-        self.node_selector = _detach(self.node_selector)
-        self.affinity = _detach(self.affinity)
-        self.tolerations = _detach(self.tolerations)
-        self.topology_spread_constraints = _detach(self.topology_spread_constraints)
-        self.resource_claims = _detach(self.resource_claims)
+        self.node_selector = detach(self.node_selector)
+        self.affinity = detach(self.affinity)
+        self.tolerations = detach(self.tolerations)
+        self.topology_spread_constraints = detach(self.topology_spread_constraints)
+        self.resource_claims = detach(self.resource_claims)
         if self.volumes:
             self.volumes = _shared(_TOKEN_VOLUME.sub(b'"kube-api-access"', bytes(self.volumes)))
 
@@ -148,6 +148,11 @@ class MainContainerStatus(ContainerStatus):
     state: _State | None = None
 
 
+class ClaimStatus(Fields):
+    name: str = ""
+    resource_claim_name: str = ""
+
+
 class PodStatus(Fields):
     phase: str = ""
     nominated_node_name: str = ""
@@ -155,6 +160,7 @@ class PodStatus(Fields):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[MainContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[ClaimStatus, ...] = ()
     #: Stands for the Ready condition, whose time would keep pods from sharing their conditions.
     ready: bool = False
     #: That time, once the pod has finished.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.cluster import Cluster
+from moorage_shim.held import HeldError
 from moorage_shim.kube.meta import Meta, parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.outcomes import Ending, after
@@ -33,14 +34,6 @@ WAITING_FOR_GANG = "WaitingForGang"
 WAITING_FOR_QUOTA = "WaitingForQuota"
 REJECTED = "ApplicationRejected"
 RECOVERY_QUEUE = "root.@recovery@"
-
-
-class HeldError(Exception):
-    """The pod cannot be scheduled now. `reason` is for its condition; with none, that stays."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 class Founder(NamedTuple):

@@ -9,8 +9,9 @@ import structlog
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.events import MAX_MESSAGE
+from moorage_shim.held import UNSCHEDULABLE, HeldError
 from moorage_shim.kube.objects import Pod
-from moorage_shim.stream.applications import Applications, HeldError, Ran
+from moorage_shim.stream.applications import Applications, Ran
 from moorage_shim.stream.changes import Changes
 from moorage_shim.stream.context import Context
 from moorage_shim.stream.gang_quota import GangQuota
@@ -22,7 +23,6 @@ from moorage_shim.translate.pods import ask_message, bind_time, max_runtime, mov
 from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape, ShapeCompiler
 from moorage_shim.translate.submission import submission
 
-UNSCHEDULABLE = "Unschedulable"
 NO_QUEUE_FILE = "InvalidQueueFile"
 MAX_LABELS = 2000
 
@@ -54,6 +54,7 @@ class Sent(msgspec.Struct, gc=False):
 class Asks:
     def __init__(self, context: Context, changes: Changes, out: list[pb.Command]) -> None:
         self._cluster = cluster = context.cluster
+        self._claims = cluster.resource_claims
         self._settings = settings = context.settings
         self._plugin = context.plugin
         self._actions = context.actions
@@ -75,6 +76,8 @@ class Asks:
             self._unbind(uid, retry_after)
         self.quota.on_pod(uid, pod)
         if pod is None:
+            if (sent := self.sent.get(uid)) and sent.plan.node and self._claims.lingers(uid):
+                return
             self._drop(uid, last=self._changes.ended.pop(uid, None))
             self.refused.pop(uid, None)
             return
@@ -119,7 +122,8 @@ class Asks:
             raise HeldError(*refusal)
         foreign = member is None and not self._settings.schedules(pod)
         required = "" if foreign or member else self._cluster.daemons.required_node(pod)
-        shape = self._compiler.shape(pod, foreign=foreign, required_node=required)
+        claims = self._claims.constraints(pod, placed=bool(node))
+        shape = self._compiler.shape(pod, foreign=foreign, required_node=required, claims=claims)
         if refusal:  # It runs, so it goes without its rules rather than without its queue.
             shape = Shape(shape.requests)
         terminating = bool(meta.deletion_timestamp) or self._actions.is_evicting(meta.uid)

@@ -5,8 +5,8 @@ import structlog
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.evictions import CAP_NEAR
 from moorage_shim.binder.group_checks import Assumption
+from moorage_shim.held import UNSCHEDULABLE
 from moorage_shim.kube.objects import Pod
-from moorage_shim.stream.asks import UNSCHEDULABLE
 from moorage_shim.stream.context import Context
 from moorage_shim.stream.mirror import Mirror
 
@@ -109,6 +109,7 @@ class Decisions:
         for uid in waiting.keys:
             if (pod := self._pending(uid)) and not self._actions.assumed_node(uid):
                 self._actions.wait(pod, reason, message)
+                self._actions.deallocate(pod, waiting.reason == pb.WAIT_REASON_NO_NODE)
 
     def _application(self, update: pb.ApplicationUpdate) -> None:
         if update.state == "New":

@@ -2,10 +2,12 @@
 
 import structlog
 
+from moorage_api.errors import MoorageError
 from moorage_api.quantity import QuantityError
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.events import EventRecorder
 from moorage_shim.cluster import Cluster
+from moorage_shim.devices import hami
 from moorage_shim.kube.objects import Node
 from moorage_shim.translate.cluster import node_message
 from moorage_shim.translate.maintenance import windows_of
@@ -27,6 +29,7 @@ class Nodes:
                 message = node_message(node)
             except QuantityError as error:
                 self._report(node, str(error))
+            self._check_hami(node)
             if fault := windows_of(node.metadata)[1]:
                 log.warning("a maintenance window cannot be read", node=name, cause=fault)
                 subject = ("v1", "Node", node.metadata)
@@ -48,6 +51,14 @@ class Nodes:
             self._remove(name)
             if node := self._nodes.get(name):
                 self._report(node, cause)
+
+    def _check_hami(self, node: Node) -> None:
+        try:
+            hami.gpus_of(node)
+        except MoorageError as error:
+            cause = f"its GPUs are left out: {error}"
+            log.warning("HAMi's GPUs cannot be read", node=node.metadata.name, cause=cause)
+            self._events.record("v1", "Node", node.metadata, "InvalidDevices", cause, warning=True)
 
     def _remove(self, name: str) -> None:
         # Pods outlive their node's object, and take their room again if it comes back.

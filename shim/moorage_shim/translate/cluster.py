@@ -2,9 +2,11 @@
 
 from msgspec import field
 
+from moorage_api.errors import MoorageError
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.devices import hami
 from moorage_shim.kube.meta import Fields, Kind, Object
 from moorage_shim.kube.objects import Node
 from moorage_shim.translate.constraints_fields import LabelSelector
@@ -12,6 +14,7 @@ from moorage_shim.translate.maintenance import MAINTENANCE, windows_of
 
 BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses")
+_READ = (MAINTENANCE, hami.REGISTER)
 
 
 class PriorityClass(Object):
@@ -36,7 +39,7 @@ def node_message(node: Node) -> pb.Node:
     return pb.Node(
         uid=node.metadata.uid,
         name=node.metadata.name,
-        capacity=parse_resources(node.status.allocatable),
+        capacity=_capacity(node),
         labels=node.metadata.labels,
         taints=[
             constraints_pb2.Taint(key=taint.key, value=taint.value, effect=taint.effect)
@@ -48,11 +51,21 @@ def node_message(node: Node) -> pb.Node:
     )
 
 
+def _capacity(node: Node) -> dict[str, int]:
+    """HAMi's plugin counts places for shares, so its GPUs go to the core as devices."""
+    capacity = parse_resources(node.status.allocatable)
+    try:
+        is_hamis = hami.gpus_of(node) is not None
+    except MoorageError:
+        is_hamis = True
+    return {name: n for name, n in capacity.items() if name != hami.GPU} if is_hamis else capacity
+
+
 def same_for_scheduling(old: Node, new: Node) -> bool:
     """Most updates of a node are heartbeats."""
     same_labels = old.metadata.labels == new.metadata.labels
-    windows = {each.metadata.annotations.get(MAINTENANCE) for each in (old, new)}
-    return same_labels and len(windows) == 1 and old.spec == new.spec and old.status == new.status
+    notes = {tuple(map(each.metadata.annotations.get, _READ)) for each in (old, new)}
+    return same_labels and len(notes) == 1 and old.spec == new.spec and old.status == new.status
 
 
 def namespace_message(namespace: Object) -> constraints_pb2.ClusterObject:

@@ -27,13 +27,13 @@ __all__ = [
     "ContainerPort",
     "PlacementSpec",
     "pod_constraints",
+    "toleration_message",
 ]
 
 M = TypeVar("M", bound=Message)
 
 AFFINITY_MATCH = "moorage.io/affinity-match"
 AFFINITY_MATCHES = {"per-term": True, "all-terms": False}
-NO_RESOURCE_CLAIMS = "resource claims (dynamic resource allocation) are not supported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +84,6 @@ def pod_constraints(
             _sorted(_spread(s, pod) for s in spec.topology_spread_constraints or ())
         )
         _set_affinity_match(message, annotations.get(AFFINITY_MATCH), per_term_default)
-        if spec.resource_claims:
-            message.unsupported.append(NO_RESOURCE_CLAIMS)
     return message.SerializeToString()
 
 
@@ -112,11 +110,11 @@ def _node_rules(spec: PlacementSpec, affinity: NodeAffinity) -> pb.Constraints:
             pb.PreferredNodeTerm(weight=each.weight, term=each.preference.message())
             for each in affinity.preferred
         ),
-        tolerations=_sorted(_toleration(each) for each in spec.tolerations or ()),
+        tolerations=_sorted(toleration_message(each) for each in spec.tolerations or ()),
     )
 
 
-def _toleration(source: Toleration) -> pb.Toleration:
+def toleration_message(source: Toleration) -> pb.Toleration:
     operator = "" if source.operator == "Equal" else source.operator
     return pb.Toleration(
         key=source.key, operator=operator, value=source.value, effect=source.effect

@@ -202,7 +202,6 @@ class PlacementSpec(Fields):
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: tuple[Spread, ...] | None = None
     volumes: tuple[Volume, ...] | None = None
-    resource_claims: tuple[Fields, ...] | None = None
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] | None = None
     host_network: bool = False

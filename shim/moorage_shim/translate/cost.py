@@ -27,7 +27,7 @@ def pod_cost(spec: PodSpec, status: PodStatus | None = None) -> Amounts:
             _add(sidecars, held)
         else:
             # An init container runs beside the sidecars that were started before it.
-            _raise_to(peak, _add(_requests(container.resources), sidecars))
+            _raise_to(peak, _add(container_requests(container), sidecars))
     _raise_to(total, peak)
     if spec.resources:
         _apply_pod_level(total, spec.resources)
@@ -36,7 +36,8 @@ def pod_cost(spec: PodSpec, status: PodStatus | None = None) -> Amounts:
     return {name: amount for name, amount in total.items() if amount}
 
 
-def _requests(resources: Resources | None) -> Amounts:
+def container_requests(container: Container) -> Amounts:
+    resources = container.resources
     if resources is None:
         return {}
     if resources.limits:
@@ -47,7 +48,7 @@ def _requests(resources: Resources | None) -> Amounts:
 def _held(
     container: Container, status: PodStatus | None, statuses: Iterable[ContainerStatus]
 ) -> Amounts:
-    wanted = _requests(container.resources)
+    wanted = container_requests(container)
     for actual in statuses:
         if actual.name == container.name and actual.resources is not None:
             pending = status.condition("PodResizePending") if status else None

@@ -8,6 +8,7 @@ import msgspec
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_api.v1.topology_pb2 import TopologyRequest
+from moorage_shim.devices.shares import with_shares
 from moorage_shim.kube.meta import Fields, Meta
 from moorage_shim.kube.objects import Quantities
 from moorage_shim.translate import topology
@@ -123,7 +124,8 @@ def _pod_sets(text: str, namespace: str, per_term_default: bool) -> tuple[PodSet
             template=True,
         )
         cost = {name: n for name, n in parse_resources(group.min_resource).items() if n}
-        shape = Shape.of(cost, constraints)
+        cost, shares = with_shares(cost, group.annotations or {})
+        shape = Shape.of(cost, constraints + shares)
         notes = topology.notes_in(group.annotations or {})
         asked = topology.asked_by(notes, group.min_member)
         labels = group.labels or {}

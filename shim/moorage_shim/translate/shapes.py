@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage_api.v1 import scheduler_pb2 as pb
+from moorage_shim.devices.shares import with_shares
 from moorage_shim.kube.objects import Pod, PodSpec
 from moorage_shim.translate.constraints import AFFINITY_MATCH, PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import Amounts, pod_cost
@@ -44,10 +45,13 @@ class ShapeCompiler:
         self._rules: dict[Hashable, _Rules] = {}
         self._compiled: dict[Hashable, bytes] = {}
 
-    def shape(self, pod: Pod, *, foreign: bool = False, required_node: str = "") -> Shape:
+    def shape(
+        self, pod: Pod, *, foreign: bool = False, required_node: str = "", claims: bytes = b""
+    ) -> Shape:
         """A `foreign` pod is never placed here, so only its effect on others matters."""
         cost = pod_cost(pod.spec, pod.status)
-        return Shape.of(cost, self._constraints(pod, foreign), required_node)
+        cost, shares = with_shares(cost, pod.metadata.annotations, pod.spec)
+        return Shape.of(cost, self._constraints(pod, foreign) + claims + shares, required_node)
 
     def _constraints(self, pod: Pod, foreign: bool) -> bytes:
         meta, raw = pod.metadata, _raw_rules(pod.spec)
@@ -87,7 +91,6 @@ def _raw_rules(spec: PodSpec) -> Hashable:
         bytes(spec.tolerations),
         bytes(spec.topology_spread_constraints),
         bytes(spec.volumes),
-        bytes(spec.resource_claims),
         spec.host_network,
         len(spec.containers),
         *[(bytes(each.ports), each.restart_policy) for each in containers],

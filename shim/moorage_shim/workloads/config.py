@@ -9,6 +9,7 @@ from moorage_api.duration import duration_or_seconds
 from moorage_api.errors import ConfigError
 from moorage_api.files import read_bytes
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_api.v1.devices_pb2 import DeviceClassMapping, DeviceCostSource
 from moorage_shim.workloads.api.selector import Requirement, Selector
 from moorage_shim.workloads.kinds import JOB_KINDS, POD_KINDS
 from moorage_shim.workloads.settings import Readiness, Settings, all_but_system
@@ -79,6 +80,7 @@ def settings_of(root: Node) -> Settings:
         job_kinds=frozenset(_framework_kind(name) for name in _texts(integrations["frameworks"])),
         labels_to_copy=_texts(integrations["labelKeysToCopy"]),
         excluded_resource_prefixes=_texts(resources["excludeResourcePrefixes"]),
+        device_class_mappings=_mappings(resources["deviceClassMappings"]),
         hold_timeout=_seconds(own["holdTimeout"], Settings().hold_timeout),
         eviction_deadline=_seconds(own["evictionDeadline"], 0),
         fair_strategies=_strategies(root["fairSharing"], old=version == V1BETA1),
@@ -147,6 +149,32 @@ def _past_usage(node: Node) -> pb.AdmissionFairSharing | None:
     return None if node.value is None else settings
 
 
+def _mappings(node: Node) -> tuple[DeviceClassMapping, ...]:
+    mappings, mapped = [], set[str]()
+    for entry in node.entries():
+        entry.with_keys("name", "deviceClassNames", "sources")
+        name, classes = entry["name"].text(), _texts(entry["deviceClassNames"])
+        if not (name and classes):
+            raise entry.error("a device class mapping needs a name and deviceClassNames")
+        if twice := mapped.intersection(classes):
+            raise entry.error(f"the device class {shown(min(twice))} is mapped twice")
+        mapped.update(classes)
+        sources = map(_source, entry["sources"].entries())
+        mappings.append(DeviceClassMapping(name=name, classes=classes, sources=sources))
+    return tuple(mappings)
+
+
+def _source(node: Node) -> DeviceCostSource:
+    kinds = list(node.with_keys("counter", "capacity").mapping())
+    if len(kinds) != 1 or not node[kinds[0]]["name"].text():
+        raise node.error("a source needs either a counter or a capacity, with its name")
+    given = node[kinds[0]].with_keys("name", "driver", "deviceSelector")
+    selector = given["deviceSelector"].with_keys("cel")["cel"].with_keys("expression")
+    source = DeviceCostSource(driver=given["driver"].text(), selector=selector["expression"].text())
+    setattr(source, kinds[0], given["name"].text())
+    return source
+
+
 def _selector(node: Node) -> Selector | None:
     if node.with_keys("matchLabels", "matchExpressions").value is None:
         return None
@@ -167,7 +195,7 @@ def _selector(node: Node) -> Selector | None:
 def _unsupported(root: Node) -> tuple[str, ...]:
     names = [name for name in _UNSUPPORTED if root[name].value is not None]
     for section, keys in (
-        ("resources", ("transformations", "deviceClassMappings", "quotaCheckStrategy")),
+        ("resources", ("transformations", "quotaCheckStrategy")),
         ("integrations", ("podOptions",)),
     ):
         names += [f"{section}.{key}" for key in keys if root[section][key].value]

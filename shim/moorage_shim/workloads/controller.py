@@ -13,12 +13,12 @@ from anyio import Event
 
 from moorage_api.v1.workloads_pb2 import AdmissionSettings, WorkloadCommand, WorkloadDecision
 from moorage_shim.backoff import Backoff
+from moorage_shim.held import HeldError
 from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import Kind, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
 from moorage_shim.plugin import Host, Membership, Payer
-from moorage_shim.stream.applications import HeldError
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import freshness
 from moorage_shim.workloads.api import names
@@ -173,6 +173,7 @@ class WorkloadController:
             excluded_resource_prefixes=self._settings.excluded_resource_prefixes,
             fair_strategies=self._settings.fair_strategies,
             admission_fair_sharing=self._settings.admission_fair_sharing,
+            device_class_mappings=self._settings.device_class_mappings,
             usage_report_interval=STATUS_DELAY_SECONDS / 2,
         )
         return [
@@ -294,6 +295,7 @@ class WorkloadController:
 
         return View(
             namespaces=self._host.namespaces,
+            claim_templates=self._host.claim_templates,
             referenced={
                 api: self._watch(api, shape, self._on_referenced).objects
                 for kind in JOB_KINDS

@@ -10,6 +10,8 @@ from moorage_api.errors import MoorageError
 from moorage_api.quantity import parse_resources
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1.workloads_pb2 import WorkloadPodSet
+from moorage_shim.devices.messages import template_claims
+from moorage_shim.devices.shares import with_shares
 from moorage_shim.kube.objects import Container, Pod, PodSpec, PodTemplate, Resources
 from moorage_shim.translate.constraints import PlacementSpec, pod_constraints
 from moorage_shim.translate.cost import pod_cost
@@ -48,7 +50,8 @@ class Costing:
 
     def charges(self, workload: Workload, pod: Pod) -> bool:
         """Whether the Workload's queue would be charged for all that needs quota in the pod."""
-        uncovered = pod_cost(pod.spec).keys() - self.view.covered_resources(workload)
+        cost, _ = with_shares(pod_cost(pod.spec), {})
+        uncovered = cost.keys() - self.view.covered_resources(workload)
         return workload.is_charged and all(n.startswith(self.excluded_prefixes) for n in uncovered)
 
     def _pod_set(self, workload: Workload, pod_set: PodSet) -> Costed:
@@ -93,6 +96,13 @@ class Costing:
         cost, by_class = pod_cost(spec), self.view.priority_classes.get(spec.priority_class_name)
         message.quota_scopes.update(Traits.of(spec, cost).scopes())
         message.pod_priority = by_class.value if by_class else 0
+        cost, shares = with_shares(cost, meta.annotations, spec)
+        message.constraints.MergeFromString(shares)
+        try:
+            claims = template_claims(spec, namespace, self.view.claim_templates)
+            message.constraints.device_claims.extend(claims)
+        except MoorageError as error:
+            faults.append(str(error))
         for name, amount in cost.items():
             excluded = name.startswith(self.excluded_prefixes) and name not in covered
             (message.excluded_requests if excluded else message.requests)[name] = amount

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from moorage_api.v1.devices_pb2 import DeviceClassMapping
 from moorage_api.v1.workloads_pb2 import AdmissionFairSharing, PreemptionStrategy
 from moorage_shim.workloads.api.selector import Requirement, Selector
 
@@ -48,6 +49,7 @@ class Settings:
     job_kinds: frozenset[str] = frozenset()
     labels_to_copy: tuple[str, ...] = ()
     excluded_resource_prefixes: tuple[str, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
     hold_timeout: float = 900
     #: 0 leaves the core to the queue file's `victimdeadline`.
     eviction_deadline: float = 0

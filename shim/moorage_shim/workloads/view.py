@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from moorage_shim.devices.api import ClaimTemplate
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.workloads.api.checks import AdmissionCheck, ProvisioningConfig
 from moorage_shim.workloads.api.names import DEFAULT_QUEUE, QUEUE_LABEL
@@ -41,6 +42,7 @@ class View:
     workload_priority_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
     checks: Mapping[str, AdmissionCheck] = field(default_factory=dict)
     provisioning_configs: Mapping[str, ProvisioningConfig] = field(default_factory=dict)
+    claim_templates: Mapping[str, ClaimTemplate] = field(default_factory=dict)
     #: What jobs refer to, such as a TrainJob's runtime.
     referenced: Mapping[Kind, Mapping[str, Object]] = field(default_factory=dict)
     #: By namespace, then name.

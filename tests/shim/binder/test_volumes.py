@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from moorage_api.v1.constraints_pb2 import VolumeChoice
-from moorage_shim.binder.volumes import VolumeBinder
+from moorage_shim.binder.pre_bind import PreBind
+from moorage_shim.binder.volumes import VolumeStep
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.meta import Meta
@@ -30,14 +31,14 @@ async def bind(api, proxy, background):
         await eventually(lambda: all(f"default/{name}" in cluster.claims for name in volumes))
         await eventually(lambda: set(volumes.values()) <= {"", *cluster.volumes})
         outcome = asyncio.Future()
-        binder.start(
-            choices[0].claim, Meta(name="a", labels={HOST: "a"}), choices, outcome.set_result
-        )
+        node = Meta(name="a", labels={HOST: "a"})
+        steps = [VolumeStep(client, cluster, each, node) for each in choices]
+        binder.start(choices[0].claim, steps, outcome.set_result)
         return outcome
 
     async with KubeClient.from_kubeconfig(proxy.kubeconfig) as client:
         cluster = Cluster(client)
-        binder = VolumeBinder(client, cluster)
+        binder = PreBind(cluster)
         background(binder.run())
         for watch in cluster.watches():
             if watch.kind in (CLAIMS, VOLUMES):
@@ -105,7 +106,7 @@ async def test_a_driver_that_gives_up_fails_the_binding(api, bind):
 
 
 async def test_a_claim_that_is_not_bound_in_time_is_released_from_the_node(api, bind, monkeypatch):
-    monkeypatch.setattr("moorage_shim.binder.volumes.TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr("moorage_shim.binder.pre_bind.TIMEOUT_SECONDS", 0.5)
     assert "default/data was not bound within 0.5 s" in await (await bind(data=""))
     assert await selected(api, "data") is None
 

@@ -27,6 +27,7 @@ def host(client, send, reconnect=None):
     """A shim that serves the namespaces `default` and `team`, and sends the core no pods."""
     return Host(
         traffic=Traffic(),
+        claim_templates={},
         client=client,
         events=EventRecorder(client),
         namespaces={"default": Object(), "team": Object()},

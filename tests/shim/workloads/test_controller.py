@@ -12,9 +12,9 @@ import pytest
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_cli.cluster import objects
 from moorage_cli.cluster.kubelet import Kubelet
+from moorage_shim.held import HeldError
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import InvalidError, UnreachableError
-from moorage_shim.stream.applications import HeldError
 from moorage_shim.workloads.controller import WorkloadController
 from moorage_shim.workloads.settings import Settings
 from tests.e2e.faults.state import admission

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
+from moorage_shim.held import HeldError
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Host
-from moorage_shim.stream.applications import HeldError
 from moorage_shim.workloads.api import names
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds import is_of_pods

@@ -1,0 +1,1 @@
+"""Devices as Kubernetes' dynamic resource allocation and HAMi describe them."""

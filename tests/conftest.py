@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from moorage_cli.cluster import devices
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.kubelet import Kubelet
 from tests.support import audit, chart
@@ -20,7 +21,7 @@ def run_apart(coroutine):
 
 @pytest.fixture(scope="session")
 def shared_control_plane(tmp_path_factory):
-    with ControlPlane(audit.flags(tmp_path_factory.getbasetemp())) as plane:
+    with ControlPlane([*audit.flags(tmp_path_factory.getbasetemp()), *devices.FLAGS]) as plane:
         yield plane
 
 

@@ -16,13 +16,14 @@ import msgspec
 import pytest
 
 from moorage_api.v1.usage_pb2 import UsageTotals
-from moorage_cli.cluster import crds, objects
+from moorage_cli.cluster import crds, devices, objects
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import free_ports
 from moorage_shim.record import layout
 from tests.e2e.shim.helpers import daemon_pod, daemon_set, group_pod, pod_group
 from tests.shim.workloads import kind_manifests
 from tests.support import (
+    GPU,
     ApiError,
     audit,
     bound,
@@ -48,6 +49,8 @@ UNSEEN |= set(
         ["moorage"], ["scheduling.k8s.io"], ["podgroups", "workloads"], ["get", "watch"]
     )
 )
+# The API server asks for this one itself, from 1.36.
+UNSEEN |= {("moorage", "resource.k8s.io", "resourceclaims/binding", v) for v in ("patch", "update")}
 QUEUES = """
 partitions:
   - name: default
@@ -211,6 +214,34 @@ async def claim_volumes(api):
     await api.patch("PersistentVolumeClaim", "dynamic", {"metadata": {"annotations": None}})
 
 
+async def allocate_devices(api):
+    """For an extended resource, where an earlier attempt has left a claim; and for two pods."""
+    await api.create_all([devices.gpu_class(), devices.gpu_slice("large", 2)])
+    meta = (await api.create(pod("gpu", resources={GPU: 1}, schedulingGates=[{"name": "a.b/c"}])))[
+        "metadata"
+    ]
+    left = devices.claim(f"gpu-extended-resources-{meta['uid'][:8]}", count=2)
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": "gpu",
+        "uid": meta["uid"],
+        "controller": True,
+    }
+    notes = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    left["metadata"] |= {"ownerReferences": [owner], "annotations": notes}
+    await api.create(left)
+    await api.patch("Pod", "gpu", {"spec": {"schedulingGates": None}})
+    assert await bound(api, "gpu") == "large"
+
+    shared = devices.claim("shared")
+    shared["spec"]["devices"]["config"] = [{"opaque": {"driver": "a.b", "parameters": {}}}]
+    await api.create(shared)
+    for name in ("holder", "guest"):
+        await api.create(pod(name, resourceClaims=[{"name": "c", "resourceClaimName": "shared"}]))
+        await bound(api, name)
+
+
 async def admit_evict_and_delete_jobs(api):
     queue = objects.cluster_queue("jobs", {"cpu": 8, "memory": "8Gi"})
     await api.create_all([objects.resource_flavor(), queue, objects.local_queue("jobs", "jobs")])
@@ -342,6 +373,7 @@ async def test_the_installed_chart_works_and_uses_every_right_that_it_grants(
     await fail_a_bind(api)
     await repeat_a_warning(api)
     await claim_volumes(api)
+    await allocate_devices(api)
     await admit_evict_and_delete_jobs(api)
     await start_a_job_of_each_other_kind(api)
     await ask_for_nodes(api)

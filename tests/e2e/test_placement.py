@@ -44,12 +44,12 @@ async def test_per_term_affinity_by_annotation_and_by_default(api, moorage):
     assert "strict" not in await api.placements()
 
 
-async def test_what_is_not_supported_stays_pending_and_says_so(api, moorage):
+async def test_what_cannot_be_placed_as_written_stays_pending_and_says_so(api, moorage):
     await api.create(node("a"))
     await moorage.pair()
     await api.create(pod("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
     await api.create(pod("typo", annotations={"moorage.io/affinity-match": "perterm"}))
-    assert "resource claims" in (await unschedulable(api, "dra"))["message"]
+    assert 'resourceclaim "gpu" not found' in (await unschedulable(api, "dra"))["message"]
     assert "unknown value 'perterm'" in (await unschedulable(api, "typo"))["message"]
     await api.patch("Pod", "typo", {"metadata": {"annotations": None}})
     assert await bound(api, "typo") == "a"

@@ -69,7 +69,7 @@ async def account_kubeconfig(plane, api, namespace, name):
 async def install_account(plane):
     """Create the scheduler's account and rights for the whole run, and return its kubeconfig."""
     kinds = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
-    objects = render(namespace="default")
+    objects = render(namespace="default", hami=True)
     # Renamed, so that a test can still install the chart itself.
     objects["ClusterRole", "moorage"]["metadata"]["name"] = "moorage-tests"
     objects["ClusterRoleBinding", "moorage"]["metadata"]["name"] = "moorage-tests"

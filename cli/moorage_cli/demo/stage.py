@@ -7,7 +7,7 @@ import sys
 import anyio
 
 from moorage_api.errors import MoorageError
-from moorage_cli.cluster import crds
+from moorage_cli.cluster import crds, devices
 from moorage_cli.cluster.binaries import KUBERNETES_VERSION, binary
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.kubelet import Kubelet
@@ -23,8 +23,10 @@ def run_demo(*, stay_up: bool) -> None:
     # Until the event loop takes over, SIGTERM must unwind the stack as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console.print(f"Starting etcd and kube-apiserver {KUBERNETES_VERSION}, then Moorage.")
-    with ControlPlane() as plane:
-        plane.start_controllers("job", "deployment", "replicaset", "garbagecollector")
+    with ControlPlane(devices.FLAGS) as plane:
+        plane.start_controllers(
+            "job", "deployment", "replicaset", "garbagecollector", devices.CLAIM_CONTROLLER
+        )
         run_until_stopped(lambda: _perform(plane, stay_up=stay_up))
 
 

@@ -5,6 +5,7 @@ import os
 import textwrap
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.markup import escape
 
 from moorage_api.errors import MoorageError
-from moorage_cli.cluster import objects
+from moorage_cli.cluster import devices, objects
 from moorage_cli.cluster.api import Api, Object
 from moorage_cli.cluster.kubelet import Kubelet
 from moorage_cli.cluster.objects import GPU, condition
@@ -49,6 +50,7 @@ class Tour:
         await self._resume()
         await self._fair_sharing()
         await self._racks()
+        await self._shares()
         _heading("Where things stand")
         await self._moorage("queues")
         await self._moorage("nodes")
@@ -189,6 +191,27 @@ class Tour:
         replayed = _order_of_starts(self._config.with_name("runs.csv"), "start")
         _fact("cluster", f"started {', '.join(ran)}")
         _fact("replay", f"starts {', '.join(replayed)}")
+    async def _shares(self) -> None:
+        _heading("Shares: two notebooks each claim 30Gi on a node with two 80Gi GPUs")
+        await self._api.create_all(
+            [
+                objects.node("lab-1", labels={"node.kubernetes.io/instance-type": "gpu-x2"}),
+                devices.gpu_class(),
+                devices.gpu_slice("lab-1", 2, allowMultipleAllocations=True),
+                devices.claim_template("share", namespace="research", memory="30Gi"),
+            ]
+        )
+        for name in ("nb-1", "nb-2"):
+            claimed = devices.from_template("share")
+            await self._api.create(
+                objects.pod(name, namespace="research", labels={"app": name}, **claimed)
+            )
+            [pod] = await _until(f"{name} runs", partial(self._running, "research", f"app={name}"))
+            made = pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"]
+            claim = await self._api.get("ResourceClaim", made, "research") or {}
+            [got] = claim["status"]["allocation"]["devices"]["results"]
+            memory = got["consumedCapacity"]["memory"]
+            _fact(name, f"runs on {pod['spec']['nodeName']} with {memory} of {got['device']}")
 
     async def _show_job(self, name: str, pods: int) -> None:
         await self._show_running(name, pods, "research", f"job-name={name}")

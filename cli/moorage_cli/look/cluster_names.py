@@ -7,11 +7,14 @@ from urllib.parse import quote
 
 import msgspec
 
+from moorage_api.errors import MoorageError
 from moorage_cli.look.manifests import Question, describe_pods
+from moorage_shim.devices import api
+from moorage_shim.devices.messages import template_claims
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ApiError, ForbiddenError, NotFoundError
-from moorage_shim.kube.meta import Object
-from moorage_shim.kube.objects import NAMESPACES, PODS
+from moorage_shim.kube.meta import Kind, Object
+from moorage_shim.kube.objects import NAMESPACES, PODS, PodSpec
 from moorage_shim.translate import topology
 from moorage_shim.translate.yunikorn import namespace_tags
 from moorage_shim.workloads.api import names
@@ -29,6 +32,8 @@ async def resolve(question: Question, kubeconfig: Path | None) -> None:
             if not question.local_queue:
                 await _read_namespace(client, question)
                 await _read_group(client, question)
+            await _read_claims(client, question)
+    _add_claims(question)
     _form_gang(question)
 
 
@@ -92,6 +97,36 @@ async def _read_group(client: KubeClient, question: Question) -> None:
             path = version.path(quote(group.namespace, safe=""), quote(group.name, safe=""))
             with suppress(ForbiddenError, NotFoundError):
                 question.learn(await client.get(path, group.kind.struct))
+
+
+def _specs(question: Question) -> dict[str, PodSpec]:
+    texts = {part.name: msgspec.json.encode(part.template["spec"]) for part in question.parts}
+    return {name: msgspec.json.decode(text, type=PodSpec) for name, text in texts.items()}
+
+
+async def _read_claims(client: KubeClient, question: Question) -> None:
+    async def read(kind: Kind, shape: type[Any], known: dict[str, Any], name: str) -> None:
+        if name and (key := f"{question.namespace}/{name}") not in known:
+            path = kind.path(quote(question.namespace, safe=""), quote(name, safe=""))
+            with suppress(NotFoundError):
+                known[key] = await client.get(path, shape)
+
+    for entry in (each for spec in _specs(question).values() for each in api.pod_claims(spec)):
+        template = entry.resource_claim_template_name
+        await read(api.TEMPLATES, api.ClaimTemplate, question.templates, template)
+        await read(api.CLAIMS, api.ResourceClaim, question.claims, entry.resource_claim_name)
+
+
+def _add_claims(question: Question) -> None:
+    specs, claims = _specs(question), None if question.local_queue else question.claims
+    for pods in (each for each in question.request.pod_sets if each.name in specs):
+        try:
+            found = template_claims(
+                specs[pods.name], question.namespace, question.templates, claims
+            )
+        except (MoorageError, msgspec.ValidationError) as error:
+            raise MoorageError(f"cannot tell which devices it needs: {error}") from None
+        pods.shape.constraints.device_claims.extend(found)
 
 
 def _form_gang(question: Question) -> None:

@@ -6,7 +6,7 @@ The shim's own pure functions translate them, so a dry run sees what the core wo
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import yaml
@@ -16,6 +16,7 @@ from moorage_api.errors import ConfigError, MoorageError
 from moorage_api.files import read_bytes
 from moorage_api.v1 import query_pb2 as pb
 from moorage_api.v1.topology_pb2 import TopologyRequest
+from moorage_shim.devices.api import ClaimTemplate, ResourceClaim
 from moorage_shim.kube.meta import Kind, Meta, Object
 from moorage_shim.kube.objects import Pod
 from moorage_shim.stream.gang_topology import MembersRequests, Said
@@ -32,6 +33,8 @@ from moorage_shim.workloads.kinds import JOB_KINDS
 from moorage_shim.workloads.kinds.base import Part, QueuedJob, Referenced
 from moorage_shim.workloads.kinds.pod import GROUP_NAME, TOTAL_COUNT
 from moorage_shim.workloads.run_limits import declared_limit, run_limit
+
+T = TypeVar("T", bound=Object)
 
 _JOB_KINDS = {kind.KIND: kind for kind in JOB_KINDS}
 _SERVING = ("Deployment", "StatefulSet")
@@ -56,6 +59,9 @@ class Question:
     group_notes: dict[str, str] = field(default_factory=dict)
     #: By pod set, of a job that is queued.
     topologies: dict[str, TopologyRequest | None] = field(default_factory=dict)
+    #: By namespace and name: those in the file, and those that the cluster was asked for.
+    templates: dict[str, ClaimTemplate] = field(default_factory=dict)
+    claims: dict[str, ResourceClaim] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def learn(self, group: Group) -> None:
@@ -132,6 +138,8 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     meta = _meta_of(manifest)
     request = pb.DryRunRequest()
     question = Question(request, meta.namespace or namespace)
+    question.templates = _named(objects, "ResourceClaimTemplate", ClaimTemplate, question.namespace)
+    question.claims = _named(objects, "ResourceClaim", ResourceClaim, question.namespace)
     limit = 0.0
     if kind == "Pod" or kind in _SERVING:
         parts = [_unsuspended(question, manifest, meta)]
@@ -165,6 +173,12 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     request.application.id = f"{kind} {question.namespace}/{meta.name or '(unnamed)'}"
     request.application.max_runtime = limit
     return question
+
+
+def _named(objects: list[Json], kind: str, shape: type[T], namespace: str) -> dict[str, T]:
+    texts = (msgspec.json.encode(_as_stored(each)) for each in objects if each.get("kind") == kind)
+    found = (msgspec.json.decode(text, type=shape) for text in texts)
+    return {f"{each.metadata.namespace or namespace}/{each.metadata.name}": each for each in found}
 
 
 def _meta_of(manifest: Json) -> Meta:

@@ -49,6 +49,12 @@ class ClaimSpec(Value, frozen=True):
     requests: tuple[DeviceRequest, ...]
     constraints: tuple[Constraint, ...] = ()
 
+    @property
+    def takes_any(self) -> bool:
+        """Whether any whole devices of its classes will do."""
+        plain = all(each.count and not (each.selectors or each.capacity) for each in self.options())
+        return plain and not (self.constraints or any(each.options[1:] for each in self.requests))
+
     def options(self) -> Iterable[Option]:
         return (option for request in self.requests for option in request.options)
 

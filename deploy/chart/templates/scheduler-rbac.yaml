@@ -85,10 +85,10 @@ rules:
   # Allocating devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [create, patch, delete]
+    verbs: [get, create, update, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [update, patch]
   {{- if .Values.hami }}
   - apiGroups: [""]
     resources: [nodes, pods]

@@ -19,6 +19,7 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ApiError
 from moorage_shim.kube.meta import Meta, parse_time
 from moorage_shim.kube.objects import Pod
+from moorage_shim.kube.protobuf import FINALIZERS, METADATA, RESOURCE_VERSION, STATUS, append, field
 from moorage_shim.translate.constraints_fields import NodeSelector
 
 
@@ -71,7 +72,7 @@ class ClaimStep(Step):
         else:
             self._check_reach(claim.status.allocation.node_selector)
         if self._pod.metadata.uid not in claim.consumers:
-            claim = await self._write_status(claim, {})
+            claim = await self._reserve(claim)
         self.done = self._is_ready(claim)
 
     async def undo(self) -> None:
@@ -107,13 +108,15 @@ class ClaimStep(Step):
                 raise StepError(f"claim {self._claim.name} or its class has changed")
         allocation = allocation_of(chosen, claim.spec.wanted, classes, self._node.name)
         if api.FINALIZER not in claim.metadata.finalizers:
-            finalizers = [*claim.metadata.finalizers, api.FINALIZER]
-            claim = await self._write(claim, "", {"finalizers": finalizers})
+            claim = await self._add_finalizer(claim)
         if self._assumed is None:  # It was given up while the finalizer was being written.
             raise StepError("the bind was given up")
         self._assumed.before_write = sent = self._replaced | {claim.metadata.resource_version}
         try:
-            return await self._write_status(claim, {"allocation": allocation})
+            pod = self._pod.metadata
+            consumer = api.Consumer("", "pods", pod.name, pod.uid)
+            status = {"allocation": allocation, "reservedFor": [consumer]}
+            return await self._patch(claim, "/status", {}, status=status)
         except ApiError as error:
             if error.code < 500:
                 sent.clear()
@@ -140,20 +143,41 @@ class ClaimStep(Step):
         if selector and not selector.selects(self._node.labels, self._node.name):
             raise StepError(f"{self.awaited} are out of reach of node {self._node.name}")
 
-    async def _write_status(
-        self, claim: api.ResourceClaim, status: dict[str, object]
-    ) -> api.ResourceClaim:
-        pod = self._pod.metadata
-        consumers = [*claim.status.reserved_for, api.Consumer("", "pods", pod.name, pod.uid)]
-        return await self._write(claim, "/status", {}, status={**status, "reservedFor": consumers})
+    async def _add_finalizer(self, claim: api.ResourceClaim) -> api.ResourceClaim:
+        if claim.spec.wanted.config:
+            return await self._append(claim, "", field(METADATA, field(FINALIZERS, api.FINALIZER)))
+        return await self._patch(
+            claim, "", {"finalizers": [*claim.metadata.finalizers, api.FINALIZER]}
+        )
 
-    async def _write(
-        self, claim: api.ResourceClaim, path: str, metadata: dict[str, object], **more: object
+    async def _reserve(self, claim: api.ResourceClaim) -> api.ResourceClaim:
+        pod = self._pod.metadata
+        consumer = field(3, "pods"), field(4, pod.name), field(5, pod.uid)
+        return await self._append(claim, "/status", field(STATUS, field(2, *consumer)))
+
+    async def _patch(
+        self,
+        claim: api.ResourceClaim,
+        subresource: str,
+        metadata: dict[str, object],
+        **more: object,
     ) -> api.ResourceClaim:
-        version = claim.metadata.resource_version
-        patch = {"metadata": {"resourceVersion": version, **metadata}, **more}
-        reply = await self._client.patch(api.CLAIMS.path_of(self._claim) + path, patch)
-        self._replaced.add(version)
+        patch = {
+            "metadata": {"resourceVersion": claim.metadata.resource_version, **metadata},
+            **more,
+        }
+        path = api.CLAIMS.path_of(self._claim) + subresource
+        return self._wrote(claim, await self._client.patch(path, patch))
+
+    async def _append(
+        self, claim: api.ResourceClaim, subresource: str, fields: bytes
+    ) -> api.ResourceClaim:
+        fields += field(METADATA, field(RESOURCE_VERSION, claim.metadata.resource_version))
+        path = api.CLAIMS.path_of(self._claim)
+        return self._wrote(claim, await append(self._client, path, subresource, fields))
+
+    def _wrote(self, claim: api.ResourceClaim, reply: bytes) -> api.ResourceClaim:
+        self._replaced.add(claim.metadata.resource_version)
         self._own = api.decode_claim(reply)
         return self._own
 

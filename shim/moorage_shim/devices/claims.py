@@ -62,9 +62,13 @@ class Claims:
         uid, claims = pod.metadata.uid, []
         for name, claim in self.of(pod, placed=placed) if pod.spec.resource_claims else ():
             claims.append(message := messages.claim_message(name, claim.spec))
-            if claim.key != f"{uid}/{name}" or (not placed and self.allocations.exists(claim.key)):
+            pinned = not placed and self.allocations.exists(claim.key)
+            if pinned or claim.key != f"{uid}/{name}":
                 message.key = claim.key
-            message.sharing = self._sharing(uid, claim)
+            # One that has its devices needs no room for more.
+            message.sharing = self._sharing(uid, claim) or (
+                Sharing.SHARING_UNSETTLED if pinned else Sharing.SHARING_UNSPECIFIED
+            )
         if not placed and self.allocations.exists(key := f"{uid}/{api.EXTENDED}"):
             claims.append(constraints_pb2.DeviceClaim(name=api.EXTENDED, key=key))
         return (

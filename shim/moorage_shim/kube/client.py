@@ -129,13 +129,15 @@ class KubeClient:
         *,
         query: Query | None = None,
         content_type: str = JSON,
+        accept: str = JSON,
     ) -> bytes:
-        """Send `body` as JSON and return the reply's bytes."""
+        """Send `body` as JSON, unless it is bytes, and return the reply's bytes."""
         if method != "GET":
             self.gate.check()
-        data = None if body is None else _encode(body)
+        data = body if body is None or isinstance(body, bytes) else _encode(body)
+        types = {"Content-Type": content_type, "Accept": accept}
         try:
-            reply = await self._send(method, path, data, query, content_type, self._limits)
+            reply = await self._send(method, path, data, query, types, self._limits)
             try:
                 return await reply.read()
             finally:
@@ -150,7 +152,9 @@ class KubeClient:
         """A long GET, given up as dead once nothing has come for `seconds`."""
         timeout = _timeout(sock_read=seconds)
         try:
-            async with await self._send("GET", path, None, query, JSON, timeout) as reply:
+            async with await self._send(
+                "GET", path, None, query, {"Content-Type": JSON}, timeout
+            ) as reply:
                 yield reply.content
         except _NO_ANSWER as error:
             raise self._unreachable(error) from None
@@ -161,7 +165,7 @@ class KubeClient:
         path: str,
         data: bytes | None,
         query: Query | None,
-        content_type: str,
+        types: Mapping[str, str],
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         """Retry only what the server certainly did not act on: a 429, and a first 401."""
@@ -169,7 +173,7 @@ class KubeClient:
         attempt, backoff = 0, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
             attempt += 1
-            headers = {"Content-Type": content_type}
+            headers = dict(types)
             if authorization := await self._credentials.authorization():
                 headers["Authorization"] = authorization
             reply = await self._session.request(

@@ -45,13 +45,12 @@ def test_a_node_counts_for_its_first_refusal_and_for_every_short_resource():
     }
 
 
-def test_a_pod_with_resource_claims_fits_nowhere_and_says_why():
+def test_a_pod_with_an_unsupported_rule_fits_nowhere_and_says_why():
     world = World(node("a"))
-    probe = pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
+    probe = pod("p", annotations={"moorage.io/affinity-match": "some"})
     assert world.fits(probe) == set()
-    assert world.refusals(probe) == {
-        "resource claims (dynamic resource allocation) are not supported": 1
-    }
+    [(reason, nodes)] = world.refusals(probe).items()
+    assert ("has the unknown value 'some'" in reason, nodes) == (True, 1)
 
 
 def node_term(**term_fields):

@@ -107,7 +107,7 @@ async def test_a_driver_that_gives_up_fails_the_binding(api, bind):
 
 async def test_a_claim_that_is_not_bound_in_time_is_released_from_the_node(api, bind, monkeypatch):
     monkeypatch.setattr("moorage_shim.binder.pre_bind.TIMEOUT_SECONDS", 0.5)
-    assert "default/data was not bound within 0.5 s" in await (await bind(data=""))
+    assert "has waited 0.5 s for the volume of claim data" in await (await bind(data=""))
     assert await selected(api, "data") is None
 
 

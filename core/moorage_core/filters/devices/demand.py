@@ -1,6 +1,6 @@
 """The nodes on which some claims could be allocated, as bitsets that follow what changes."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorage_core.filters.devices.classes import Classes
@@ -73,10 +73,20 @@ class Demand:
             self._fit(None if everywhere else changed)
         return self
 
-    def pick(self, node: str, index: int, cost: Cost) -> list[Pick] | None:
+    def drivers(self) -> set[str]:
+        wants = self.follow_inventory().wants
+        return {profile.driver for want in wants for profile in want.selection.profiles}
+
+    def candidates(self, node: str, index: int) -> Iterator[Device]:
+        """Whether they are in use or not."""
+        requests = self.follow_inventory()._offers(node, index)
+        return (device for offers in requests for offer in offers for device in offer.devices)
+
+    def pick(
+        self, node: str, index: int, cost: Cost = lambda *_: (), avoiding: Container[Device] = ()
+    ) -> list[Pick] | None:
         """The cheapest devices first. If that takes too long, in the order that found it to fit."""
-        self.follow_inventory()
-        requests = self._free(self._offers(node, index))
+        requests = self._free(self.follow_inventory()._offers(node, index), avoiding)
         cheapest = [
             [o._replace(devices=sorted(o.devices, key=lambda d: cost(o.want, d))) for o in offers]
             for offers in requests
@@ -137,13 +147,18 @@ class Demand:
             requests.append(offers)
         return requests
 
-    def _free(self, requests: list[list[Offer]]) -> list[list[Offer]]:
+    def _free(
+        self, requests: list[list[Offer]], avoiding: Container[Device] = ()
+    ) -> list[list[Offer]]:
         ledger = self._context.ledger
         return [
             [
                 Offer(want, count, free)
                 for want, count, devices in offers
-                if len(free := [each for each in devices if want.could_have(each, ledger)]) >= count
+                if len(
+                    free := [d for d in devices if d not in avoiding and want.could_have(d, ledger)]
+                )
+                >= count
             ]
             for offers in requests
         ]

@@ -22,6 +22,7 @@ from moorage_core.filters.devices.objects import (
     TaintRule,
     read_allocation,
 )
+from moorage_core.filters.devices.reserved import Reserved
 from moorage_core.filters.devices.search import Pick, Want
 from moorage_core.filters.devices.selections import Selections
 from moorage_core.filters.filter import Filter
@@ -50,6 +51,7 @@ class Devices(Filter):
         self.counting = Counting(inventory, selections, self.classes)
         self._context = Context(nodes, inventory, self.classes, self.ledger)
         self._demands = lru_cache(_DEMANDS_KEPT)(self._new_demands)
+        self.reserved = Reserved(self._context, self._unallocated, self._demands_of)
 
     # Where a pod may go
 
@@ -100,22 +102,7 @@ class Devices(Filter):
         yield from ((Change.DEVICES, claim.key) for claim in rules.device_claims if claim.key)
 
     def conflicts(self, pod: Ask, reserved: Ask, nodes: int) -> int:
-        """Where both could take the same devices, unless counting protects the reserved ones."""
-        ours, theirs = pod.shape.rules, reserved.shape.rules
-        one, other = list(self._unallocated(ours)), list(self._unallocated(theirs))
-        if {each.key for each in one if each.key} & {each.key for each in other}:
-            return -1
-        contested, counted = 0, all(claim.takes_room for claim in (*one, *other))
-        for a in self._demands_of(one):
-            for b in self._demands_of(other):
-                if _drivers(a.follow_inventory()).isdisjoint(_drivers(b.follow_inventory())):
-                    continue
-                if a.is_attached and b.is_attached:
-                    return -1
-                fewer, more = sorted(({w.device_class for w in d.wants} for d in (a, b)), key=len)
-                alike = counted and fewer <= more and all(map(self.classes.is_counted, more))
-                contested |= a.touches & b.touches & ~(a.plain & b.plain if alike else 0)
-        return nodes & contested
+        return self.reserved.conflicts(pod, reserved, nodes)
 
     # Where pods are
 
@@ -144,8 +131,10 @@ class Devices(Filter):
 
     def _allocate(self, claims: list[DeviceClaim], index: int) -> dict[DeviceClaim, Allocation]:
         node, picks = self._nodes.facts[index].name, list[Pick]()
+        cost, wanted = self._cost, self.reserved.wanted_on(index)
         for demand in self._demands_of(claims):
-            if (found := demand.pick(node, index, self._cost)) is None:
+            found = demand.pick(node, index, cost, wanted) if wanted else None
+            if found is None and (found := demand.pick(node, index, cost)) is None:
                 return {}
             picks += found
         return {
@@ -173,11 +162,8 @@ class Devices(Filter):
 
     def _demands_of(self, claims: Iterable[DeviceClaim]) -> Sequence[Demand]:
         apart, together = self._demands(tuple(claim.spec for claim in claims))
-        if len(apart) > 1 and _drivers(apart[0].follow_inventory()).isdisjoint(
-            _drivers(apart[1].follow_inventory())
-        ):
-            return apart
-        return together
+        is_apart = len(apart) > 1 and apart[0].drivers().isdisjoint(apart[1].drivers())
+        return apart if is_apart else together
 
     def _new_demands(self, specs: Specs) -> tuple[list[Demand], list[Demand]]:
         """Claims for attached devices go apart if they can, as each changes every node's answer."""
@@ -235,10 +221,6 @@ class Devices(Filter):
         """Returns it as it was and as it is. Raises ValueError."""
         new = None if removed else read_allocation(message)
         return [each for each in (self.ledger.store(message.key, new), new) if each]
-
-
-def _drivers(demand: Demand) -> set[str]:
-    return {profile.driver for want in demand.wants for profile in want.selection.profiles}
 
 
 def _allocation(node: str, picks: list[Pick]) -> Allocation:

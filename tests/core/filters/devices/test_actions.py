@@ -251,6 +251,19 @@ def test_a_reservation_keeps_devices_from_all_but_those_that_end_in_time(wanted)
     assert len(rig.s.cluster.filters.devices.ledger.use) == 2
 
 
+def test_a_reservation_for_one_kind_of_device_leaves_the_others_to_newcomers():
+    rig = DeviceRig()
+    rig.gpu_node("n", [device(model=name) for name in "xxy"])
+    rig.place("running", model("x"))
+    rig.place("large", model("x", 2))
+    rig.wait(5)
+    assert rig.s.cluster.nodes.reserved
+    assert [rig.place(key) for key in "vw"] == [["d2"], None]
+    rig.release("running")
+    rig.settle()
+    assert rig.devices_of("large") == ["d0", "d1"]
+
+
 def test_with_no_declared_limits_a_full_node_still_drains_for_a_gang():
     rig = DeviceRig()
     rig.gpu_node("n", 2)

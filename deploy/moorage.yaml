@@ -218,10 +218,10 @@ rules:
   # Allocating devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [create, patch, delete]
+    verbs: [get, create, update, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [update, patch]
   # Admitting and suspending jobs.
   - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","patch"]}
   - {"apiGroups":["batch"],"resources":["jobs/status"],"verbs":["patch"]}

@@ -1,8 +1,10 @@
 """Starts a replay from a snapshot."""
 
+from copy import deepcopy
 from math import inf
 
 from moorage_api.errors import MoorageError
+from moorage_api.v1.devices_pb2 import DeviceAllocation, DeviceObject
 from moorage_cli.simulate.replay import Job, Pod, Replay
 from moorage_cli.simulate.snapshot_file import Snapshot
 from moorage_cli.simulate.workloads import Workloads
@@ -20,6 +22,9 @@ class Cluster:
         self._assumed = assumed or inf
         self._gangs: dict[str, Job | None] = {}
         self._asks: dict[str, cmd.PutAsk] = {}
+        self._allocations: dict[str, DeviceAllocation] = {}
+        self._claims_of: dict[str, set[str]] = {}
+        replay.on_stop = self._deallocate
 
     def load(self, snapshot: Snapshot) -> None:
         """Nothing is scheduled until `start`, so its queues can still be changed."""
@@ -36,6 +41,8 @@ class Cluster:
                 self._asks.pop(command.key, None)
             elif isinstance(command, cmd.AddApplication) and command.gang:
                 self._gangs[command.application] = None
+            elif isinstance(command, cmd.PutDeviceObject):
+                self._note(command.message.allocation)
             if isinstance(command, cmd.WorkloadCommand):
                 self._workloads.send(command.message)
             elif command is not None:
@@ -46,6 +53,19 @@ class Cluster:
             self._replay.adopt(self._pod(ask))
         self._workloads.resume(self._assumed)
         self._replay.send(cmd.EndSnapshot())
+
+    def _note(self, allocation: DeviceAllocation) -> None:
+        self._allocations[allocation.key] = deepcopy(allocation)
+        for pod in allocation.reserved_for:
+            self._claims_of.setdefault(pod, set()).add(allocation.key)
+
+    def _deallocate(self, pod: str) -> None:
+        """As the controller does: a claim's devices are free once its last pod has gone."""
+        for key in sorted(self._claims_of.pop(pod, ())):
+            allocation = self._allocations[key]
+            allocation.reserved_for[:] = [each for each in allocation.reserved_for if each != pod]
+            change = DeviceObject(allocation=allocation, removed=not allocation.reserved_for)
+            self._replay.send(cmd.PutDeviceObject(change))
 
     def _pod(self, ask: cmd.PutAsk) -> Pod:
         partition = self._replay.scheduler.partition

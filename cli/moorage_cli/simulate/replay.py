@@ -95,6 +95,7 @@ class Replay:
         self._refused: dict[str, str] = {}  # by application or ask
         self._progress: Callable[[], None] = lambda: None
         self.on_workload: Callable[[workloads_pb2.WorkloadDecision], None] = lambda _: None
+        self.on_stop: Callable[[str], None] = lambda _: None
         self.on_finish: Callable[[Pod], None] = lambda _: None
 
     @property
@@ -231,6 +232,7 @@ class Replay:
         run, pod.run = pod.run, None
         assert run is not None
         run.end = self.now
+        self.on_stop(pod.ask.key)
         self.send(cmd.ReleaseAsk(pod.ask.key))
         return run
 

@@ -16,8 +16,8 @@ UNLIMITED = 1 << 32
 
 
 def zeros(name: str, size: int) -> Column:
-    """For a resource, or a ledger key. Only a name with a domain can stand for a device."""
-    return np.zeros(size, dtype=np.float64 if "/" in name else np.int64)
+    """Shares of devices come under a name with a domain, or under a flavor's ledger key."""
+    return np.zeros(size, dtype=np.float64 if "/" in name or "@" in name else np.int64)
 
 
 class NodeColumns:

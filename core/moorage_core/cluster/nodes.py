@@ -115,9 +115,8 @@ class Nodes:
             self.withheld.changed[node] = None
 
     def reserve(self, reservation: Reservation, present: bool) -> None:
-        for ask, node in reservation.placements if reservation.is_dynamic else ():
-            if ask.shape.rules.device_claims:
-                self.filters.devices.reserved.count(ask.shape.rules, node.index, 2 * present - 1)
+        for rules, node in reservation.with_devices:
+            self.filters.devices.reserved.count(rules, node.index, 1 if present else -1)
         for node in reservation.amounts:
             if present:
                 self.reserved.setdefault(node, []).append(reservation)

@@ -9,6 +9,7 @@ import numpy as np
 from moorage_core.cluster.node_columns import Column, zeros
 from moorage_core.filters.bits import from_indexes
 from moorage_core.model import Account, Application, Ask, Node, Resource, Shape
+from moorage_core.model.constraints import Rules
 from moorage_core.model.resource import add
 
 Owner = Ask | Application  # a lone pod, or a job's application
@@ -56,6 +57,9 @@ class Reservation:
 
     # These follow from `placements`.
     amounts: dict[Node, Resource] = field(init=False)
+    kept: dict[Node, Resource] = field(init=False)
+    """`amounts`, less devices of particular kinds: the filter keeps those, and lends the rest."""
+    with_devices: list[tuple[Rules, Node]] = field(init=False)
     indexes: Column = field(init=False)
     columns: dict[str, Column] = field(init=False)
     shapes: tuple[Shape, ...] = field(init=False)
@@ -68,6 +72,13 @@ class Reservation:
         self.amounts = {}
         for ask, node in self.placements:
             add(self.amounts.setdefault(node, {}), ask.shape.requests)
+        placed = ((ask.shape.rules, node) for ask, node in self.placements)
+        self.with_devices = [(rules, node) for rules, node in placed if rules.device_claims]
+        self.kept = {} if self.with_devices else self.amounts
+        for ask, node in self.placements if self.with_devices else ():
+            shape = ask.shape
+            any_will_do = all(claim.spec.takes_any for claim in shape.rules.device_claims)
+            add(self.kept.setdefault(node, {}), (shape if any_will_do else shape.spec).requests)
         totals = self.amounts.values()
         self.indexes = np.array([node.index for node in self.amounts], dtype=np.int64)
         self.columns = {
@@ -112,7 +123,7 @@ def withheld(node: Node, reservations: Collection[Reservation]) -> Resource:
         needed: Resource = {}
         for each in reservations:
             if not each.is_dated or each.start <= due.start < each.end:
-                add(needed, each.amounts[node].items())
+                add(needed, each.kept[node].items())
         if due.is_dated or due.borrowers:
             for ask in node.asks.values():
                 if ask in due.borrowers or ask.end <= due.start < inf:

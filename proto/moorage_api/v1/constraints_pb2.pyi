@@ -504,7 +504,7 @@ class DeviceClaim(_message.Message):
         SHARING_UNSPECIFIED: DeviceClaim._Sharing.ValueType  # 0
         """No other pod is counted for its devices."""
         SHARING_UNSETTLED: DeviceClaim._Sharing.ValueType  # 1
-        """Any of several pods may be the first to have it, so each needs the quota, and none the room."""
+        """It needs the quota and no room: another pod may be first to have it, or it is allocated."""
         SHARING_GUEST: DeviceClaim._Sharing.ValueType  # 2
         """Another pod is counted for it."""
 
@@ -512,7 +512,7 @@ class DeviceClaim(_message.Message):
     SHARING_UNSPECIFIED: DeviceClaim.Sharing.ValueType  # 0
     """No other pod is counted for its devices."""
     SHARING_UNSETTLED: DeviceClaim.Sharing.ValueType  # 1
-    """Any of several pods may be the first to have it, so each needs the quota, and none the room."""
+    """It needs the quota and no room: another pod may be first to have it, or it is allocated."""
     SHARING_GUEST: DeviceClaim.Sharing.ValueType  # 2
     """Another pod is counted for it."""
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from moorage_api.quantity import (
+    CPU,
     QuantityError,
     format_resources,
+    is_bytes,
     parse_nanos,
     parse_resources,
     share,
@@ -137,7 +139,7 @@ def _shares(usage: Quantities, pods: int) -> Iterator[tuple[str, float]]:
     """The resources of which each pod has less than one, or some other fraction."""
     for name, text in usage.items():
         each = parse_nanos(str(text)) // 10**6 // max(pods, 1)
-        if "/" in name and each % 1000:
+        if each % 1000 and name != CPU and not is_bytes(name):
             yield name, share(each) * pods
 
 

@@ -1,6 +1,7 @@
 """ResourceClaims on a real API server, with the real controller making and deallocating them."""
 
 import asyncio
+import csv
 import json
 
 import pytest
@@ -81,7 +82,23 @@ async def test_a_pod_is_bound_only_once_its_binding_conditions_hold(api, moorage
     assert await bound(api, "p") == "a"
 
 
-async def test_pods_share_a_claim_whose_config_is_kept_and_pay_for_it_once(api, moorage):
+@pytest.fixture
+async def deallocated_afterwards(api, controllers):
+    """No patch gets past a config that is not compact JSON, so only the controller can clean up."""
+    yield
+    for kind in ("Pod", CLAIM):
+        for each in await api.list_all(kind):
+            await api.delete(kind, each["metadata"]["name"])
+
+    async def none_is_left():
+        return not await api.list_all(CLAIM)
+
+    await eventually(none_is_left)
+
+
+async def test_pods_share_a_claim_whose_config_is_kept_and_pay_for_it_once(
+    api, moorage, deallocated_afterwards
+):
     shared, opaque = claim("c"), {"driver": DRIVER, "parameters": {"z": "<MPS>", "a": [1, 2]}}
     shared["spec"]["devices"]["config"] = [{"opaque": opaque}]
     await api.create_all([node("b"), gpu_slice("a", 1), gpu_slice("b", 1), shared, claim("d")])
@@ -228,6 +245,24 @@ async def test_queued_jobs_start_whole_on_shares_within_their_mapped_quota(
     await api.create(job("last", queue="q", **from_template("quarter")))
     await eventually(lambda: says("last", "Quota reserved"))
     assert "too little unused quota" in await reservation("second")
+
+
+async def test_a_snapshot_s_replay_frees_a_claim_when_its_pod_ends(
+    api, moorage, control_plane, tmp_path
+):
+    await api.create_all([gpu_slice("a", 1), claim("c"), claim("d")])
+    await api.create(pod("first", activeDeadlineSeconds=600, **naming("c")))
+    await moorage.pair()
+    await bound(api, "first")
+    await api.create(pod("second", activeDeadlineSeconds=600, **naming("d")))
+    snapshot, out = tmp_path / "snapshot.json", tmp_path / "out.csv"
+    for command in (
+        ("snapshot", "--kubeconfig", control_plane.kubeconfig, "--out", snapshot),
+        ("simulate", "--snapshot", snapshot, "--out", out),
+    ):
+        assert (await asyncio.to_thread(run_moorage, *command)).returncode == 0
+    first, second = csv.DictReader(out.read_text().splitlines())
+    assert (second["name"], second["start"]) == ("default/second", first["end"])
 
 
 async def test_containers_get_their_extended_resources_from_a_claim_that_is_made_for_them(

@@ -4,8 +4,8 @@ import csv
 import os
 import textwrap
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -191,6 +191,7 @@ class Tour:
         replayed = _order_of_starts(self._config.with_name("runs.csv"), "start")
         _fact("cluster", f"started {', '.join(ran)}")
         _fact("replay", f"starts {', '.join(replayed)}")
+
     async def _shares(self) -> None:
         _heading("Shares: two notebooks each claim 30Gi on a node with two 80Gi GPUs")
         await self._api.create_all(

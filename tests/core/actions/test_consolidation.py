@@ -1,5 +1,7 @@
 """Moving pods so that a job has free GPUs side by side."""
 
+import random
+
 import pytest
 
 from moorage_api.v1 import scheduler_pb2
@@ -10,8 +12,9 @@ from moorage_core.model import GangSpec, Labels
 from moorage_core.model.decisions import Evict, EvictionCause
 from moorage_core.placement.timeline import RETURN_SECONDS
 from tests.core.actions.admission.owner import Owner, message, pod_set
-from tests.core.engine.rig import Rig
+from tests.core.engine.rig import Rig, queue_file
 from tests.core.filters.devices.devices import DeviceRig, claim, device, needing, option
+from tests.core.query.reading import Read
 
 GPU = "nvidia.com/gpu"
 MOVABLE = {"name": "q", "properties": {"moorage.io/movable": "true"}}
@@ -24,7 +27,7 @@ def gpus(count):
 
 def scattered(layout, queue=MOVABLE, pod=None, **partition):
     """Nodes of 8 GPUs, each with pods of these sizes. `a0` is the first pod on node `a`."""
-    rig = Rig([queue, {"name": "other"}], **partition)
+    rig = Read([queue, {"name": "other"}], **partition)
     rig.app("small")
     rig.app("large", "root.other")
     for node, sizes in layout.items():
@@ -51,6 +54,13 @@ def test_a_pod_is_moved_after_the_delay_and_both_then_run():
     rig.settle()
     assert (rig.where("job"), rig.where("replacement")) == ("a", "b")
     assert not rig.s.timeline.of
+
+
+def test_a_dry_run_names_the_pods_that_would_be_moved():
+    rig = scattered({"a": [2], "b": [3, 2]})
+    answer = rig.try_job(1, gpus(8), "root.other")
+    assert answer.summary == "it would move 1 pod after waiting 30 s"
+    assert ([each.pod for each in answer.victims], rig.evicted()) == (["a0"], [])
 
 
 def test_the_fewest_pods_are_moved_though_others_are_smaller_and_come_first():
@@ -108,6 +118,35 @@ def test_a_pod_that_is_not_marked_keeps_its_marked_neighbour_in_place():
         rig.ask(f"fixed-{node}", "small", gpus(1), node=node, movable=False)
     ask_for_a_node(rig)
     assert not rig.evicted()
+
+
+def test_nothing_is_moved_from_a_queue_that_would_not_take_it_back():
+    rig = scattered({"a": [2], "b": [2]})
+    rig.send(cmd.SetConfig(queue_file([{"name": "other"}])))
+    assert rig.s.partition.queues["root.q"].draining
+    for key in ("a0", "b0"):
+        rig.ask(key, "small", gpus(2), node=key[0], movable=True)
+    ask_for_a_node(rig)
+    assert not rig.evicted()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whatever_else_arrives_the_job_starts_and_every_moved_pod_runs_again(seed):
+    rng = random.Random(seed)
+    rig = scattered({node: rng.choices([1, 1, 2], k=rng.randint(1, 3)) for node in "abcde"})
+    rig.app("gang", "root.other", gang=GangSpec(min_members=(members := rng.randint(1, 2))))
+    rig.asks("gang", members, gpus(8), may_preempt=True)
+    rig.wait(DELAY)
+    sizes = {key: dict(rig.s.partition.asks[key].shape.requests) for key in rig.evicted()}
+    events = [lambda key=key: rig.release(key) for key in sizes]
+    events += [lambda key=key: rig.ask(f"new-{key}", "small", sizes[key]) for key in sizes]
+    events += [lambda n=n: rig.ask(f"rival-{n}", "large", gpus(1)) for n in range(30)]
+    for event in rng.sample(events, len(events)):
+        event()
+        rig.wait(0.5)
+    assert rig.running("gang") == members
+    assert all(rig.where(f"new-{key}") for key in sizes)
+    assert rig.evicted() == list(sizes)
 
 
 def test_a_pod_that_never_preempts_moves_nothing():

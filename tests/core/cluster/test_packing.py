@@ -87,6 +87,16 @@ def test_a_pod_with_a_limit_goes_where_it_ends_with_the_others_unless_that_stran
     assert rig.run("p", gpus=1, cpu=8, max_runtime=600) == "late"
 
 
+def test_the_last_room_for_a_rare_size_is_spared():
+    rig = Packed()
+    rig.plain("three", 3)
+    for number in range(30):
+        rig.plain(f"two-{number}", 2)
+    rig.has_seen(20, gpus=2)
+    rig.has_seen(3, gpus=3)
+    assert rig.run("p", gpus=1) != "three"
+
+
 def test_a_model_that_others_must_have_is_left_to_them():
     rig = Packed()
     rig.plain("wanted", 2, model="x")

@@ -58,6 +58,7 @@ def test_a_pod_is_moved_after_the_delay_and_both_then_run():
 
 def test_a_dry_run_names_the_pods_that_would_be_moved():
     rig = scattered({"a": [2], "b": [3, 2]})
+    rig.settle()
     answer = rig.try_job(1, gpus(8), "root.other")
     assert answer.summary == "it would move 1 pod after waiting 30 s"
     assert ([each.pod for each in answer.victims], rig.evicted()) == (["a0"], [])

@@ -25,6 +25,7 @@ from moorage_core.server.core import Core, Settings, serve
 GPU, GIB, HOUR = "nvidia.com/gpu", 1 << 30, 3600
 BLOCK, RACK = "example.com/block", "example.com/rack"
 NODES_IN_RACK, RACKS_IN_BLOCK = 16, 8
+MODELS = {"p5.48xlarge": "NVIDIA-H100-80GB-HBM3", "p4d.24xlarge": "NVIDIA-A100-SXM4-40GB"}
 QUEUES = """
 partitions:
 - name: default
@@ -112,9 +113,10 @@ def _add_nodes(core: Core, blocks: int) -> None:
     for number in range(blocks * RACKS_IN_BLOCK * NODES_IN_RACK):
         block, rack = divmod(number // NODES_IN_RACK, RACKS_IN_BLOCK)
         gpus = 8 * (rack < RACKS_IN_BLOCK - 1)
-        kind = ("p5.48xlarge", "p4d.24xlarge")[block % 4 == 3] if gpus else "m7i.16xlarge"
+        kind = list(MODELS)[block % 4 == 3] if gpus else "m7i.16xlarge"
         capacity = {"cpu": 64_000 + 4_000 * gpus, "memory": (256 + 96 * gpus) * GIB, GPU: gpus}
         labels = {INSTANCE_TYPE_LABEL: kind, BLOCK: f"block-{block + 1}", RACK: f"rack-{rack + 1}"}
+        labels[f"{GPU}.product"] = MODELS.get(kind, "")
         core.loop.apply(
             cmd.AddNode(
                 f"{'gpu' if gpus else 'cpu'}-{number:04}",
@@ -165,7 +167,7 @@ def _submit(engine: Engine, job: Job, number: int, created: float, chance: rando
         ),
         created,
     )
-    cores = 10 * job.gpus or 24
+    cores = job.gpus * (16 if job.name == "rollouts" else 10) or 24
     requests = {"cpu": cores * 1000, "memory": cores * 8 * GIB, GPU: job.gpus, "pods": 1}
     shape, labels = ShapeSpec(amounts_of(requests)), Labels.of(team, {})
     for pod in range(job.pods):

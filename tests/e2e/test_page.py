@@ -177,7 +177,8 @@ async def told(world):
     gang, table = await eventually(reserved), (await world.cli("apps")).stdout.split("\n\n")[0]
     rows = [re.split(r"\s{2,}", line) for line in table.splitlines()[1:]]
     queues = {each["name"]: each for each in await as_json("queues")}
-    return {"apps": {row[0]: row for row in rows}, "gang": gang, "queues": queues}
+    (gpus,) = (await as_json("nodes", "--gpus"))["models"]
+    return {"apps": {row[0]: row for row in rows}, "gang": gang, "queues": queues, "gpus": gpus}
 
 
 def job_row(page, name):
@@ -244,11 +245,15 @@ async def test_the_map_lights_up_a_gang_and_a_node_names_its_jobs(world, told, p
     await visit(page, world.url, "jobs?job=job/train")
     await page.get_by_role("link", name="Show on the map").click()
     await expect(page.locator("#map .lit")).to_have_text(["gpu-0", "gpu-1"])
-    await expect(page.locator("#map .block h3")).to_contain_text(["b0", "b1", "No b"])
+    await expect(page.locator("#map .block h3")).to_contain_text(["b0", "b1", "Other nodes"])
     await expect(page.locator("#map .rack > span")).to_have_text(["r0", "r1"])
+    assert told["gpus"]["used"] == 14
+    for cell, figure in (("used", "used"), ("idle", "idle"), ("lost", "stranded")):
+        await expect(page.locator(f"#models td.{cell}")).to_have_text(f"{told['gpus'][figure]:g}")
     await page.locator("#map").get_by_text("gpu-2").click()
     panel = page.locator("#panel")
     await expect(panel.locator(".meters tr").first).to_have_text("GPU3 of 4")
+    await expect(panel.locator(".devices td:last-child")).to_have_text([*[RESNET] * 3, "free"])
     await expect(panel.locator("[data-key=Jobs]")).to_contain_text(RESNET)
     await expect(panel.locator("[data-key='Reserved for']")).to_contain_text("team/gang")
     await panel.get_by_role("link", name="team/gang").click()

@@ -119,6 +119,7 @@ def _node_row(node: NodeInfo) -> list[Cell]:
 
 def _node_state(node: NodeInfo) -> Cell:
     state = "cordoned" if not node.schedulable else "reserved" if node.reserved else "open"
+    state = "not ready" if node.not_ready else state
     if not node.maintenance:
         return state
     first = node.maintenance[0]

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Node, Resource
-from moorage_core.model.node import Window
 from moorage_core.model.resource import add
 from moorage_core.query.history import pod_name
 from moorage_core.query.names import JobName, job_name
@@ -33,7 +32,6 @@ class Reserved(Struct):
 class NodeDetail(Struct):
     domains: list[str]
     taints: list[str]
-    windows: tuple[Window, ...]
     tenants: list[Tenant]
     reservations: list[Reserved]
 
@@ -54,7 +52,6 @@ def node_detail(s: Scheduler, node: Node) -> NodeDetail:
     return NodeDetail(
         list(filter(None, domains_of(node, map_levels(s)))),
         [f"{each.key}{each.value and '='}{each.value}:{each.effect}" for each in node.taints],
-        node.windows,
         sorted(tenants.values(), key=lambda each: (each.job is None, each.ends)),
         [Reserved(job_name(r.app), r.amounts[node], r.start, r.nominated) for r in reservations],
     )

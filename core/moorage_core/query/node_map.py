@@ -27,7 +27,6 @@ class Block(Struct):
 class NodeMap(Struct):
     """Columns instead of rows, which keeps 5,000 nodes to about 100 kB."""
 
-    levels: list[str]  # the labels that name a block and a rack, as far as there are any
     blocks: list[Block] = []
     names: list[str] = []  # in the order of the blocks and their racks
     percent: list[int] = []  # how full each is; -1 if it has none of the resource
@@ -38,12 +37,12 @@ class NodeMap(Struct):
 
 def node_map(s: Scheduler, resource: str, by_type: bool, now: float) -> Sliced[NodeMap]:
     """With no resource named, a node shows its accelerators, or else what is fullest on it."""
-    result = NodeMap([] if by_type else map_levels(s))
+    result, levels = NodeMap(), [] if by_type else map_levels(s)
     placed = []
     for batch in batches(s.partition.nodes.values()):
         for node in batch:
-            block, rack = (*domains_of(node, result.levels), "", "")[:2]
-            block = block if result.levels else node.instance_type
+            block, rack = (*domains_of(node, levels), "", "")[:2]
+            block = block if levels else node.instance_type
             order = (not block, natural(block), not rack, natural(rack), natural(node.name))
             placed.append((order, block, rack, node))
         yield

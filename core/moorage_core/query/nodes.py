@@ -26,6 +26,7 @@ def node_info(partition: str, node: Node) -> pb.NodeInfo:
         name=node.name,
         instance_type=node.instance_type,
         schedulable=not node.unschedulable,
+        not_ready=node.not_ready,
         reserved=is_reserved(node),
         capacity=rounded_up(node.capacity),
         used=rounded_up(used := node_used(node)),

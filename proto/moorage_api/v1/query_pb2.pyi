@@ -814,6 +814,7 @@ class NodeInfo(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     EXACT_USED_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    NOT_READY_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     id: _builtins.str
@@ -822,6 +823,7 @@ class NodeInfo(_message.Message):
     schedulable: _builtins.bool
     reserved: _builtins.bool
     pods: _builtins.int
+    not_ready: _builtins.bool
     @_builtins.property
     def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -847,11 +849,12 @@ class NodeInfo(_message.Message):
         used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         exact_used: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         pods: _builtins.int = ...,
+        not_ready: _builtins.bool = ...,
         maintenance: _abc.Iterable[_scheduler_pb2.Window] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "exact_used", b"exact_used", "id", b"id", "instance_type", b"instance_type", "maintenance", b"maintenance", "name", b"name", "partition", b"partition", "pods", b"pods", "reserved", b"reserved", "schedulable", b"schedulable", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "exact_used", b"exact_used", "id", b"id", "instance_type", b"instance_type", "maintenance", b"maintenance", "name", b"name", "not_ready", b"not_ready", "partition", b"partition", "pods", b"pods", "reserved", b"reserved", "schedulable", b"schedulable", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

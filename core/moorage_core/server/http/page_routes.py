@@ -12,6 +12,7 @@ from moorage_api.v1 import query_pb2 as pb
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Application, Queue
 from moorage_core.model.resource import is_accelerator
+from moorage_core.query.accelerators import by_model, of_node
 from moorage_core.query.applications import Matches, described, matching, newest_first
 from moorage_core.query.census import take_census
 from moorage_core.query.errors import NotFound
@@ -122,9 +123,9 @@ async def queues(request: web.Request) -> web.Response:
 
 @routes.get("/api/node-map")
 async def nodes(request: web.Request) -> web.Response:
-    get = request.query.get
-    view = node_map(_scheduler(request), get("resource", ""), get("group") == "type", time.time())
-    return json_reply(await paced(view))
+    s, get = _scheduler(request), request.query.get
+    view = node_map(s, get("resource", ""), get("group") == "type", time.time())
+    return json_reply(asdict(await paced(view)) | {"models": plain(await paced(by_model(s)))})
 
 
 @routes.get("/api/node")
@@ -134,6 +135,7 @@ async def node(request: web.Request) -> web.Response:
     if found is None:
         raise NotFound(f"the core knows no node {name[:300]!r}")
     info = plain(node_info(s.name, found)) | {"state": node_state(found, time.time())}
+    info["devices"] = plain(of_node(s, found))
     return json_reply(info | asdict(node_detail(s, found)))
 
 

@@ -8,6 +8,8 @@ from playwright.async_api import expect
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Taint
 from tests.core.actions.admission.owner import Owner
+from tests.core.cluster.test_packing import Packed
+from tests.core.filters.devices.devices import device
 from tests.core.engine.rig import queue_file, shape
 from tests.core.server.observe.watched import HOSTILE, Watched, two_teams
 from tests.support.browser import browser, page, visit  # noqa: F401
@@ -19,6 +21,10 @@ GPU = "nvidia.com/gpu"
 
 
 class WatchedOwner(Owner, Watched):
+    pass
+
+
+class WatchedPacked(Packed, Watched):
     pass
 
 
@@ -131,6 +137,20 @@ async def test_a_node_with_no_gpu_does_not_look_idle(page):
         await page.get_by_label("Resource").select_option(GPU)
         await expect(page.locator("#map i")).to_have_class(["lacking plain", "use-0"])
         await expect(page.locator("#map-key")).to_contain_text("no GPU 1")
+
+
+async def test_a_node_shows_each_gpus_shares_and_the_list_what_is_stranded(page):
+    rig = WatchedPacked()
+    rig.gpu_node("n", [device(memory="100", shareable=True, productName="H100")] * 2)
+    rig.run("one", share=60)
+    rig.run("two", share=30)
+    async with rig.serving():
+        await visit(page, rig.url, "nodes?node=n")
+        shares = [re.compile("^d0.* 60%.* 30%10% free$"), "d1free"]
+        await expect(page.locator(".devices tr")).to_have_text(shares)
+        await expect(page.locator(".meters tr").first).to_contain_text("0.9 of 2")
+        model = ["H100", "", "2", "0.9", "1", "0.1", "0 of 1"]
+        await expect(page.locator("#models td")).to_have_text(model)
 
 
 async def test_an_estimate_that_has_passed_reads_overdue(page):

@@ -3,6 +3,7 @@
 import { jobLink } from "./address.js";
 import { element, meter, muted, pill } from "./dom.js";
 import { amount, amounts, count, duration, ending, label, moment, of, queueLabel, resourceNames, sentence } from "./format.js";
+import { deviceRows } from "./gpus.js";
 import { paragraph, rows, section } from "./sections.js";
 
 const PODS_NAMED = 4;
@@ -12,14 +13,17 @@ export function nodePanel(node, { now }) {
     const [used = 0, whole] = [of(node.used, name), node.capacity[name]];
     return [label(name), meter(whole, [["own", used]]), `${amount(name, used)} of ${amount(name, whole)}`];
   });
+  const models = [...new Set(node.devices.map(({ model }) => model))].filter(Boolean).join(", ");
   const about = [node.instance_type, node.domains.join(" / "), count(node.pods, "pod")];
   const body = [
     paragraph(pill(node.state, sentence(node.state)), " ", muted(about.filter(Boolean).join(" · "))),
     rows(use, "meters"),
     section("Reserved for", rows(node.reservations.map((each) => reservation(each, now)), "pairs")),
-    section("Maintenance", node.windows.filter(([, end]) => end > now)
-      .map(([start, end]) => paragraph(`From ${moment(start, now)} until ${moment(end, now)}`))),
+    section("Maintenance", node.maintenance.filter(({ end }) => end > now)
+      .map(({ start, end }) => paragraph(`From ${moment(start, now)} until ${moment(end, now)}`))),
     section("Jobs", rows(node.tenants.map((each) => tenant(each, now)), "pairs") || paragraph(muted("Nothing runs here."))),
+    section("Each GPU", paragraph(models && muted(models)),
+      deviceRows(node)),
     section("Taints", node.taints.map((taint) => paragraph(taint))),
   ];
   return { title: node.name, body };

@@ -16,7 +16,7 @@ const LONGEST_RACK_NAME = 16;
 const FOUND_LISTED = 12;
 
 const frame = byId("map");
-let map = { names: [], percent: [], blocks: [], levels: [], without_accelerators: [], by_state: {} };
+let map = { names: [], percent: [], blocks: [], without_accelerators: [], by_state: {} };
 let layout = "";
 let cells = [];
 let places = [];
@@ -82,7 +82,7 @@ function build() {
   const blocks = map.blocks.map((block) => {
     const size = block.racks.reduce((sum, [, nodes]) => sum + nodes, 0);
     const wide = map.blocks.length === 1 || block.racks.some(([, nodes]) => nodes > WIDE_RACK);
-    const unnamed = map.levels.length ? `No ${map.levels[0].split("/").at(-1)}` : "No instance type";
+    const unnamed = map.blocks.length > 1 ? "Other nodes" : "All nodes";
     return element("section", { class: wide ? "block wide" : "block" },
       element("h3", {}, block.name || unnamed, " ", muted(count(size, "node"))),
       element("div", { class: block.racks.length > 1 && "racks" }, block.racks.map((rack) => rackOf(block, rack))));

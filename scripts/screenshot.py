@@ -20,7 +20,7 @@ PICTURES = {
 
 async def main(folder: Path) -> None:
     # The pauses give the charts of recent totals something to show.
-    async with sample_cluster(blocks=6, pause=8) as core, async_playwright() as driver:
+    async with sample_cluster(blocks=9, pause=6) as core, async_playwright() as driver:
         browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
         page = await browser.new_page(viewport={"width": 1600, "height": 900})
         for name, (address, drawn) in PICTURES.items():

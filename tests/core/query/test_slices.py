@@ -11,6 +11,10 @@ from moorage_core.model import GangSpec
 from moorage_core.query import applications, census, nodes, queues
 from moorage_core.query.errors import NotFound
 from moorage_core.query.explain import explain
+from moorage_core.query.job_detail import job_detail
+from moorage_core.query.node_map import node_map
+from moorage_core.query.starts import whole_forecast
+from moorage_core.query.timeline import timeline
 from tests.core.engine.rig import shape
 from tests.core.query.reading import Read, finish
 
@@ -41,15 +45,26 @@ def change(rig, chance):
 def look(rig, chance, between=lambda: None):
     engine, history = rig.engine, rig.history
     name = chance.choice(("root", f"app{chance.randrange(5)}", f"pod{chance.randrange(20)}"))
+    searched = pb.ListApplicationsRequest(search=name)
     views = [
         queues.list_queues(engine, pb.ListQueuesRequest(), 1.0),
         nodes.list_nodes(engine, pb.ListNodesRequest()),
         applications.list_applications(engine, history, pb.ListApplicationsRequest(), rig.now),
         explain(engine, history, pb.ExplainRequest(name=name), rig.now),
+        applications.list_applications(engine, history, searched, rig.now),
+        node_map(rig.s, "", False, rig.now),
+        page_timeline(rig),
     ]
     for view in views:
         with contextlib.suppress(NotFound):
             assert finish(view, between) is not None
+
+
+def page_timeline(rig):
+    s, apps = rig.s, list(rig.s.partition.applications.values())
+    forecast = yield from whole_forecast(s, rig.now)
+    yield from (job_detail(s, apps[0]) if apps else ())
+    return (yield from timeline(s, apps, forecast, "cpu", 0, 20, rig.now))
 
 
 def outcome(rig):

@@ -9,8 +9,8 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Taint
 from tests.core.actions.admission.owner import Owner
 from tests.core.cluster.test_packing import Packed
-from tests.core.filters.devices.devices import device
 from tests.core.engine.rig import queue_file, shape
+from tests.core.filters.devices.devices import device
 from tests.core.server.observe.watched import HOSTILE, Watched, two_teams
 from tests.support.browser import browser, page, visit  # noqa: F401
 

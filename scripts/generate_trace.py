@@ -26,7 +26,8 @@ def jobs() -> list[tuple[int, int, int, int]]:
 
 def scattered() -> list[tuple[str, int, int, int, str]]:
     """Small pods fill the nodes, and a third of them end in an hour. Whole-node jobs then come."""
-    rng, found, free = random.Random(8), [], NODES * GPUS
+    found: list[tuple[str, int, int, int, str]] = []
+    rng, free = random.Random(8), NODES * GPUS
     while free:
         [gpus] = rng.choices([1, 2, 4], [70, 14, 8])
         if gpus <= free:

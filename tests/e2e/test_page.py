@@ -12,11 +12,11 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from moorage_api.query_client import QueryClient
-from moorage_cli.cluster import objects
+from moorage_cli.cluster import devices, objects
 from moorage_cli.cluster.crds import install
 from moorage_cli.cluster.kubelet import Kubelet
 from moorage_shim.kube.meta import format_time
-from tests.support import GPU, eventually, job, namespace, node, run_moorage
+from tests.support import GPU, eventually, job, namespace, node, pod, run_moorage
 from tests.support.browser import (  # noqa: F401
     at_both_widths,
     browser,
@@ -39,6 +39,8 @@ STATES = {
     "team/web": "Running",
     "team/serve": "Running",
     "team/resnet-with-a-name-as-long-as-people-make-them": "Running",
+    "team/nb-30": "Running",
+    "team/nb-20": "Running",
     "team/gang": "Waiting",
 }
 RESNET = next(name for name in STATES if "resnet" in name)
@@ -67,6 +69,10 @@ def cpu_job(name, **fields):
     return made
 
 
+def notebook(name):
+    return pod(name, namespace="team", resourceClaims=[{"name": "gpu", "resourceClaimName": name}])
+
+
 def cluster():
     quota = {"cpu": 100, "memory": "1Ti", GPU: 24}
     queue = objects.cluster_queue("vision.lab", quota, cohort="research")
@@ -83,6 +89,10 @@ def cluster():
         ),
         node("cpu-0", cpu=16, labels={"pool": "cpu"}),
         serviced,
+        node("lab-0"),
+        devices.gpu_class(),
+        devices.gpu_slice("lab-0", 1, allowMultipleAllocations=True),
+        *(devices.claim(f"nb-{n}", namespace="team", memory=f"{n}Gi") for n in (30, 20)),
         objects.resource_flavor(),
         queue,
         objects.local_queue("lab", "vision.lab", "team"),
@@ -147,6 +157,8 @@ async def world(browser, shared_control_plane, scheduler_kubeconfig, tmp_path_fa
                     cpu_job("huge", cpu=99),
                     gpu_job(RESNET.removeprefix("team/"), 2, 3, hours=5, rack="r1", queue="lab"),
                     deployment("web"),
+                    notebook("nb-30"),
+                    notebook("nb-20"),
                     deployment("serve", {"kueue.x-k8s.io/queue-name": "lab"}),
                 ]
             )
@@ -177,7 +189,7 @@ async def told(world):
     gang, table = await eventually(reserved), (await world.cli("apps")).stdout.split("\n\n")[0]
     rows = [re.split(r"\s{2,}", line) for line in table.splitlines()[1:]]
     queues = {each["name"]: each for each in await as_json("queues")}
-    (gpus,) = (await as_json("nodes", "--gpus"))["models"]
+    gpus = (await as_json("nodes", "--gpus"))["models"]
     return {"apps": {row[0]: row for row in rows}, "gang": gang, "queues": queues, "gpus": gpus}
 
 
@@ -205,11 +217,11 @@ async def test_every_job_has_a_row_of_its_own_that_agrees_with_the_cli(world, to
     for cell in (".job", ".start", ".why"):
         assert await is_in_sight(job_row(page, "team/gang").locator(cell))
 
-    pod = (await world.pods("train"))[0]["metadata"]["name"]
+    member = (await world.pods("train"))[0]["metadata"]["name"]
     for text, found in [
         (" job / train ", "team/train"),
         ("team/etl ", "team/etl"),
-        (pod, "team/train"),
+        (member, "team/train"),
         ("deployment/web", "team/web"),
         ("deployment/serve", "team/serve"),
         ("job.batch/resnet", RESNET),
@@ -247,9 +259,10 @@ async def test_the_map_lights_up_a_gang_and_a_node_names_its_jobs(world, told, p
     await expect(page.locator("#map .lit")).to_have_text(["gpu-0", "gpu-1"])
     await expect(page.locator("#map .block h3")).to_contain_text(["b0", "b1", "Other nodes"])
     await expect(page.locator("#map .rack > span")).to_have_text(["r0", "r1"])
-    assert told["gpus"]["used"] == 14
+    assert [(each["model"], each["used"]) for each in told["gpus"]] == [("", 14), ("H100", 0.625)]
     for cell, figure in (("used", "used"), ("idle", "idle"), ("lost", "stranded")):
-        await expect(page.locator(f"#models td.{cell}")).to_have_text(f"{told['gpus'][figure]:g}")
+        figures = [f"{each[figure]:g}" for each in told["gpus"]]
+        await expect(page.locator(f"#models td.{cell}")).to_have_text(figures)
     await page.locator("#map").get_by_text("gpu-2").click()
     panel = page.locator("#panel")
     await expect(panel.locator(".meters tr").first).to_have_text("GPU3 of 4")
@@ -258,6 +271,9 @@ async def test_the_map_lights_up_a_gang_and_a_node_names_its_jobs(world, told, p
     await expect(panel.locator("[data-key='Reserved for']")).to_contain_text("team/gang")
     await panel.get_by_role("link", name="team/gang").click()
     await expect(page.locator("#map .awaited")).to_have_text(told["gang"]["reservation"]["nodes"])
+    await visit(page, world.url, "nodes?node=lab-0")
+    for share in ("team/nb-30 37.5%", "team/nb-20 25%", "37.5% free"):
+        await expect(panel.locator(".devices tr")).to_contain_text(share)
 
 
 @at_both_widths
@@ -272,7 +288,7 @@ async def test_the_timeline_shows_what_runs_and_when_a_reserved_job_starts(world
     await expect(lane("team/huge")).to_contain_text("start unknown")
     await expect(lane("team/train")).to_contain_text("ends in ~3h")
     await expect(lane("team/web")).to_contain_text("no time limit")
-    await expect(page.locator(".load")).to_contain_text("14 of 16 now")
+    await expect(page.locator(".load")).to_contain_text("14.625 of 17 now")
     await expect(page.get_by_role("region", name="Maintenance")).to_contain_text("1 nodecpu-1")
     before, after = [await lane(name).locator("i").bounding_box() for name in (RESNET, "team/gang")]
     assert before["x"] + before["width"] == pytest.approx(after["x"], abs=2)
@@ -326,13 +342,13 @@ async def test_the_page_and_the_cli_tell_how_each_job_ended(world, page):
     await api.create(cpu_job("victim", queue="small"))
 
     async def running():
-        pods = [pod for name in (*jobs, "victim") for pod in await world.pods(name)]
-        return [pod["status"]["phase"] for pod in pods] == ["Running"] * 13
+        pods = [each for name in (*jobs, "victim") for each in await world.pods(name)]
+        return [each["status"]["phase"] for each in pods] == ["Running"] * 13
 
     await eventually(running, interval=0.3)
     for suffix in ("", "-q"):
-        for pod in await world.pods(f"done{suffix}"):
-            await world.kubelet.finish(pod)
+        for each in await world.pods(f"done{suffix}"):
+            await world.kubelet.finish(each)
         # The Job controller then deletes the other pod.
         await world.kubelet.finish((await world.pods(f"broken{suffix}"))[0], succeeded=False)
         await api.delete("Job", f"gone{suffix}", "team")

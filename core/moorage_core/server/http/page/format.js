@@ -1,6 +1,6 @@
 // Amounts and times as people read them.
 
-const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const ROUNDED = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const BYTE_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];

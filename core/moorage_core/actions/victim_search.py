@@ -259,11 +259,14 @@ class VictimSearch:
 
     def _free_quota(self) -> bool:
         rule, victims = self._rule, self.victims
-        for candidates in self._quota_candidates() if rule.lacking() else ():
-            if choice := victims.cheapest(candidates, rule.lacking):
-                for victim in choice[1]:
-                    victims.take(victim)
-                break
+        if not rule.lacking():
+            return True
+        choice = victims.cheapest(rule.first_quota_holders(), rule.lacking)
+        if choice is None or any(choice[0].harm):
+            choices = (victims.cheapest(each, rule.lacking) for each in self._quota_candidates())
+            choice = next(filter(None, choices), None)
+        for victim in choice[1] if choice else ():
+            victims.take(victim)
         return not rule.lacking()
 
     def _quota_candidates(self) -> Iterator[Iterable[Candidate]]:

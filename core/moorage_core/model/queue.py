@@ -79,9 +79,13 @@ class Queue:
         for key, amount in amounts if self.external else ():
             change = amount * times
             for queue in self.lineage[:-1]:
-                before, kept = queue.ledger.pooled.get(key, 0), queue.kept.get(key, 0)
-                add(queue.ledger.pooled, ((key, change),))
-                change = max(0, before + change - kept) - max(0, before - kept)
+                pooled = queue.ledger.pooled
+                before = pooled.pop(key, 0)
+                if after := before + change:
+                    pooled[key] = after
+                if queue.kept or after < 0 or before < 0:
+                    kept = queue.kept.get(key, 0)
+                    change = max(0, after - kept) - max(0, before - kept)
 
     def priority_at(self, ancestor: Queue, priority: int) -> int:
         """A priority in this queue as that ancestor sees it, after offsets and fences."""

@@ -106,6 +106,10 @@ class VictimRule:
         """Whom to try for quota. None means the pods on nodes that it reaches."""
         return None
 
+    def first_quota_holders(self) -> Collection[Application]:
+        """If there are many: some that come before all the others, by `tier` and `seniority`."""
+        return ()
+
     def tier(self, app: Application) -> tuple[int, ...]:
         """Comes before all else in a victim's cost."""
         return (app.queue.external,)

@@ -11,6 +11,7 @@ from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Blocker, Resource, WaitReason, ledger_key, split_key
 from moorage_core.quota.kueue.flavors import mismatch
+from moorage_core.quota.kueue.headroom import Headroom
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.tree import WorkloadInfo
 from moorage_core.quota.kueue.victims import Right, take_for_quota
@@ -232,7 +233,8 @@ class FlavorAssigner:
         if not may_preempt:
             return Offer(Mode.NO_FIT, reach.height, shortages)
         start = self._tx.checkpoint()
-        victims = self._may_preempt and take_for_quota(self._tx, self._workload, {key: amount})
+        has_hope = self._may_preempt and amount <= Headroom().most(self._workload, key, 0)
+        victims = has_hope and take_for_quota(self._tx, self._workload, {key: amount})
         borrowing = queue.reach(key, amount).height
         self._tx.rollback(start)
         if not victims:

@@ -1,6 +1,7 @@
 """Kueue's `QuotaPolicy`."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from heapq import nsmallest
 from itertools import groupby
 from math import inf
 
@@ -117,6 +118,11 @@ class _ByPolicy(VictimRule):
         for each in self._found.values():
             yield each.workload.node.queue.applications[each.workload.id]
 
+    def first_quota_holders(self) -> list[Application]:
+        many = self._found.values() if len(self._found) > 2 * victims.SAMPLE else ()
+        first = (each.workload for each in nsmallest(victims.SAMPLE, many, Candidate.order))
+        return [each.node.queue.applications[each.id] for each in first]
+
     def tier(self, app: Application) -> tuple[int, ...]:
         candidate = self._found.get(app.id)
         return candidate.tier() if candidate else ()
@@ -156,6 +162,9 @@ class _ByFairShare(_ByPolicy):
         }
         others = (node for node in queues if node is not preemptor.node)
         self._above = {node.queue for node in others if order.is_below(node)}
+
+    def first_quota_holders(self) -> list[Application]:
+        return []  # the order moves as they are taken
 
     def in_turn(self, candidates: list[T], app_of: Callable[[T], Application]) -> Iterable[T]:
         return self._order.in_turn(candidates, lambda each: account_of(app_of(each)))

@@ -1,9 +1,10 @@
 """Kueue's rule for who may be a victim, and in which order they are taken."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from enum import IntEnum
-from itertools import takewhile
+from itertools import islice, takewhile
+
+from msgspec import Struct
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
@@ -12,6 +13,9 @@ from moorage_core.quota.kueue.fair_victims import FairOrder
 from moorage_core.quota.kueue.shares import once_left
 from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
 from moorage_core.quota.minimal_set import minimal_set
+
+SAMPLE = 32
+"""So many candidates nearly always free enough, and a large cohort has thousands."""
 
 
 class Right(IntEnum):
@@ -27,8 +31,7 @@ class Right(IntEnum):
     """It may take from this borrower if `FairOrder` allows."""
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     workload: WorkloadInfo
     right: Right
     shared_cohort: QuotaNode | None = None
@@ -72,13 +75,14 @@ def candidates(
         yield Candidate(each, Right.SAME_QUEUE, turn=turn)
     if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
         return
-    below, nearer = queue, False
+    below, nearer, fairly = queue, False, queue.shares_fairly
     for cohort in queue.ancestors():
         nearer = nearer or below.within_pool(wanted)
         wanted = {key: max(0, amount - below.kept_unused(key)) for key, amount in wanted.items()}
         for other in _borrowers([child for child in cohort.children if child is not below], keys):
             for each, turn in _permitted(preemptor, other, spec.reclaim_within_cohort):
-                yield Candidate(each, _right(preemptor, each, nearer), cohort, turn)
+                right = Right.FAIR_SHARE if fairly else _right(preemptor, each, nearer)
+                yield Candidate(each, right, cohort, turn)
         below = cohort
 
 
@@ -113,7 +117,19 @@ def take_for_quota(
 ) -> list[Candidate] | None:
     """Whose going would free the quota, room apart. It is how flavors are compared."""
     using = (c for c in candidates(preemptor, wanted, wanted) if c.workload.usage.keys() & wanted)
-    found, queue, start = sorted(using, key=Candidate.order), preemptor.node, tx.checkpoint()
+    sample, start = list(islice(using, SAMPLE)), tx.checkpoint()
+    rest = list(islice(using, 1))
+    taken = _take_among(tx, preemptor, wanted, sample)
+    if not rest or (taken and all(each.right is not Right.SAME_QUEUE for each in taken)):
+        return taken
+    tx.rollback(start)
+    return _take_among(tx, preemptor, wanted, [*sample, *rest, *using])
+
+
+def _take_among(
+    tx: Transaction, preemptor: WorkloadInfo, wanted: Resource, among: list[Candidate]
+) -> list[Candidate] | None:
+    found, queue, start = sorted(among, key=Candidate.order), preemptor.node, tx.checkpoint()
 
     def attempt(borrowing: bool) -> list[Candidate] | None:
         tx.rollback(start)
@@ -147,7 +163,11 @@ def kept_from_borrowers(queue: QuotaNode, wanted: Resource, borrowing: int) -> R
 
 
 def _borrows(node: QuotaNode, keys: Collection[str]) -> bool:
-    return not node.within_pool(dict.fromkeys(keys, 0))
+    used, pool = node.queue.ledger.pooled, node.pool
+    for key in keys:  # noqa: SIM110 - a generator costs three times as much
+        if used.get(key, 0) > pool.get(key, 0):
+            return True
+    return False
 
 
 def _borrowers(nodes: list[QuotaNode], keys: Collection[str]) -> Iterator[QuotaNode]:
@@ -163,14 +183,14 @@ def _permitted(
     """Each with its `turn`."""
     admitted = queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ()
     found = [w for w in admitted if permits(policy, preemptor, w) and not (w.overdue or w.released)]
+    if not queue.spec.by_past_usage:
+        return [(each, 0) for each in found]
     usages = sorted({each.past_usage for each in found}, reverse=True)
     turns = {usage: turn for turn, usage in enumerate(usages)}
     return [(each, turns[each.past_usage]) for each in found]
 
 
 def _right(preemptor: WorkloadInfo, victim: WorkloadInfo, nearer: bool) -> Right:
-    if preemptor.node.shares_fairly:
-        return Right.FAIR_SHARE
     if nearer:
         return Right.NEARER
     spec = preemptor.node.spec

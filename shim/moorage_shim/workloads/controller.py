@@ -340,6 +340,7 @@ class WorkloadController:
     ) -> Callable[[Object | None, Object | None], None]:
         def on_change(old: Object | None, new: Object | None) -> None:
             item = new or old
+            self._view.problems.clear()
             if not (item and self._in_snapshot.is_set()):
                 return
             if isinstance(item, LocalQueue):

@@ -1,12 +1,12 @@
 """Everything outside a Workload that its next status depends on, gathered once for each pass."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads import templates, topology_requests
 from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
-from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule
+from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule, Flavor
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costed
 from moorage_shim.workloads.kinds.base import QueuedJob
@@ -42,8 +42,7 @@ class Facts:
     check_rules: tuple[CheckRule, ...] | None = None
     #: Why its checks' additions cannot be made to its job.
     clash: str = ""
-    #: The flavors that name a Topology.
-    topology_flavors: Collection[str] = ()
+    flavors: Mapping[str, Flavor] = field(default_factory=dict)
 
     @property
     def pods_awaited_until(self) -> float:
@@ -100,7 +99,9 @@ def _queue_obstacle(workload: Workload, view: View) -> Cause | None:
     name = local.spec.cluster_queue
     if (cluster := view.cluster_queues.get(name)) is None:
         return Cause(MISCONFIGURED, f"ClusterQueue {name} does not exist")
-    if problem := cluster_queue_problem(cluster, view):
+    if name not in view.problems:
+        view.problems[name] = cluster_queue_problem(cluster, view)
+    if problem := view.problems[name]:
         return Cause(ON_HOLD if problem.reason == STOPPED else MISCONFIGURED, problem.message)
     selector, labels = cluster.spec.namespace_selector, view.namespace_labels(namespace)
     if selector is None or labels is None or not selector.matches(labels):

@@ -105,7 +105,7 @@ class _Draft:
     def admit(self) -> None:
         status = self.status
         if (admission := self.verdicts.admission) and not status.reservation:
-            status.admission = topology_assignments.delayed(admission, self.facts.topology_flavors)
+            status.admission = topology_assignments.delayed(admission, self.facts.flavors)
             reserved = f"Quota is reserved in ClusterQueue {admission.cluster_queue}"
             self.set(Type.QUOTA_RESERVED, True, "QuotaReserved", reserved)
             for kind in (Type.EVICTED, Type.PREEMPTED):

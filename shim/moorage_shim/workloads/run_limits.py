@@ -9,8 +9,9 @@ from moorage_shim.workloads.kinds.base import QueuedJob
 
 def declared_limit(meta: Meta) -> float:
     """Seconds; 0 if there is no such annotation or it cannot be read."""
+    text = meta.annotations.get(MAX_RUNTIME_ANNOTATION)
     try:
-        return duration_or_seconds(meta.annotations.get(MAX_RUNTIME_ANNOTATION, "0").strip())
+        return 0 if text is None else duration_or_seconds(text.strip())
     except ValueError:
         return 0
 

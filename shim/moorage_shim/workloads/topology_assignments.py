@@ -1,6 +1,6 @@
 """A pod set's `topologyAssignment`: v1beta1 lists `domains`, and v1beta2 packs them in `slices`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os.path import commonprefix
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage_api.v1 import topology_pb2 as pb
 from moorage_shim.kube.meta import Fields
+from moorage_shim.workloads.api.queues import Flavor
 from moorage_shim.workloads.api.workload import Admission, Json
 
 #: With more, the longer form would take a Workload near the most that etcd stores.
@@ -89,13 +90,13 @@ def message(written: Json) -> pb.TopologyAssignment | None:
     return pb.TopologyAssignment(levels=found.levels, domains=listed)
 
 
-def delayed(admission: Admission, topology_flavors: Collection[str]) -> Admission:
+def delayed(admission: Admission, flavors: Mapping[str, Flavor]) -> Admission:
     """Marks the pod sets whose domains are chosen later, as behind a provisioning check."""
     marked = (
         replace(one, delayed_topology_request="Pending")
         if one.count
         and not one.topology_assignment
-        and any(name in topology_flavors for name in one.flavors.values())
+        and any(flavors[n].spec.topology_name for n in one.flavors.values() if n in flavors)
         else one
         for one in admission.pod_set_assignments
     )

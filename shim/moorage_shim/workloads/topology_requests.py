@@ -43,6 +43,8 @@ def fault(job: QueuedJob) -> str:
     """Why what it asks is refused; empty if it is not."""
     parts, own, pod_sets = job.parts(), job.topology_notes(), []
     for part in parts:
+        if not (own or part.annotations or notes_of(part.template)):
+            continue
         try:
             notes = topology.merged(part.annotations or {}, notes_of(part.template), "its Job")
             if len(parts) > 1 and (absent := own.keys() - notes.keys()):
@@ -72,6 +74,8 @@ def stored_request(part: Part) -> Json:
 
 def asked_in(pod_set: PodSet, notes: topology.Notes) -> TopologyRequest | None:
     """Raises `AnnotationError`. The template speaks where the `topologyRequest` does not."""
+    if not (pod_set.topology_request or notes):
+        return None
     request = _stored(pod_set)
     if not request.asks:
         jobs = request.sub_group_count

@@ -47,6 +47,8 @@ class View:
     referenced: Mapping[Kind, Mapping[str, Object]] = field(default_factory=dict)
     #: By namespace, then name.
     limit_ranges: dict[str, dict[str, LimitRange]] = field(default_factory=dict)
+    #: Why a ClusterQueue admits nothing, if it has been asked since the last of the above changed.
+    problems: dict[str, Cause | None] = field(default_factory=dict)
 
     def namespace_labels(self, name: str) -> Mapping[str, str] | None:
         namespace = self.namespaces.get(name)

@@ -200,7 +200,7 @@ class WorkloadReconciler:
             check_rules=facts.check_rules(workload, view),
             clash=checks.clash(workload, view.flavors) if job else "",
             unsupported=facts.find_unsupported(workload, job),
-            topology_flavors=[name for name, one in view.flavors.items() if one.spec.topology_name],
+            flavors=view.flavors,
         )
         return known, workload_message(workload, view.cluster_queue_name(workload), costs, known)
 

@@ -1,4 +1,4 @@
-"""`python -m moorage_cli`, which is how `moorage run` starts its children."""
+"""`python -m moorage_cli`."""
 
 from moorage_cli.main import main
 

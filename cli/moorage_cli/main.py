@@ -4,7 +4,7 @@ import contextlib
 import enum
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, cast
 
 import typer
@@ -74,11 +74,15 @@ def _user_error(error: BaseException) -> MoorageError | None:
 
 
 def main(name: str = "moorage") -> None:
+    run_command(lambda: app(prog_name=name))
+
+
+def run_command(command: Callable[[], object]) -> None:
     # gRPC's C core would write its own lines between the JSON ones, and OpenBLAS start threads.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app(prog_name=name)
+        command()
     except (MoorageError, BaseExceptionGroup) as error:
         if cause := _user_error(error):
             sys.exit(f"moorage: {cause}")

@@ -29,7 +29,7 @@ class Child:
         self.ready_pipe: int | None = None
         self.has_been_ready = False
         self.start_at = 0.0
-        self._command = [sys.executable, "-P", "-m", "moorage_cli", name, *arguments]
+        self._command = [sys.executable, "-P", "-m", "moorage_cli.child", name, *arguments]
         self._backoff = Backoff(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
         self._watchdog: Watchdog | None = None
 

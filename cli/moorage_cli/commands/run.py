@@ -53,11 +53,12 @@ def _supervise(flags: Flags, log_level: str) -> NoReturn:
     reservations = [_reserve(flags, name) for name in _LISTENERS if _wants_any_port(flags[name])]
     host, port = Address.parse(flags["--listen"])
     flags[_CORE_ADDRESS] = str(Address(_WILDCARDS.get(host, host), port))
-    children = {child: _arguments(child, flags) for child in _CHILDREN}
+    children = {child: [log_level, _options(child, flags)] for child in _CHILDREN}
     for reservation in reservations:
         # Only Linux lets a child listen on a port that stays reserved here.
         reservation.set_inheritable(sys.platform == "linux")
-    os.environ["MOORAGE_LOG_LEVEL"] = log_level
+    # Each of gRPC's threads would otherwise keep freed memory of its own.
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
     # Replacing this process gives back the memory that parsing the command line took.
     os.execv(sys.executable, [sys.executable, "-Pm", supervisor.__name__, json.dumps(children)])
 
@@ -79,15 +80,6 @@ def _reserve(flags: Flags, name: str) -> socket.socket:
     return reservation
 
 
-def _arguments(child: str, flags: Flags) -> list[str]:
-    arguments: list[str] = []
-    for option in load_command(child).params:
-        name = option.opts[0]
-        value = flags[name]
-        if value is None or (value == option.default and not option.envvar):
-            continue
-        if option.is_flag:
-            arguments += [name] if value else option.secondary_opts[:1]
-        else:
-            arguments += [f"{name}={item}" for item in (value if option.multiple else [value])]
-    return arguments
+def _options(child: str, flags: Flags) -> str:
+    params = load_command(child).params
+    return json.dumps({option.name: flags[option.opts[0]] for option in params}, default=str)

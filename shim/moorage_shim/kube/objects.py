@@ -188,7 +188,8 @@ class Pod(Object):
     status: PodStatus = field(default_factory=PodStatus)
 
     def __post_init__(self) -> None:
-        spec, status = self.spec, self.status
+        spec, status, meta = self.spec, self.status, self.metadata
+        [meta.labels] = _share((meta.labels,))
         spec.containers = _share(spec.containers)
         spec.init_containers = _share(spec.init_containers)
         status.conditions = _share(status.conditions)
@@ -239,6 +240,7 @@ class NodeStatus(Fields):
     def __post_init__(self) -> None:
         kept = (each for each in self.conditions if each.type == "Ready" and each.status != "True")
         self.conditions = tuple(kept)
+        [self.allocatable] = _share((self.allocatable,))
 
     @property
     def not_ready(self) -> bool:

@@ -119,6 +119,7 @@ class Filters:
             used = [each for each in self._all if each.applies(rules)]
             dynamic = tuple(each for each in used if not each.static)
             rules.is_dynamic = bool(dynamic)
+            rules.is_about_pods = any(each is not self.devices for each in dynamic)
             compiled = _Compiled(rules, tuple(each for each in used if each.static), dynamic)
             self._compiled[constraints] = compiled
         compiled.users += 1

@@ -87,6 +87,8 @@ class Rules:
 
     is_dynamic: bool = field(init=False, default=False)
     """Whether other pods or objects can decide where this pod fits. `Filters` sets it."""
+    is_about_pods: bool = field(init=False, default=False)
+    """Whether it is so for more than its devices."""
     label_keys: frozenset[str] = field(init=False)
     """The labels of other pods that its required terms read."""
     has_preferences: bool = field(init=False)

@@ -66,12 +66,14 @@ class Unschedulable:
             yield RoomFor(ask.shape, ask.labels if self._labels_matter(ask, wait) else None)
 
     def _labels_matter(self, ask: Ask, wait: Wait) -> bool:
-        """Not if it lacks the resources anyway, and cannot preempt."""
-        filtered = self._filters.dynamic(ask.shape.rules, ask.labels) != -1
-        if not (filtered or self._timeline.filtered):
-            return False
+        """Not if it lacks the resources anyway, and has no victims that a filter could choose."""
+        rules, reserved = ask.shape.rules, self._timeline.filtered
+        about_pods = rules.is_about_pods or bool(self._filters.repelled(ask.labels))
+        about_pods |= any(shape.rules.is_about_pods for each in reserved for shape in each.shapes)
+        if about_pods and wait.requests[0].may_preempt:
+            return True
         free = self._nodes.free.column
-        return wait.requests[0].may_preempt or bool(slots_for(self._nodes, free, ask).any())
+        return (about_pods or rules.is_dynamic) and bool(slots_for(self._nodes, free, ask).any())
 
     def _lane_for(self, lane: PodLane, labelled: bool) -> PodLane:
         """A pod leaves its lane if the pods behind it could fare better."""

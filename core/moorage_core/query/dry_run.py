@@ -196,6 +196,7 @@ def _workload(s: Scheduler, request: pb.DryRunRequest, undo: ExitStack) -> list[
     app.max_runtime = node.queue.settings.limit(spec.max_runtime)
     workload = Workload(s.cluster, app, {}, queues, account)
     workload.spec, workload.priority = spec, spec.priority
+    workload.count_devices()
     account.priority, account.queue_time = spec.priority, now
     return [workload]
 

@@ -172,12 +172,14 @@ async def test_a_new_leader_waits_until_it_has_seen_the_last_one_s_allocations(a
     assert await given(api) == [("a", "gpu-0")]
 
 
-async def test_a_pod_preempts_the_one_that_has_its_device(api, moorage, kubelet, controllers):
+async def test_a_pod_preempts_one_that_has_its_device_and_waits_for_the_deallocation(
+    api, moorage, kubelet, controllers, control_plane
+):
     large = [{"cel": {"expression": f"device.attributes['{DRIVER}'].productName == 'B200'"}}]
     urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 9}
     await api.create(urgent | {"metadata": {"name": "urgent"}})
     await api.create_all([node("b"), gpu_slice("a", 1), gpu_slice("b", 2, "B200")])
-    await api.create(claim_template("large", selectors=large))
+    await api.create(claim("large", selectors=large))
     properties = {"preemption.delay": "1ms", "moorage.io/preempt-lower-priority": "true"}
     root = {
         "name": "root",
@@ -189,7 +191,14 @@ async def test_a_pod_preempts_the_one_that_has_its_device(api, moorage, kubelet,
         await api.create(pod(name, labels={"applicationId": "low"}, **from_template("one")))
         await bound(api, name)
 
-    await api.create(pod("p", priorityClassName="urgent", **from_template("large")))
+    async def fewer_than(count):
+        return len(await api.placements()) < count
+
+    control_plane.stop("kube-controller-manager")
+    await api.create(pod("p", priorityClassName="urgent", **naming("large")))
+    await eventually(lambda: fewer_than(3))
+    await never(lambda: fewer_than(2), 1.5)
+    control_plane.start_controllers(devices.CLAIM_CONTROLLER)
     assert await bound(api, "p") == "b"
     assert sorted((await api.placements()).values()) == ["a", "b", "b"]
 

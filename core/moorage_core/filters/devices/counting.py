@@ -35,6 +35,7 @@ class Counting:
         """The resources that a pod's plain request may need devices for, and the classes."""
         self._known: dict[ClaimSpec, tuple[Counted, list[Selection]]] = {}
         self._forgot = False
+        self._summary: object = None
 
     def map(self, mappings: Iterable[pb.DeviceClassMapping]) -> None:
         before, self._mappings = self._mappings, {n: m for m in mappings for n in m.classes}
@@ -42,7 +43,12 @@ class Counting:
 
     def update(self) -> bool:
         """Follow the classes and devices. False if every count stays as it was."""
-        classes, before = self._classes, (self.served, {k: v[0] for k, v in self._known.items()})
+        classes = self._classes
+        counted = {each: classes.is_counted(each) for each in classes.named.values()}
+        summary, self._summary = self._summary, (counted, self._selections.summary())
+        if summary == self._summary and not self._forgot:
+            return False
+        before = (self.served, {k: v[0] for k, v in self._known.items()})
         self.served = {
             name: stocked
             for name, serving in classes.serving.items()

@@ -11,6 +11,7 @@ from moorage_core.filters.devices.search import Offer, Pick, Search, TooHard, Wa
 from moorage_core.filters.nodes import NodeIndex
 
 STEPS = 20_000  # a node on which so many find no answer counts as having none
+HARD_SEARCHES = 8  # after so many such nodes in one pass, the rest get only a quick search
 _PROBLEMS_KEPT = 4096
 
 Cost = Callable[[Want, Device], tuple[float, ...]]
@@ -42,7 +43,7 @@ class Demand:
         self.by_rank: dict[int, int] = {}
         """The nodes where it fits now, by how far down its lists of options it must go."""
         self._context, self._requests = context, requests
-        self._seen_inventory = self._seen_ledger = 0
+        self._seen_inventory = self._seen_ledger = self._hard_searches = 0
         self._ranks: dict[Hashable, int | None] = {}
 
     @property
@@ -93,7 +94,7 @@ class Demand:
         ]
         for each in (cheapest, requests):
             try:
-                return self._search(each).run(STEPS)
+                return Search(self._context.ledger, each).run(STEPS)
             except TooHard:
                 continue
         return None
@@ -150,18 +151,14 @@ class Demand:
     def _free(
         self, requests: list[list[Offer]], avoiding: Container[Device] = ()
     ) -> list[list[Offer]]:
-        ledger = self._context.ledger
-        return [
-            [
-                Offer(want, count, free)
-                for want, count, devices in offers
-                if len(
-                    free := [d for d in devices if d not in avoiding and want.could_have(d, ledger)]
-                )
-                >= count
-            ]
-            for offers in requests
-        ]
+        ledger, enough = self._context.ledger, list[list[Offer]]()
+        for offers in requests:
+            enough.append([])
+            for want, count, devices in offers:
+                free = [d for d in devices if d not in avoiding and want.could_have(d, ledger)]
+                if len(free) >= count:
+                    enough[-1].append(Offer(want, count, free))
+        return enough
 
     def _survey(self, node: str, index: int, nodes: int) -> None:
         requests = self._offers(node, index)
@@ -184,7 +181,7 @@ class Demand:
         return bool(simple) and len(devices) == len(of_class)
 
     def _fit(self, names: list[str] | None) -> None:
-        by_rank = self.by_rank
+        by_rank, self._hard_searches = self.by_rank, HARD_SEARCHES
         for node, index, nodes in self._alike(names):
             rank = self._rank(node, index) if self.possible & nodes else None
             if rank is not None:
@@ -196,22 +193,22 @@ class Demand:
         requests = self._free(self._offers(node, index))
         if not all(requests):
             return None
-        search = self._search(requests)
+        search = Search(self._context.ledger, requests)
         try:  # most searches never turn back
             return _rank_of(search.run(sum(len(offers[0].devices) for offers in requests) + 1))
         except TooHard:
             problem = search.problem()
         if problem not in self._ranks:
+            if not self._hard_searches:
+                return None
             if len(self._ranks) >= _PROBLEMS_KEPT:
                 self._ranks.clear()
             try:
                 self._ranks[problem] = _rank_of(search.run(STEPS))
             except TooHard:
                 self._ranks[problem] = None
+                self._hard_searches -= 1
         return self._ranks[problem]
-
-    def _search(self, requests: list[list[Offer]]) -> Search:
-        return Search(self._context.inventory, self._context.ledger, requests)
 
 
 def _with(bitset: int, nodes: int, present: bool) -> int:

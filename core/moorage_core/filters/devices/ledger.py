@@ -70,6 +70,11 @@ class Ledger:
                     pool.spent[counter] = pool.spent.get(counter, 0) + amount
         return pool.spent
 
+    def left(self, device: Device, counter: CounterId) -> int:
+        """Negative if the device's pool has no such counter."""
+        pool = self._inventory.pools[device.id[:2]]
+        return pool.counters.get(counter, -1) - self.spent(pool).get(counter, 0)
+
     def store(self, key: str, new: Allocation | None) -> Allocation | None:
         """Returns what was there. Pods that are still placed keep what is removed."""
         claim = self._claims.setdefault(key, _Claim())

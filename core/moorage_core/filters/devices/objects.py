@@ -1,6 +1,6 @@
 """Classes, slices and devices, read from their messages. Quantities are in billionths."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
@@ -144,14 +144,17 @@ def read_allocation(m: pb.DeviceAllocation) -> Allocation:
             each.request,
             (intern(each.driver), each.pool, intern(each.device)),
             each.admin_access,
-            tuple((k, _amount(v)) for k, v in sorted(each.consumed.items()))
-            if each.share
-            else None,
+            _consumed(each.consumed) if each.share else None,
+            each.device_class,
         )
         for each in m.results
     )
     reach = (read_node_selector(m.node_selector),) if m.HasField("node_selector") else ()
     return Allocation(tuple(results), reach, tuple(m.reserved_for))
+
+
+def _consumed(amounts: Mapping[str, str]) -> Consumed:
+    return tuple((name, _amount(amounts[name])) for name in sorted(amounts))
 
 
 def qualified(name: str, driver: str) -> str:

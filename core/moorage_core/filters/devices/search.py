@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage_core.filters.devices.inventory import Inventory
 from moorage_core.filters.devices.ledger import Ledger, Use
 from moorage_core.filters.devices.objects import Consumed, Device, DeviceClass, Profile, qualified
 from moorage_core.filters.devices.selections import Selection
@@ -40,8 +39,11 @@ class Want:
         option = self.option
         if device.taints and not all(tolerates(option.tolerations, t) for t in device.taints):
             return False
-        use = None if option.admin_access else ledger.use.get(device.id)
-        return use is None or use.leaves(device, self.consumed(device.profile) or ())
+        if option.admin_access:
+            return True
+        if (use := ledger.use.get(device.id)) is not None:
+            return use.leaves(device, self.consumed(device.profile) or ())
+        return not device.counters or all(ledger.left(device, c) >= n for c, n in device.counters)
 
 
 class Offer(NamedTuple):
@@ -64,10 +66,10 @@ class TooHard(Exception):
 class Search:
     """Requests go in their order, and so do options: the first answer has the earliest ones."""
 
-    def __init__(
-        self, inventory: Inventory, ledger: Ledger, requests: Sequence[Sequence[Offer]]
-    ) -> None:
-        self._inventory, self._ledger, self._requests = inventory, ledger, requests
+    def __init__(self, ledger: Ledger, requests: Sequence[Sequence[Offer]]) -> None:
+        self._ledger, self._requests = ledger, requests
+        self._kinds: dict[Device, int] = {}
+        self._kind_numbers: dict[Hashable, int] = {}
         self._picks: list[Pick] = []
         self._steps = 0
 
@@ -78,7 +80,6 @@ class Search:
     def problem(self) -> Hashable:
         """It is equal for nodes whose devices differ only in their names."""
         numbers: dict[Hashable, int] = {}
-        self._picks = []
 
         def number(name: Hashable) -> int:
             return numbers.setdefault(name, len(numbers))
@@ -87,7 +88,7 @@ class Search:
             (
                 offer.want,
                 offer.needed,
-                *((number(d), self._likeness(d, number)) for d in offer.devices),
+                *((number(d), self._traits(d, number)) for d in offer.devices),
             )
             for offers in self._requests
             for offer in offers
@@ -150,33 +151,33 @@ class Search:
         return all((each == value) != constraint.distinct for each in earlier)
 
     def _has_counters(self, device: Device) -> bool:
-        pool, use = self._inventory.pools[device.id[:2]], self._ledger.use
+        use, wanted = self._ledger.use, dict(device.counters)
         picked = {d for want, d in self._picks if not want.option.admin_access and d.id not in use}
-        spent, wanted = self._ledger.spent(pool), dict(device.counters)
         for other in picked:
             for counter, amount in other.counters if other.id[:2] == device.id[:2] else ():
                 if counter in wanted:
                     wanted[counter] += amount
-        return all(spent.get(c, 0) + n <= pool.counters.get(c, -1) for c, n in wanted.items())
+        return all(self._ledger.left(device, counter) >= n for counter, n in wanted.items())
 
-    def _likeness(
-        self, device: Device, name: Callable[[Hashable], Hashable] = lambda name: name
-    ) -> Hashable:
+    def _likeness(self, device: Device) -> Hashable:
+        if any(pick.device is device for pick in self._picks):
+            return device
+        if device not in self._kinds:
+            traits = self._traits(device, lambda name: name)
+            self._kinds[device] = self._kind_numbers.setdefault(traits, len(self._kind_numbers))
+        return self._kinds[device]
+
+    def _traits(self, device: Device, name: Callable[[Hashable], Hashable]) -> Hashable:
         """All that the search reads of a device."""
         offers = [offer for offers in self._requests for offer in offers]
         values = (_value(device, each) for offer in offers for each in offer.want.constraints)
-        use, pool = self._ledger.use.get(device.id), self._inventory.pools[device.id[:2]]
-        spent = self._ledger.spent(pool) if device.counters else {}
+        use, left = self._ledger.use.get(device.id), self._ledger.left
         return (
             device.profile,
-            device if any(pick.device is device for pick in self._picks) else None,
             use and (use.whole, *use.consumed.items()),
             *(device in offer.devices for offer in offers),
             *(None if value is None else name(value) for value in values),
-            *(
-                (name((pool, counter)), pool.counters.get(counter, -1) - spent.get(counter, 0))
-                for counter, _ in device.counters
-            ),
+            *((name((device.id[:2], each)), left(device, each)) for each, _ in device.counters),
         )
 
 

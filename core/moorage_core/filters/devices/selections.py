@@ -59,6 +59,11 @@ class Selections:
         self._known = WeakValueDictionary[tuple[str, ...], Selection]()
         self.selector = lru_cache(_SELECTORS_KEPT)(Selector)
 
+    def summary(self) -> list[object]:
+        """All that counting reads of them."""
+        current = ((key, each.refresh()) for key, each in list(self._known.items()))
+        return [(key, {*s.profiles}, s.most_on_a_node, bool(s.attached)) for key, s in current]
+
     def of(self, device_class: DeviceClass, more: tuple[str, ...] = ()) -> Selection:
         key = (device_class.driver, *device_class.selectors, *more)
         if (selection := self._known.get(key)) is None:

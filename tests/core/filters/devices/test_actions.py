@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from moorage_api.v1 import constraints_pb2, topology_pb2, workloads_pb2
+from moorage_api.v1 import constraints_pb2, query_pb2, topology_pb2, workloads_pb2
 from moorage_api.v1 import devices_pb2 as pb
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, PodSet, WaitReason
+from moorage_core.query.dry_run import dry_run
 from tests.core.actions.admission.owner import Owner
 from tests.core.engine.rig import shape
 from tests.core.filters.devices.devices import (
@@ -162,6 +163,20 @@ def test_a_cluster_queue_counts_the_fraction(queues):
     queues.edit("a", pod_sets=[workloads_pb2.WorkloadPodSet(name="main", count=3, reclaimable=2)])
     queues.settle()
     assert queues.admitted() == {"a", "b", "c"}
+
+
+def test_a_dry_run_counts_a_workload_s_devices(queues):
+    queues.publish("n", 8)
+    queues.covering(**{GPU: 1})
+
+    def outcome(count):
+        question = query_pb2.DryRunRequest(cluster_queue="q")
+        question.pod_sets.add(name="main", count=count).shape.constraints.device_claims.append(
+            claim()
+        )
+        return dry_run(queues.engine, question, queues.now).outcome
+
+    assert [outcome(1), outcome(2)] == ["starts", "waits"]
 
 
 def test_a_source_charges_the_most_capacity_that_a_request_could_take(queues):

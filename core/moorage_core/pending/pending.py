@@ -159,7 +159,8 @@ class Pending:
             self.order.past_usage_changed(usage.moved.popitem()[0])
         if usage.shifted:
             usage.shifted = False
-            self._timeline.shares_shifted()
+            for topic in list(self._topics.helped_by(self._timeline.shares_shifted(), ())):
+                self.order.requeue(topic)
 
     def _follow_queues(self) -> None:
         changes, timeline = self._changes, self._timeline

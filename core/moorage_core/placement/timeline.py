@@ -194,13 +194,14 @@ class Timeline:
             if each.owner not in sources and any(self._could_help(n, each) for n in grown):
                 sources[each.owner] = None
 
-    def shares_shifted(self) -> None:
-        """Whom the Workloads' reservations bind follows from shares and past usage."""
-        changes = self._cluster.changes
+    def shares_shifted(self) -> list[Node]:
+        """Whom the Workloads' reservations bind follows from shares. Returns their nodes."""
+        changes, nodes = self._cluster.changes, dict[Node, None]()
         for each in (*self.backfilled(), *self.heads.values()):
             if each.app.queue.external:
                 changes.sources[self] = changes.sources[each.line] = None
-                changes.grown.update((node, None) for node in each.amounts if not node.removed)
+                nodes.update((node, None) for node in each.amounts if not node.removed)
+        return list(nodes)
 
     def _could_help(self, node: Node, reservation: Reservation) -> bool:
         room = dict(node.free)

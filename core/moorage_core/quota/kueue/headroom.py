@@ -12,7 +12,7 @@ from moorage_core.model import Resource, ledger_key, split_key
 from moorage_core.model.resource import add
 from moorage_core.quota.kueue.flavors import mismatch
 from moorage_core.quota.kueue.queues import ClusterQueues
-from moorage_core.quota.kueue.shares import Share, share
+from moorage_core.quota.kueue.shares import Share, share, supposing
 from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
 from moorage_core.quota.kueue.victims import permits
 
@@ -51,7 +51,9 @@ def least_of(
 class Headroom:
     """It reads each cohort once for all of its queues, so it must be told when usage changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, without_evicted: bool = False) -> None:
+        """Shares may leave out those that are evicted, for what can wait until they have gone."""
+        self._without_evicted = without_evicted
         self._highest: dict[QuotaNode, Share] = {}
         self._by_priority: dict[QuotaNode, dict[int, Resource]] = {}
 
@@ -110,7 +112,11 @@ class Headroom:
 
     def _highest_in(self, cohort: QuotaNode) -> Share:
         if cohort not in self._highest:
-            self._highest[cohort] = max(map(share, cohort.children))
+            queues = (each.queue for each in cohort.children if self._without_evicted)
+            with supposing(
+                (each, each.ledger.leaving, -1) for each in queues if each.ledger.leaving
+            ):
+                self._highest[cohort] = max(map(share, cohort.children))
         return self._highest[cohort]
 
     def _used_below(self, root: QuotaNode, key: str, priority: int) -> float:

@@ -32,7 +32,7 @@ class KueuePolicy(QuotaPolicy):
     def __init__(self, cluster: Cluster) -> None:
         self.queues = ClusterQueues(cluster)
         self.usage = Usage(cluster, self.queues)
-        self.headroom = Headroom()
+        self.headroom = Headroom(without_evicted=True)
 
     def least_taken(self, app: Application, least: dict[str, Least]) -> tuple[int, Resource]:
         """Lower bounds for the `borrowing` and `quota` of a waiting Workload's `Head`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import random
 import time
 from collections import Counter
 from typing import Any
@@ -30,6 +31,7 @@ class EngineDriver:
         partition = {"name": "default", "queues": [root], "preemption": uncapped}
         self.engine = Engine(parse_config(json.dumps({"partitions": [partition]})))
         self.options, self.now = options, EPOCH
+        self._chance = random.Random(options.seed)
         self.stored: dict[str, pb.Workload] = {}
         #: The admitted Workloads, and the applications with a bound pod. The oldest is first.
         self.running: dict[str, None] = {}
@@ -83,9 +85,14 @@ class EngineDriver:
             priority=priority,
             queue_time=self.now + self.heard["submitted"] / 1e6,
             active=True,
+            max_runtime=self.run_limit(),
         )
         self._put(name)
         return name
+
+    def run_limit(self) -> float:
+        """Up to a day, in whole minutes."""
+        return 60 * self._chance.randint(10, 1440) if self.options.run_limits else 0
 
     def finish(self, name: str) -> None:
         self.running.pop(name, None)

@@ -58,7 +58,7 @@ def _release(options: Options, size: int, chance: random.Random) -> tuple[Engine
 
     def submit() -> None:
         name, requests = next(names), _size(chance, chance.choice((1, 2, 4, 8)))
-        driver.apply(commands.AddApplication(name, "root.q0"))
+        driver.apply(commands.AddApplication(name, "root.q0", max_runtime=driver.run_limit()))
         driver.apply(commands.PutAsk(name, name, ShapeSpec(amounts_of(requests))))
 
     return driver, _steadily(driver, size, submit)
@@ -72,7 +72,9 @@ def _gangs(options: Options, size: int, chance: random.Random) -> tuple[EngineDr
         name, queue = f"gang-{number}", f"root.q{number % options.queues}"
         shape = ShapeSpec(amounts_of(_size(chance, chance.choice((4, 8, 16)))))
         gang = GangSpec((PodSet("main", members, shape),))
-        driver.apply(commands.AddApplication(name, queue, gang=gang))
+        driver.apply(
+            commands.AddApplication(name, queue, gang=gang, max_runtime=driver.run_limit())
+        )
         for index in range(members):
             driver.apply(commands.PutAsk(f"{name}-{index}", name, shape, pod_set="main"))
 

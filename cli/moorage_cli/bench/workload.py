@@ -56,6 +56,7 @@ class Options:
     events: int = 40
     fair_sharing: bool = False
     topology: bool = False
+    run_limits: bool = False
     rate: float = 100
     lifetime: float = 5
     seconds: float = 10

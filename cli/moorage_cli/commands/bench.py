@@ -111,6 +111,9 @@ def bench(
     topology: Annotated[
         bool, typer.Option("--topology", help="The same: each Workload asks for one rack.")
     ] = False,
+    run_limits: Annotated[
+        bool, typer.Option("--run-limits", help="release-*, finish-*: jobs declare a limit.")
+    ] = False,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -144,6 +147,7 @@ def bench(
         "events": events,
         "fair_sharing": fair_sharing,
         "topology": topology,
+        "run_limits": run_limits,
         "seed": seed,
         "patience": patience,
     }

@@ -17,10 +17,12 @@ from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Shape, WaitReason
 from moorage_core.model.node import Window
+from moorage_core.pending.needs import NoRoom
 from moorage_core.pending.topics import At, NodeFor
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import place
+from moorage_core.placement.kinds import kinds_of
 from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
@@ -83,7 +85,10 @@ class Reserve:
         planners = [Planner(self._cluster, each, others, guests) for each in requests]
         if own and requests and self._stands(own, requests, planners[0], lacks_quota):
             plan = self._better(own, requests, planners)
-        elif lacks_quota and any(map(self._has_room, requests)):
+        elif lacks_quota and (roomy := next(filter(self._has_room, requests), None)):
+            kinds, source = kinds_of(self._nodes, roomy.pod_sets), wait.blocker.source
+            wait.hopes.append(([NoRoom(self._cluster, each, source) for each in kinds], [source]))
+            wait.may_plan = roomy.is_dynamic
             return False
         else:
             plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None

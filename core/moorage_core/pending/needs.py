@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from moorage_core.cluster.cluster import Cluster
-from moorage_core.cluster.node_columns import slots
+from moorage_core.cluster.node_columns import Flags, slots
 from moorage_core.model import Amounts, Queue, ShapeSpec
 from moorage_core.pending.topics import RoomFor
 from moorage_core.pending.waitlist import Floor, Need, more_than
@@ -39,16 +40,8 @@ class UnreservedRoom(Need):
 
     def _refusal_in(self, columns: Columns) -> Floor | None:
         """The fewer resources that it names, the more others it holds for."""
-        nodes, allowed = self._nodes, self._nodes.static(self._shapes.get(self._any_size))
-        domains = nodes.domains(self._level[0]) if self._level else None
-        among = nodes.flags(allowed & domains.ready if domains else allowed)
-
-        def holds(requests: Amounts) -> int:
-            each = slots(columns, requests, among)
-            if domains is None or self._level is None:
-                return int(each.sum())
-            return int(Capacity(domains, each, {}).at[self._level[1]].max(initial=0))
-
+        among = self._among()
+        holds = partial(self._holds, columns, among)
         if (found := holds(self._requests)) >= self._count:
             return None
         for name, amount in self._requests:
@@ -57,6 +50,37 @@ class UnreservedRoom(Need):
             if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
                 return {name: amount, _PODS: alone + 1}
         return {**dict(self._requests), _PODS: found + 1}
+
+    def _among(self) -> Flags:
+        nodes, allowed = self._nodes, self._nodes.static(self._shapes.get(self._any_size))
+        ready = nodes.domains(self._level[0]).ready if self._level else -1
+        return nodes.flags(allowed & ready)
+
+    def _holds(self, columns: Columns, among: Flags, requests: Amounts) -> int:
+        each = slots(columns, requests, among)
+        if self._level is None:
+            return int(each.sum())
+        levels, depth = self._level
+        return int(Capacity(self._nodes.domains(levels), each, {}).at[depth].max(initial=0))
+
+
+class NoRoom(UnreservedRoom):
+    """What lacks only quota reserves nothing, so it needs a turn once it lacks room too.
+
+    Its amounts are negated: if it has room, so has any that asks for less of the same resources.
+    """
+
+    def __init__(self, cluster: Cluster, pods: Kind, quota: Hashable) -> None:
+        super().__init__(cluster, pods, pods.count)
+        self._quota, self.kind = quota, (self.kind, quota, *self.amounts)
+        self.amounts = {name: -amount for name, amount in self.amounts.items()}
+
+    def sources(self) -> list[Hashable]:
+        return [self._quota]
+
+    def refusal(self) -> Floor | None:
+        found = self._holds(self._nodes.room, self._among(), self._requests)
+        return {**self.amounts, _PODS: -found} if found >= self._count else None
 
 
 class Room(UnreservedRoom):

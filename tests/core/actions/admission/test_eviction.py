@@ -10,6 +10,16 @@ def full_queue(rig, **fields):
     rig.start("middle", 2, priority=5)
 
 
+def test_a_pod_that_turns_up_after_its_workloads_eviction_is_awaited_too(bare):
+    bare.machine("n", 2)
+    bare.queue("q", 9, within_cluster_queue=LOWER)
+    bare.start("old", 2)
+    bare.edit("old", evicted=True, evicted_time=bare.now)
+    bare.pods("old", 1, 2, node="n")
+    bare.start("new", 2, priority=5)
+    assert bare.reason("new") == "PREEMPTION"
+
+
 def test_a_victim_keeps_its_quota_until_its_owner_releases_it(rig):
     full_queue(rig)
     rig.start("high", 2, priority=9)

@@ -25,6 +25,19 @@ def test_quota_freed_in_another_flavor_admits_what_lacks_room_in_its_first(bare)
     assert bare.flavor_of("second") == ["west"]
 
 
+def test_what_lacked_only_quota_reserves_once_it_lacks_room_too(bare):
+    bare.machine("n", 8)
+    for name in "qr":
+        bare.queue(name, 4)
+    for name, cores in (("a", 2), ("b", 2), ("large", 4)):
+        bare.start(name, cores, max_runtime=100)
+    bare.start("other", 4, queue="r", max_runtime=500)
+    assert not bare.s.timeline.of
+    bare.delete("a")
+    bare.settle()
+    assert [each.id for each in bare.s.timeline.of] == ["large"]
+
+
 def test_quota_without_room_on_fragmented_nodes_waits_and_says_why(bare):
     machines(bare, a=3, b=3)
     bare.queue("q", 9)

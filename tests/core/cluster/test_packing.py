@@ -8,7 +8,7 @@ import pytest
 from moorage_api.v1 import constraints_pb2
 from moorage_core.cluster.packing import sizes
 from moorage_core.cluster.packing.losses import Losses
-from moorage_core.cluster.packing.usable import Usable
+from moorage_core.cluster.packing.usable import GROUP, Usable
 from moorage_core.engine import commands as cmd
 from tests.core.filters.devices.devices import GPU, DeviceRig, claim, device, needing, option
 from tests.core.query.reading import Read
@@ -97,6 +97,16 @@ def test_the_last_room_for_a_rare_size_is_spared():
     assert rig.run("p", gpus=1) != "three"
 
 
+def test_a_node_that_is_nearly_idle_is_left_to_drain_once_large_pods_have_come():
+    rig = Packed()
+    for name, used in (("nearly-idle", 1), ("half-full", 4)):
+        rig.plain(name, 8)
+        rig.send_pod(f"on-{name}", gpus=used, node=name)
+    rig.has_seen(20, gpus=2)
+    rig.has_seen(10, gpus=8)
+    assert rig.run("p", gpus=1) == "half-full"
+
+
 def test_a_model_that_others_must_have_is_left_to_them():
     rig = Packed()
     rig.plain("wanted", 2, model="x")
@@ -168,7 +178,7 @@ def test_remembered_losses_are_those_of_the_nodes_as_they_are(seed, monkeypatch)
     def on(losses, indexes, size, by_size):
         found, rows = remembered(losses, indexes, size, by_size), losses._rows[indexes]
         for row, node in zip(rows, rig.s.cluster.nodes.at(indexes), strict=True):
-            row[:], row[4] = losses._row(node) if node.accelerators else 0, row[4]
+            row[:], row[GROUP] = losses._row(node) if node.accelerators else 0, row[GROUP]
         worth = losses._usable.worth
         np.testing.assert_allclose(
             found, worth(rows) - worth(losses._usable.after(rows, size)), atol=1e-4

@@ -109,12 +109,13 @@ class Losses:
         cpu, memory = max(node.free.get("cpu", 0), 0), max(node.free.get("memory", 0), 0)
         devices = devices_on(self._filters, node, self.resource)
         if not (devices and devices[0].profile.shareable):
-            return [cpu, memory, max(node.free.get(self.resource, 0), 0), 0, 0, *[0] * _MOST_PARTS]
+            idle, total = max(node.free.get(self.resource, 0), 0), node.capacity[self.resource]
+            return [cpu, memory, idle, total, 0, 0, *[0] * _MOST_PARTS]
         free_part = self._filters.devices.ledger.free_part
         gaps = sorted(round(WHOLE * free_part(each)) for each in devices)
         parts = [*[0] * _MOST_PARTS, *(each for each in gaps if each < WHOLE)][-_MOST_PARTS:]
         profile = self._profiles.setdefault(devices[0].profile, len(self._profiles))
-        return [cpu, memory, gaps.count(WHOLE), profile, 0, *parts]
+        return [cpu, memory, gaps.count(WHOLE), len(gaps), profile, 0, *parts]
 
 
 def devices_on(filters: Filters, node: Node, resource: str) -> Sequence[Device]:

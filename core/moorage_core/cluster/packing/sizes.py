@@ -82,9 +82,9 @@ class Sizes:
             self._seen = {key: each for key, each in self._seen.items() if each.pods >= 0.25}
 
     def commonest(self) -> dict[str, list[Seen]]:
-        """By accelerator."""
+        """For each accelerator, those that have asked for the most devices."""
         found: dict[str, list[Seen]] = {}
-        for each in sorted(self._seen.values(), key=lambda each: -each.pods):
+        for each in sorted(self._seen.values(), key=lambda each: -each.pods * each.size.devices):
             if len(sizes := found.setdefault(each.size.resource, [])) < COMMONEST:
                 sizes.append(each)
         return found

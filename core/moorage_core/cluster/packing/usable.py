@@ -15,11 +15,12 @@ from moorage_core.filters.devices.objects import Profile
 Floats = NDArray[np.float64]
 
 # A node is a row of these. `PARTS` has what is free of each partly used device, the least first.
-CPU, MEMORY, IDLE, PROFILE, GROUP = range(5)
-PARTS = slice(5, 13)
+CPU, MEMORY, IDLE, TOTAL, PROFILE, GROUP = range(6)
+PARTS = slice(6, 14)
 WIDTH = PARTS.stop
 
-# The weights of two of the three measures, beside the first. See docs/packing.md.
+# The weights of the other measures, beside that of each size alone. See docs/packing.md.
+_NEARLY_IDLE = 2.0
 _BALANCE = 2.0
 _FILLING = 8.0
 _IMPATIENCE = 0.03
@@ -52,9 +53,12 @@ class Usable:
         self._prices = prices / prices.sum()
 
     def worth(self, rows: Floats, by_size: bool = True) -> Floats:
-        """In devices, by three measures: each size alone, the average pod, and mixed shares."""
+        """In devices: to each size alone, now and once pods end; to the average pod; to shares."""
         profile, parts = rows[:, PROFILE].astype(np.intp), rows[:, PARTS].astype(np.intp)
-        alone = (self._by_size(rows) * self._prices).sum(axis=1) if by_size else 0
+        alone = 0
+        if by_size:
+            amounts = self._by_size(rows) + _NEARLY_IDLE * self._soon(rows)
+            alone = (amounts * self._prices).sum(axis=1)
         served = (_host(rows) * self._served[profile]).min(axis=1)
         filled = self._fills[profile[:, None], parts].sum(axis=1)
         filled += rows[:, IDLE] * self._fills[profile, WHOLE]
@@ -94,6 +98,14 @@ class Usable:
         profile, group = rows[:, PROFILE].astype(np.intp), rows[:, GROUP].astype(np.intp)
         used: Floats = self._slots(rows) * self._amounts[profile] * self._suits[group]
         return used
+
+    def _soon(self, rows: Floats) -> Floats:
+        """The nearer a node is to having devices enough for a large pod, the more each is worth."""
+        devices, group = self._devices, rows[:, GROUP].astype(np.intp)
+        part, pods = np.modf(rows[:, IDLE, None] / devices)
+        could = (devices > 1) & (devices <= rows[:, TOTAL, None]) & self._suits[group]
+        worth: Floats = (pods + part * part) * devices * could
+        return worth
 
     def _slots(self, rows: Floats) -> Floats:
         """How many pods of each size fit. Spare CPU counts for a part of one, as sizes will mix."""

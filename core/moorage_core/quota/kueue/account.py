@@ -68,7 +68,6 @@ class WorkloadAccount(WorkloadInfo):
             self.node.admitted.pop(self, None)
         else:
             self.node.admitted[self] = None
-            self.has_evicted.clear()
         return self._settle()
 
     def is_charged_for(self, resource: str) -> bool:

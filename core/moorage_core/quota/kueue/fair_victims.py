@@ -104,7 +104,7 @@ class FairOrder:
         if self.owed or victim.node is self._queue:
             return True
         if victim.id in self._has_evicted and not victim.evicted:
-            return False  # somebody else took what it freed last time, and would again
+            return False  # they are back where they were, and would go round for ever
         earlier = self._last_resort.get(victim.node)
         if last_resort and earlier and earlier.released:  # one from each queue, as in Kueue
             return False

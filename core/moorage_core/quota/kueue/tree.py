@@ -53,7 +53,7 @@ class WorkloadInfo:
     usage: Resource = field(default_factory=dict)
     provisional: bool = False  # its admission is not stored yet, or awaits checks
     local_queue: LocalQueue | None = None
-    has_evicted: set[str] = field(default_factory=set)  # ids, since it was last admitted
+    has_evicted: set[str] = field(default_factory=set)  # the ids of its victims
     with_devices: Mapping[str, Resource] | None = None  # the charge for one pod of such a set
 
     def charges_of(self, pod_set: pb.WorkloadPodSet) -> Mapping[str, float]:

@@ -8,7 +8,7 @@ import pytest
 from tests.core.actions.admission.owner import ANY, LOWER
 from tests.core.actions.admission.test_fair_sharing import FINAL, INITIAL, PAST, obey
 
-ONCE_DID_NOT = (9, 136, 207, 823, 1197)
+ONCE_DID_NOT = (9, 122, 136, 207, 823, 1197)
 SEEDS = {*range(int(os.environ.get("MOORAGE_HISTORIES", "8"))), *ONCE_DID_NOT}
 
 

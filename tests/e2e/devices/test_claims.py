@@ -252,7 +252,7 @@ async def test_queued_jobs_start_whole_on_shares_within_their_mapped_quota(
     pair.kill()
     pair = await moorage.pair("--admission-config", config)
     await api.create(job("last", queue="q", **from_template("quarter")))
-    await eventually(lambda: says("last", "Quota reserved"))
+    await eventually(lambda: says("last", "Quota is reserved"))
     assert "too little unused quota" in await reservation("second")
 
 

@@ -44,12 +44,13 @@ def test_no_device_is_given_twice_and_one_that_is_freed_is_used_again(rig):
 
 
 def test_a_pod_keeps_its_devices_when_it_changes_before_they_are_stored(rig):
-    rig.gpu_node("n", 2)
+    rig.gpu_node("n", [device(memory="24Gi"), device(memory="80Gi")])
     rig.place("x")
     assert rig.place("y") == ["d1"]
     rig.release("x")
-    assert rig.place("y", priority=5, node="n") == ["d1"]
-    assert rig.place("z") == ["d0"]
+    assert rig.place("y", priority=5) == ["d1"]
+    assert rig.place("y", priority=6, node="n") == ["d1"]
+    assert rig.place("z", claim(option(cel=LARGE))) is None
 
 
 def test_a_loose_request_leaves_what_a_later_claim_needs(rig):

@@ -21,6 +21,7 @@ const views = { jobs, nodes, timeline, queues };
 const askOverview = latestOnly();
 const askView = latestOnly();
 let overview = null;
+let last = { question: "", answer: null };
 
 async function updateAll() {
   asking();
@@ -32,21 +33,27 @@ async function updateAll() {
   await updateParts();
 }
 
-async function updateParts() {
+/** With `reuse`, the view is drawn from its last answer if its question is still the same. */
+async function updateParts(reuse = false) {
   showControls(views[address().view], overview);
-  await Promise.all([updateView(), updatePanel(overview).then(nodes.light)]);
+  await Promise.all([updateView(reuse), updatePanel(overview).then(nodes.light)]);
 }
 
-async function updateView() {
+async function updateView(reuse) {
   const at = address();
   const view = views[at.view];
+  const question = view.ask(at);
+  const key = JSON.stringify(question);
+  if (key !== last.question) last = { question: key, answer: null };
   try {
-    const answer = await askView(...view.ask(at, overview));
-    if (!answer) return;
+    const answer = (reuse && last.answer) || await askView(...question);
+    if (!answer || at.view !== address().view) return;
+    last.answer = answer;
     showRefusal("");
-    view.show(answer, at, overview);
+    view.show(answer, address(), overview);
   } catch (error) {
     if (!error.isOfQuestion) throw error;
+    last.answer = null;
     showRefusal(error.message);
   }
 }
@@ -94,7 +101,7 @@ function showAddress() {
 addEventListener("hashchange", () => {
   showAddress();
   const samePartition = overview?.partition === (address().partition ?? "default");
-  update(samePartition ? updateParts : updateAll);
+  update(samePartition ? () => updateParts(true) : updateAll);
 });
 document.addEventListener("visibilitychange", () => document.hidden || update(updateAll));
 document.addEventListener("keydown", (event) => {

@@ -112,7 +112,7 @@ class Devices(Filter):
         assigned = ask.binding.assigned if ask.binding else ()
         had = {each.key: each.allocation for each in assigned if isinstance(each, DeviceChoice)}
         keys = {claim: claim.key_in(ask.key) for claim in claims}
-        given = {claim: ledger.allocation(key) or None#M for claim, key in keys.items()}
+        given = {claim: ledger.allocation(key) or had.get(key) for claim, key in keys.items()}
         if not ask.running and (wanted := [claim for claim in claims if given[claim] is None]):
             given |= self._allocate(wanted, index)
         for claim, key in keys.items():

@@ -470,7 +470,7 @@ class DeviceResult(_message.Message):
     share: _builtins.bool
     """It takes only what is `consumed` of the device, by the device's own names for its capacities."""
     device_class: _builtins.str
-    """Only in a `DeviceChoice`."""
+    """Needed only for an extended resource."""
     @_builtins.property
     def consumed(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(

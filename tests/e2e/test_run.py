@@ -6,12 +6,16 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from select import select
 
 import pytest
 
+from moorage_api.readiness import CORE_READY_FD
 from moorage_cli.cluster.process import free_ports
 from moorage_cli.cluster.programs import ANY_PORTS
-from tests.support import bound, eventually, node, pod, run_moorage
+from tests.support import bound, eventually, never, node, pod, run_moorage
 from tests.support.processes import all_gone, children
 
 
@@ -77,6 +81,30 @@ def test_a_bad_start_ends_it_with_one_line_that_names_the_cause(control_plane, t
             [line] = complaints(result)
             assert line.startswith("moorage: ")
             assert cause in line
+
+
+async def test_its_shim_connects_to_nothing_before_its_own_core_listens(control_plane):
+    """Until then the port may be another core's."""
+    (port,), (waits, starting) = free_ports(1), os.pipe()
+
+    def has_listed():
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as probe:
+            probe.request("GET", "/readyz")
+            return b"no core" in probe.getresponse().read()
+
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        flags = [f"--core=127.0.0.1:{other.getsockname()[1]}", f"--shim-http=127.0.0.1:{port}"]
+        command = [sys.executable, "-m", "moorage_cli", "shim", *flags]
+        env = os.environ | {CORE_READY_FD: str(waits), "KUBECONFIG": str(control_plane.kubeconfig)}
+        with subprocess.Popen(command, env=env, pass_fds=[waits]) as shim:
+            try:
+                await eventually(has_listed)
+                await never(lambda: select([other], [], [], 0)[0])
+                os.close(starting)
+                await eventually(lambda: select([other], [], [], 0)[0])
+            finally:
+                shim.kill()
+                os.close(waits)
 
 
 def test_the_supervisor_imports_no_library():

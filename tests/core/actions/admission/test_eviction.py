@@ -12,12 +12,16 @@ def full_queue(rig, **fields):
 
 def test_a_pod_that_turns_up_after_its_workloads_eviction_is_awaited_too(bare):
     bare.machine("n", 2)
-    bare.queue("q", 9, within_cluster_queue=LOWER)
+    bare.queue("q", 9)
     bare.start("old", 2)
     bare.edit("old", evicted=True, evicted_time=bare.now)
     bare.pods("old", 1, 2, node="n")
-    bare.start("new", 2, priority=5)
-    assert bare.reason("new") == "PREEMPTION"
+    bare.app("daemon")
+    bare.ask("new", "daemon", 2, required_node="n", may_preempt=True)
+    assert not all(bare.step() for _ in range(50))
+    bare.release("old-0")
+    bare.settle()
+    assert bare.where("new") == "n"
 
 
 def test_a_victim_keeps_its_quota_until_its_owner_releases_it(rig):

@@ -58,7 +58,7 @@ class Evict:
                     preempted = pb.WorkloadPreempted(cause=right, message=why)
                     workload.evict()
                     workload.emit(pb.WorkloadDecision(preempted=preempted))
-                pass  # one may have turned up since it was evicted
+                workload.expect_pods_to_leave()  # one may have turned up since it was evicted
                 continue
             for ask in pods:
                 cluster.emit(decisions.Evict(cluster.name, ask.key, app.id, cause, why))

@@ -10,6 +10,17 @@ def full_queue(rig, **fields):
     rig.start("middle", 2, priority=5)
 
 
+def test_what_waited_to_borrow_reclaims_once_its_own_queue_has_emptied(rig):
+    rig.queue("q", 4, cohort="all", reclaim_within_cohort=ANY)
+    rig.queue("r", 0, cohort="all")
+    for name, cores, queue in (("own", 2, "q"), ("borrower", 2, "r"), ("large", 4, "q")):
+        rig.start(name, cores, queue=queue)
+    assert not rig.preempted()
+    rig.delete("own")
+    rig.settle()
+    assert rig.preempted() == ["borrower"]
+
+
 def test_a_pod_that_turns_up_after_its_workloads_eviction_is_awaited_too(bare):
     bare.machine("n", 2)
     bare.queue("q", 9)

@@ -290,3 +290,16 @@ def test_two_queues_reservations_with_no_dates_do_not_keep_each_other_waiting():
     rig.release("a", "c")
     rig.settle()
     assert (rig.running("older"), rig.running("younger")) == (2, 0)
+
+
+def test_room_freed_on_a_reserved_node_goes_to_the_first_that_waits_and_ends_in_time():
+    rig = Rig()
+    rig.node("n", 4)
+    rig.app("a")
+    pods = (("x", 2, 100), ("y", 2, 900), ("all", 4, 10), ("second", 3, 10))
+    for key, cores, limit in (*pods, ("long", 2, 5000), ("short", 1.5, 50)):
+        rig.ask(key, "a", cores, max_runtime=limit, name=f"{len(rig.s.partition.asks)}")
+        rig.settle()
+    rig.release("x")
+    rig.settle()
+    assert (rig.where("long"), rig.where("short")) == (None, "n")

@@ -1,6 +1,5 @@
 """`moorage history`."""
 
-import shlex
 from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +37,7 @@ def history(
     from moorage_cli.usage import export, reading
 
     first = day_of("--since", since, datetime.now(UTC).date())
-    nodes, pods, config = paths = [out / name for name in export.FILES]
+    paths = [out / name for name in export.FILES]
     if taken := [path for path in paths if path.exists()]:  # it may have been edited
         raise MoorageError(f"{taken[0]} exists: delete it, or give another folder")
 
@@ -54,6 +53,4 @@ def history(
                 admission_config=admission_config,
             )
 
-    print(ask(write, Target(core, tls_ca, tls_cert, tls_key)), "To replay them:")
-    replay = ("simulate", "--nodes", nodes, "--pods", pods, "--config", config)
-    print("moorage", shlex.join(map(str, replay)))
+    print(ask(write, Target(core, tls_ca, tls_cert, tls_key)))

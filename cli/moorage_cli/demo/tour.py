@@ -186,7 +186,7 @@ class Tour:
         await self._moorage(
             "history", "-o", ".", "--admission-config", self._config.name, quiet=True
         )
-        await self._moorage("simulate", *files, "--out", "runs.csv", quiet=True)
+        await self._moorage("simulate", "--share-gpus", *files, "--out", "runs.csv", quiet=True)
         ran = _order_of_starts(self._config.with_name("pods.csv"), "scheduled_time")
         replayed = _order_of_starts(self._config.with_name("runs.csv"), "start")
         _fact("cluster", f"started {', '.join(ran)}")

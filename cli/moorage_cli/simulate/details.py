@@ -16,7 +16,7 @@ from moorage_core.model import Taint
 T = TypeVar("T")
 
 POD_COLUMNS = ("user", "namespace", "local_queue", "priority", "resources", "rules", "topology")
-NODE_COLUMNS = ("resources", "labels", "taints")
+NODE_COLUMNS = ("join_time", "resources", "labels", "taints")
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Resources = dict[_Name, Annotated[int, msgspec.Meta(ge=0, le=1000 * MAX_NUMBER)]]
 

@@ -1,6 +1,7 @@
 """One replay from its inputs, with progress on a terminal."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from rich.console import Console
 from rich.progress import Progress
@@ -40,8 +41,10 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     partition = configs.for_replay(
         config or configs.one_queue(), policy, open_acl=bool(inputs.pods)
     )
-    is_dated = min((pod.created for pod in inputs.pods), default=0) > _DATES_FROM
-    replay = Replay(partition, snapshot.taken if snapshot else 0.0 if is_dated else TRACE_EPOCH)
+    first = min((pod.created for pod in inputs.pods), default=0)
+    replay = Replay(
+        partition, snapshot.taken if snapshot else 0.0 if first > _DATES_FROM else TRACE_EPOCH
+    )
     workloads = Workloads(replay, policy)
     cluster = Cluster(replay, workloads, inputs.assumed_runtime)
     if snapshot is not None:
@@ -62,9 +65,10 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     if inputs.share_gpus:
         replay.send(gpus.device_class())
     for node in inputs.nodes:
-        replay.send(jobs.add_node(node, max_pods))
-        if node.shared_gpus:
-            replay.send(gpus.devices_of(node))
+        if node.joins > first:
+            replay.at(replay.now + node.joins, partial(_add_node, replay, node, max_pods))
+        else:
+            _add_node(replay, node, max_pods)
     plain, queued = (inputs.pods, []) if view is None else ([], inputs.pods)
     if view is not None and own_file is not None:
         queued = [pod for pod in inputs.pods if cluster_queues.names_a_queue(pod, view)]
@@ -84,3 +88,9 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     outcome.never_ran.update(workloads.never_admitted())
     outcome.domains = topology.domains_of(inputs.nodes, inputs.pods)
     return outcome
+
+
+def _add_node(replay: Replay, node: TraceNode, max_pods: int) -> None:
+    replay.send(jobs.add_node(node, max_pods))
+    if node.shared_gpus:
+        replay.send(gpus.devices_of(node))

@@ -31,6 +31,7 @@ class TraceNode:
     shared_gpus: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
+    joins: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ def read_nodes(
             _shared_gpus(row) if share_gpus else 0,
             labels=details.labels_of(row),
             taints=details.taints_of(row),
+            joins=row.number("join_time") or 0.0,
         )
         for row in read_rows(path, required, ("model", RACK, *NODE_COLUMNS))
     ]

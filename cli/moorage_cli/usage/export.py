@@ -1,5 +1,6 @@
 """Gathers the history from the core and the API server, and writes its three files."""
 
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -10,10 +11,12 @@ from moorage_api.errors import MoorageError
 from moorage_api.query_client import QueryClient
 from moorage_api.v1.usage_pb2 import JobRun
 from moorage_cli.report import write_report
+from moorage_cli.simulate.trace import GPU
 from moorage_cli.usage import config_file, trace
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.objects import NODES, Node
 from moorage_shim.kube.watch import pages
+from moorage_shim.record.layout import DAY
 from moorage_shim.record.store import Store
 
 FILES = ("nodes.csv", "pods.csv", "config.yaml")
@@ -33,7 +36,8 @@ async def export(
     objects = config_file.configuration(admission_config) if admission_config else []
     unstored, now = await core.job_runs(partition), time.time()
     nodes = await core.nodes(partition)
-    runs = trace.chosen([*unstored.jobs, *await _finished(store, since)], since)
+    finished, used = await _stored(store, since)
+    runs = trace.chosen([*unstored.jobs, *finished], since)
     objects += await config_file.kueue_objects(client)
     described = {}
     async for page in pages(client, NODES.path(), {}):
@@ -44,7 +48,7 @@ async def export(
     for name in sorted(asked - offered):
         print(f"warning: no node has {name!r} now, so it is left out", file=sys.stderr)
     texts = (
-        trace.nodes_file(nodes, described),
+        trace.nodes_file(nodes, described, trace.first_seen(nodes, described, used)),
         trace.pods_file(runs, since, now, offered),
         config_file.text_of(unstored.queue_file, objects),
     )
@@ -55,14 +59,27 @@ async def export(
     for name, text in zip(FILES, texts, strict=True):
         write_report(out / name, text)
     ended = sum(bool(run.ended) for run in runs)
-    return f"Saved {len(nodes):,} nodes and {len(runs):,} jobs, of which {ended:,} have ended."
+    has_shares = any(pods.requests.get(GPU, 0) % 1 for run in runs for pods in run.pod_sets)
+    replay = ["simulate", *["--share-gpus"] * has_shares]
+    for option, name in zip(("--nodes", "--pods", "--config"), FILES, strict=True):
+        replay += [option, str(out / name)]
+    return (
+        f"Saved {len(nodes):,} nodes and {len(runs):,} jobs, of which {ended:,} have ended. "
+        f"To replay them:\nmoorage {shlex.join(replay)}"
+    )
 
 
-async def _finished(store: Store, since: float) -> list[JobRun]:
-    stored, found = await store.head(), list[JobRun]()
-    if stored is not None:
+async def _stored(store: Store, since: float) -> tuple[list[JobRun], dict[str, int]]:
+    """The jobs that have ended since then, and the first of those days on which each type ran."""
+    jobs: list[JobRun] = []
+    used: dict[str, int] = {}
+    if (stored := await store.head()) is not None:
         async for runs in store.jobs(stored.head):
-            found += runs.jobs
+            jobs += runs.jobs
             if any(run.ended < since for run in runs.jobs):
                 break
-    return found
+        async for day in store.days(stored.head):
+            if day.day < since // DAY:
+                break
+            used |= {row.instance_type: day.day for row, _ in day.rows()}
+    return jobs, used

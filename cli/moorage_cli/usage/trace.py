@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from math import ceil
+from math import ceil, inf
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
@@ -17,7 +17,9 @@ from moorage_cli.simulate.jobs import MODEL_LABEL
 from moorage_cli.simulate.sheet import as_cell
 from moorage_cli.simulate.trace import GPU
 from moorage_core.jobs.job import MAX_MEMBERS
+from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Node
+from moorage_shim.record.layout import DAY
 
 Cells = dict[str, object]
 
@@ -43,7 +45,23 @@ def chosen(runs: Iterable[JobRun], since: float) -> list[JobRun]:
     )
 
 
-def nodes_file(known: Iterable[NodeInfo], objects: Mapping[str, Node]) -> str:
+def first_seen(
+    known: Iterable[NodeInfo], objects: Mapping[str, Node], used: Mapping[str, int]
+) -> dict[str, float]:
+    """When each instance type came: with its oldest node, unless it was `used` on an earlier day.
+
+    Nodes that have gone are not known, so those of a type stand for all that it has had.
+    """
+    came: dict[str, float] = {}
+    for info in known:
+        created = parse_time((objects.get(info.name) or Node()).metadata.creation_timestamp)
+        came[info.instance_type] = min(created, came.get(info.instance_type, created))
+    return {kind: time for kind, time in came.items() if used.get(kind, inf) >= time // DAY}
+
+
+def nodes_file(
+    known: Iterable[NodeInfo], objects: Mapping[str, Node], came: Mapping[str, float]
+) -> str:
     """The core's capacities count devices, and only the objects have labels and taints."""
 
     def cells(info: NodeInfo) -> Cells:
@@ -53,6 +71,7 @@ def nodes_file(known: Iterable[NodeInfo], objects: Mapping[str, Node]) -> str:
             "sn": info.name,
             "gpu": info.capacity.get(GPU, 0),
             "model": info.instance_type or labels.get(MODEL_LABEL, ""),
+            "join_time": round(came.get(info.instance_type, 0)) or "",
             "labels": _json(labels),
             "taints": _json([(each.key, each.value, each.effect) for each in node.spec.taints]),
             **_amounts(info.capacity),

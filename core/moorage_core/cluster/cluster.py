@@ -150,7 +150,8 @@ class Cluster:
         if meter.stored or not self.complete:
             meter.shed()
         elif now > meter.until:
-            self.totals = self.totals.later(meter, now, meter.between(meter.until, now))
+            used = meter.between(meter.until, now)
+            self.totals = self.totals.later(meter, now, used, self.partition.capacity)
             meter.advance(now, ())
 
     # Pods that are on their way out

@@ -66,6 +66,8 @@ class Meter:
             ask.metered = max(ask.metered, earlier.end)
         if not self.stored:
             start = earlier.start if earlier else max(start, seen)
+        elif not ask.running:  # its bind may be slow, or never happen: `correct` will say
+            start = inf
         self.runs[ask.key] = Run(ask.load, start)
 
     def stop(self, ask: Ask, end: float) -> None:
@@ -77,7 +79,7 @@ class Meter:
         if (run := self.runs.get(ask.key)) is None:
             self._count(load, -1)
             run = self.runs[ask.key] = Run(load, min(ask.binding.bind_time, self.until))
-        run.end = max(end, run.start)
+        run.end = end
 
     def cancel(self, ask: Ask) -> None:
         """It never ran after all."""
@@ -108,7 +110,7 @@ class Meter:
         if (run := self.runs.get(key)) is not None:
             run.start = start
             if end and run.end < inf:
-                run.end = max(end, start)
+                run.end = end
         return run is not None
 
     def between(self, since: float, until: float) -> dict[Load, float]:

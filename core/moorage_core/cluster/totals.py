@@ -4,7 +4,7 @@ With a store they change only to what the store holds. So every replica shows th
 counter falls in a restart, which Prometheus would take for a new start from zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
@@ -17,7 +17,7 @@ from moorage_core.model.usage import Load, payer_of
 
 # Users make queues and resources without limit, and all of this must fit in one object.
 MAX_SERIES = 1000
-MAX_RESOURCES = 12
+MAX_RESOURCES = 24  # beside those that the nodes have
 MAX_PAYERS = 4000
 IDLE_SECONDS = 7 * 86_400
 """A series that has not risen for so long gives its place up."""
@@ -46,13 +46,16 @@ class Totals:
             spent[payer] = spent.get(payer, 0) + amounts[index]
         return spent
 
-    def later(self, meter: Meter, until: float, used: Mapping[Load, float]) -> "Totals":
+    def later(
+        self, meter: Meter, until: float, used: Mapping[Load, float], offered: Container[str]
+    ) -> "Totals":
         """What they will be then. `used` is what the meter has until then."""
         series = {
             key: Series(dict(each.amounts), each.time)
             for key, each in self.series.items()
             if each.time > until - IDLE_SECONDS
         }
+        names = {name for each in series.values() for name in each.amounts}
         for load, seconds in used.items():
             key = load.row.series
             if key not in series and len(series) >= MAX_SERIES:
@@ -60,7 +63,8 @@ class Totals:
             each = series.get(key) or series.setdefault(key, Series())
             each.time, amounts = until, each.amounts
             for name, amount in load.amounts:
-                if name in amounts or len(amounts) < MAX_RESOURCES:
+                if name in names or name in offered or len(names) < MAX_RESOURCES:
+                    names.add(name)
                     amounts[name] = amounts.get(name, 0) + amount * seconds
         spending: dict[str, list[float]] = {}
         whole = gpus_by_payer(used)

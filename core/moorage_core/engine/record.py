@@ -105,7 +105,7 @@ class Record:
         used = meter.between(meter.until, until)
         report = pb.UsageReport(since=meter.until, jobs=(r for r in ended if r.ended <= until))
         report.totals.until = until
-        cluster.totals.later(meter, until, used).write(report.totals)
+        cluster.totals.later(meter, until, used, cluster.partition.capacity).write(report.totals)
         self._policies.queue_file.past.write(report.totals)
         rows: dict[Row, list[float]] = {}
         for load, seconds in used.items():

@@ -63,7 +63,9 @@ Global___UsageUpdate: _TypeAlias = UsageUpdate  # noqa: Y015
 
 @_typing.final
 class PodTimes(_message.Message):
-    """A pod's own times, which replace those at which the core bound it and heard of its end."""
+    """A pod's own times. One that the core has placed counts only once it has them, and its end replaces
+    the time at which it was released.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

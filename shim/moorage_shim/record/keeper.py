@@ -12,6 +12,7 @@ from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2
 from moorage_api.v1 import usage_pb2 as pb
 from moorage_shim import metrics
+from moorage_shim.backoff import Backoff
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import ConflictError, WritesStoppedError
@@ -30,7 +31,8 @@ BYTES_PER_SECOND = 8 * 1024
 """A larger head is written less often, so that etcd is given no more than this."""
 LAG_SECONDS = 2
 """The record stops so far short of now, for the news of a pod's end to arrive."""
-PODS_PER_COMMAND = 250
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 10.0
+PODS_PER_COMMAND = 80
 
 Send = Callable[[scheduler_pb2.Command], None]
 
@@ -91,6 +93,7 @@ class Keeper:
 
     async def run(self) -> NoReturn:
         """A report that is not stored is not lost: the next one covers its time too."""
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         while True:
             await self._reported.wait()
             self._reported.clear()
@@ -102,11 +105,14 @@ class Keeper:
                 continue
             try:
                 await self._store.add(stored, report)
-                self._complaint = ""
-            except (ConflictError, WritesStoppedError):
-                pass
             except MoorageError as error:
-                self._complain(error)
+                if not isinstance(error, ConflictError | WritesStoppedError):
+                    self._complain(error)
+                await anyio.sleep(backoff.pause())
+                self._behind.set()  # until it is stored, only running replicas know of it
+            else:
+                self._complaint = ""
+                backoff.reset()
 
     def _on_head(self, _: ConfigMap | None, new: ConfigMap | None) -> None:
         before = self._stored

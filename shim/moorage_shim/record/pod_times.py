@@ -6,6 +6,7 @@ A core that has restarted learns of an ended pod from here alone.
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import usage_pb2 as pb
@@ -19,6 +20,8 @@ from moorage_shim.translate.pods import application_key, bind_time
 from moorage_shim.translate.submission import submission
 
 MAX_ENDED = 100_000
+# One pod must not make a command too large for the core, and so cost the others their times.
+_MOST_ITEMS, _LONGEST = 16, 253
 
 
 class PodTimes:
@@ -29,6 +32,8 @@ class PodTimes:
         self._until = 0.0
         #: Not looked at yet, by UID: pods that have a node, each with its end or 0.
         self._news: dict[str, tuple[Pod, float]] = {}
+        #: Those of them that had been seen without a node, which the core may have placed.
+        self._bound: set[str] = set()
         self._ended: dict[str, pb.PodTimes] = {}
         #: Of running pods. A deleted Job's Workload may go before they do.
         self._payers: dict[str, Payer] = {}
@@ -38,6 +43,7 @@ class PodTimes:
         if new is not None:
             if new.spec.node_name and not (old and old.spec.node_name):
                 self._news[new.metadata.uid] = (new, 0)
+                self._bound.update([new.metadata.uid] if old else ())
         elif old is not None and old.spec.node_name:
             deadline = parse_time(old.metadata.deletion_timestamp) or time.time()
             if payer := self._payer_of(old):
@@ -57,15 +63,15 @@ class PodTimes:
     def take(self, *, again: bool = False) -> list[pb.PodTimes]:
         """What has happened since the last call; `again`, also all that the record lacks."""
         times = list(self._ended.values()) if again else []
-        news, self._news = self._news, {}
+        news, bound, self._news, self._bound = self._news, self._bound, {}, set()
         for uid, (pod, end) in news.items():
             payer = self._payers.pop(uid, None) or self._payer_of(pod)
             if not (payer or self._schedules(pod)):
                 continue
             if not end:
                 self._payers.update({uid: payer} if payer else {})
-                if (start := bind_time(pod)) >= self._until:
-                    times.append(pb.PodTimes(key=uid, start=start))
+                if uid in bound:
+                    times.append(pb.PodTimes(key=uid, start=bind_time(pod)))
             elif end > self._until and uid not in self._ended:
                 times.append(each := _describe(pod, end, payer))
                 if len(self._ended) < MAX_ENDED:
@@ -73,7 +79,7 @@ class PodTimes:
         return times
 
     def _end(self, pod: Pod, end: float) -> None:
-        uid = pod.metadata.uid
+        self._bound.discard(uid := pod.metadata.uid)
         if len(self._news) < MAX_ENDED or uid in self._news:
             self._news[uid] = (pod, max(min(end, time.time()), bind_time(pod)))
         else:
@@ -93,15 +99,16 @@ def _describe(pod: Pod, end: float, payer: Payer | None) -> pb.PodTimes:
     meta = pod.metadata
     times = pb.PodTimes(key=meta.uid, start=bind_time(pod), end=end, node=pod.spec.node_name)
     with suppress(MoorageError):
-        times.requests.update(pod_cost(pod.spec, pod.status))
+        times.requests.update(islice(pod_cost(pod.spec, pod.status).items(), _MOST_ITEMS))
     if payer is not None:
-        times.cluster_queue, times.user = payer.cluster_queue, payer.user
+        times.cluster_queue, times.user = payer.cluster_queue, payer.user[:_LONGEST]
         times.flavors.update(payer.flavors)
         return times
     submitted = submission(pod)
     user, groups = yunikorn.parse_user(submitted.user_info)
-    times.queue, times.user, times.namespace = submitted.queue, user, meta.namespace
-    times.groups.extend(groups or (user,))
+    times.queue, times.user = submitted.queue[:_LONGEST], user[:_LONGEST]
+    times.namespace = meta.namespace
+    times.groups.extend(each[:_LONGEST] for each in groups[:_MOST_ITEMS] or (user,))
     if not (TASK_GROUP_NAME in meta.annotations or application_key(pod, submitted).group):
         times.name, times.priority = meta.name, pod.spec.priority
         times.created = max(parse_time(meta.creation_timestamp), 0)

@@ -177,7 +177,8 @@ class Members:
 
     def claimed_by(self, pod: Pod) -> tuple[Workload | None, str]:
         """Its Workload and pod set, also if it has finished."""
-        return self._first_of(self.claims(pod.metadata.uid) or _claims_of(pod.metadata))
+        claims = self.claims(pod.metadata.uid)
+        return self._first_of(claims or (_claims_of(pod.metadata) if pod.finished else {}))
 
     def _find(self, uid: str) -> tuple[Workload | None, str]:
         return self._first_of(self.claims(uid))

@@ -31,12 +31,12 @@ def run(name, queue, created, runtime=HOUR, count=1, rules=None, **fields):
 
 @pytest.fixture
 def replay(tmp_path):
-    def starts(runs, queues=({"name": "a"},), quota=8):
+    def starts(runs, queues=({"name": "a"},), quota=8, came=None):
         """Each pod's node and first start, in hours."""
         kueue = [objects.resource_flavor(), objects.cluster_queue("lab", {"cpu": 8, GPU: quota})]
-        known = [NodeInfo(name=name, capacity=CAPACITY) for name in NODES]
+        known = [NodeInfo(name=name, instance_type=name, capacity=CAPACITY) for name in NODES]
         texts = {
-            "nodes.csv": written.nodes_file(known, NODES),
+            "nodes.csv": written.nodes_file(known, NODES, came or {}),
             "pods.csv": written.pods_file(
                 written.chosen(runs, MONDAY), MONDAY, MONDAY + DAY, CAPACITY
             ),
@@ -73,6 +73,14 @@ def test_both_kinds_of_queue_replay_with_their_priorities_and_rules(replay):
 def test_a_changed_quota_changes_the_replay(replay):
     runs = [run("first", "lab", 0), run("second", "lab", 0, rules=ON_B)]
     assert [replay(runs, quota=quota)["second"][1] for quota in (8, 16)] == [1, 0]
+
+
+def test_an_instance_type_is_there_from_its_first_node_unless_it_ran_before(replay):
+    nodes = {name: Node(Meta(creation_timestamp="2026-12-29T00:00:00Z")) for name in NODES}
+    known = [NodeInfo(name=name, instance_type=name) for name in NODES]
+    came = written.first_seen(known, nodes, {"plain": MONDAY // DAY, "tainted": MONDAY // DAY + 1})
+    runs = [run("old", "root.a", 0), run("new", "root.a", 0, rules=ON_B)]
+    assert replay(runs, came=came) == {"old": ("plain", 0), "new": ("tainted", 24)}
 
 
 def test_a_budget_returns_on_the_day_that_it_would_have(replay):

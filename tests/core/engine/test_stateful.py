@@ -91,9 +91,11 @@ def is_news(decision):
 
 
 def has_timers(cluster):
-    """Past usage is sampled for as long as anything runs, and urgency rises for hours."""
+    """Past usage is sampled for as long as anything runs, urgency rises, and budgets return."""
     clock, usage = cluster.s.clock, cluster.s.policies.kueue.usage
-    names = (name for when, _, name, _ in clock.heap if clock.due(name) == when)
+    lasting = (cluster.s.policies.queue_file.past, cluster.s.policies.spending)
+    live = (name for when, _, name, _ in clock.heap if clock.due(name) == when)
+    names = (name for name in live if name not in lasting)
     names = (name for name in names if not (isinstance(name, tuple) and name[0] is Balanced))
     return any(name not in ((usage, "sample"), (usage, "report")) for name in names)
 

@@ -6,7 +6,7 @@ from moorage_api.v1 import usage_pb2 as pb
 from moorage_api.v1 import workloads_pb2
 from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
-from moorage_core.model.decisions import UsageReported
+from moorage_core.model.decisions import Bound, UsageReported
 from tests.core.actions.admission.owner import message, pod_set
 from tests.core.query.reading import ReadOwner
 
@@ -21,6 +21,7 @@ def gpus(count):
 
 class Stored(ReadOwner):
     def __init__(self, now=MONDAY, size=8, **fields):
+        self._told, self.binds = 0, True
         super().__init__(**fields)
         self.now, self.totals = now, pb.UsageTotals(until=now)
         self.rows, self.jobs = Counter(), []
@@ -32,6 +33,13 @@ class Stored(ReadOwner):
 
     def update(self, **fields):
         self.send(cmd.UpdateUsage(pb.UsageUpdate(**fields)))
+
+    def settle(self):
+        """Each bind is written at once."""
+        super().settle()
+        bound, self._told = self.of(Bound)[self._told :], len(self.of(Bound))
+        if bound and self.binds:
+            self.update(pods=[{"key": each.key, "start": each.binding.bind_time} for each in bound])
 
     def save(self, until=None):
         while self.totals.until < (until or self.now):

@@ -4,6 +4,7 @@ from math import nan
 import pytest
 
 from moorage_api.v1 import usage_pb2 as pb
+from moorage_core.cluster import totals
 from moorage_core.engine import commands as cmd
 from moorage_core.engine import record
 from moorage_core.model import GangSpec
@@ -11,6 +12,7 @@ from moorage_core.model.resource import gpus_of
 from moorage_core.query.census import usage_until
 from moorage_core.query.job_runs import list_job_runs
 from tests.core.engine.rig import Rig, shape
+from tests.core.filters.devices.devices import DeviceRig, claim, device, option
 from tests.core.query.reading import finish
 from tests.core.usage.store import DAY, GPU, HOUR, MONDAY, Stored, gpus
 
@@ -95,6 +97,19 @@ def test_a_pods_own_times_replace_the_cores_and_it_stays_in_its_queue():
     rig.update(pods=[pb.PodTimes(key="p", start=MONDAY + 1, end=MONDAY + 8)])
     rig.save()
     assert rig.rows == {(MONDAY // DAY, "root.q", "ann", "a100", ""): 14}
+
+
+def test_a_pod_counts_from_when_its_bind_was_written_if_it_ever_is():
+    rig = Stored()
+    rig.binds = False
+    rig.pod("slow")
+    rig.pod("never", 2)
+    rig.wait(60)
+    assert rig.recorded() == 0
+    rig.update(pods=[pb.PodTimes(key="slow", start=rig.now)])
+    rig.wait(10)
+    rig.reconnect()
+    assert rig.recorded() == 10
 
 
 def test_a_failed_bind_counts_nothing_and_a_resize_counts_from_then():
@@ -237,3 +252,24 @@ def test_a_malformed_record_is_refused_and_changes_nothing(fields):
 )
 def test_gpus_are_counted_as_whole_devices(amounts, expected):
     assert gpus_of(amounts.items()) == pytest.approx(expected)
+
+
+def test_made_up_resources_cannot_make_the_totals_too_large_to_store():
+    rig = Stored()
+    rig.app("odd")
+    rig.ask("odd", "odd", {f"a.example/{n}": 1 for n in range(500)} | {GPU: 1}, node="n")
+    rig.wait(5)
+    assert rig.recorded() == counter(rig) == 5
+    assert len(rig.totals.series[0].resource_seconds) <= totals.MAX_RESOURCES + 1
+
+
+def test_a_share_of_a_device_counts_as_what_the_pod_got():
+    rig = DeviceRig()
+    for node, size, cpu in (("small", "16Gi", 0.5), ("large", "80Gi", 8)):
+        rig.gpu_node(node, [device(memory=size, shareable=True)], cpu=cpu)
+    rig.app("app")
+    rig.place("p", claim(option(memory="10Gi")))
+    rig.store("p")
+    rig.wait(80)
+    spent = rig.s.cluster.totals.spent(rig.s.cluster.meter, "day", rig.now)
+    assert spent["root.q"] == 10

@@ -34,13 +34,13 @@ def usage_families(schedulers: list[Scheduler], now: float) -> Sliced[list[Metri
 
 def _read_usage(usage: CounterMetricFamily, s: Scheduler, now: float) -> Sliced[None]:
     yield from caught_up(s)
-    cluster = s.cluster
+    cluster, offered = s.cluster, s.partition.capacity
     cluster.settle_usage(now)
     series = {key: each.amounts for key, each in cluster.totals.series.items()}
     # A series that starts at zero lets increase() see its first seconds.
     for load in {load: None for load, _ in cluster.meter.running()}:
         if load.row.series not in series and len(series) < totals.MAX_SERIES:
-            series[load.row.series] = {name: 0 for name, _ in load.amounts}
+            series[load.row.series] = {name: 0 for name, _ in load.amounts if name in offered}
     for batch in batches(series.items(), 50):
         for key, amounts in batch:
             for name, amount in amounts.items():

@@ -36,6 +36,9 @@ PROPERTIES = {
     "moorage.io/paused": (*["false"] * 7, "true"),
     "moorage.io/preempt-lower-priority": ("true", "false"),
     "moorage.io/evict-backfilled": ("true", "false"),
+    "moorage.io/usage-half-life": ("0", "0", "168h"),
+    "moorage.io/budget-gpu-hours": ("1", "1", "1", "0"),
+    "moorage.io/budget-spent": ("idle",),
     "preemption.delay": ("1s",),
     "quota.preemption.delay": ("5s",),
 }

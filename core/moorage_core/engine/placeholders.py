@@ -165,7 +165,8 @@ class Placeholders:
     def _replace(self, heir: Ask) -> None:
         node = self._heirs.pop(heir)
         allowed = heir.shape.spec.required_node in ("", node.name)
-        if allowed and self._allocate.try_node(heir, node):
+        closed = not node.removed and self._cluster.nodes.windows.closed_to(heir) >> node.index & 1
+        if allowed and not closed and self._allocate.try_node(heir, node):
             self._replacing = heir
         else:
             self._pending.enqueue(heir, urgent=True)

@@ -7,7 +7,13 @@ from moorage_cli.cluster.objects import GPU
 
 DRIVER = "gpu.nvidia.com"
 CLAIM_CONTROLLER = "resourceclaim-controller"
-_GATES = ("ConsumableCapacity", "DeviceBindingConditions", "DeviceTaints", "ExtendedResource")
+_GATES = (
+    "ConsumableCapacity",
+    "DeviceBindingConditions",
+    "DeviceTaints",
+    "ExtendedResource",
+    "PartitionableDevices",
+)
 #: For the API server, in which these features are still alpha.
 FLAGS = (
     *(f"--feature-gates=DRA{gate}=true" for gate in _GATES),

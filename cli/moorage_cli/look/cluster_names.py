@@ -33,7 +33,7 @@ async def resolve(question: Question, kubeconfig: Path | None) -> None:
                 await _read_namespace(client, question)
                 await _read_group(client, question)
             await _read_claims(client, question)
-    _add_claims(question)
+    _add_claims(question, "" if kubeconfig else " in the file; --kubeconfig looks in the cluster")
     _form_gang(question)
 
 
@@ -117,7 +117,7 @@ async def _read_claims(client: KubeClient, question: Question) -> None:
         await read(api.CLAIMS, api.ResourceClaim, question.claims, entry.resource_claim_name)
 
 
-def _add_claims(question: Question) -> None:
+def _add_claims(question: Question, searched: str) -> None:
     specs, claims = _specs(question), None if question.local_queue else question.claims
     for pods in (each for each in question.request.pod_sets if each.name in specs):
         try:
@@ -125,7 +125,8 @@ def _add_claims(question: Question) -> None:
                 specs[pods.name], question.namespace, question.templates, claims
             )
         except (MoorageError, msgspec.ValidationError) as error:
-            raise MoorageError(f"cannot tell which devices it needs: {error}") from None
+            where = searched if str(error).endswith("not found") else ""
+            raise MoorageError(f"cannot tell which devices it needs: {error}{where}") from None
         pods.shape.constraints.device_claims.extend(found)
 
 

@@ -140,6 +140,10 @@ def _question(manifest: Json, namespace: str, objects: list[Json]) -> Question:
     question = Question(request, meta.namespace or namespace)
     question.templates = _named(objects, "ResourceClaimTemplate", ClaimTemplate, question.namespace)
     question.claims = _named(objects, "ResourceClaim", ResourceClaim, question.namespace)
+    specs = {key: each.spec.spec for key, each in question.templates.items()}
+    for key, spec in (specs | {key: each.spec for key, each in question.claims.items()}).items():
+        if any(not (each.exactly or each.first_available) for each in spec.wanted.requests):
+            raise ConfigError(f"each device request of {key} needs `exactly` or `firstAvailable`")
     limit = 0.0
     if kind == "Pod" or kind in _SERVING:
         parts = [_unsuspended(question, manifest, meta)]

@@ -16,6 +16,7 @@ from moorage_cli.look.text import Cell, duration, estimate, literal, show, table
 Item = TypeVar("Item", QueueInfo, ApplicationInfo, NodeInfo, AcceleratorModel)
 
 _LONGEST_RESOURCE_NAME = 18
+_DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
 def show_by_partition(
@@ -113,8 +114,12 @@ def _node_row(node: NodeInfo) -> list[Cell]:
         str(node.pods),
         use(CPU),
         use("memory"),
-        [f"{_short(name.rpartition('/')[2])} {use(name)}" for name in devices] or "-",
+        [f"{_without_domain(name)} {use(name)}" for name in devices] or "-",
     ]
+
+
+def _without_domain(name: str) -> str:
+    return _short(name if name.startswith(_DEVICE_CLASS) else name.rpartition("/")[2])
 
 
 def _node_state(node: NodeInfo) -> Cell:
@@ -129,7 +134,10 @@ def _node_state(node: NodeInfo) -> Cell:
 
 
 def _short(resource: str) -> str:
-    """The end of a long name is what tells it from others."""
+    """The end of a long name is what tells it from others, but the start of a device class's."""
+    if (name := resource.removeprefix(_DEVICE_CLASS)) != resource:
+        fits = len(name) <= _LONGEST_RESOURCE_NAME
+        return name if fits else name[: _LONGEST_RESOURCE_NAME - 1] + "…"
     if len(resource) <= _LONGEST_RESOURCE_NAME:
         return resource
     return "…" + resource[1 - _LONGEST_RESOURCE_NAME :]

@@ -56,6 +56,7 @@ def nodes_by_reason(nodes: Nodes, ask: Ask, among: int = -1) -> dict[Reason, int
             room, others = dict(node.free), [r for r in reservations if r.owner not in own]
             add(room, nodes.withheld_on(node, others).items(), -1)
             short[OWN_NODES if covers(room, shape.requests) else RESERVED_NODES] |= 1 << node.index
+    short[OWN_NODES] &= nodes.allowed(ask) if short[OWN_NODES] else 0
     reserved = short[RESERVED_NODES] | short[OWN_NODES]
     for resource, amount in shape.requests:
         lacking = from_indexes((nodes.room(resource) < amount).nonzero()[0], nodes.free.size)

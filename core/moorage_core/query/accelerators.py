@@ -47,11 +47,12 @@ def by_model(
             indexes = np.array([node.index for node in having], dtype=np.intp)
             lost = s.cluster.nodes.packing.stranded(resource, indexes).tolist()
             for node, stranded in zip(having, lost, strict=True):
-                name = _model(node, resource, devices_on(s.cluster.filters, node, resource))
+                devices = devices_on(s.cluster.filters, node, resource)
+                name = _model(node, resource, devices)
                 if (resource, name) not in models:
                     known = pb.AcceleratorModel(partition=s.name, resource=resource, model=name)
                     models[resource, name] = known
-                _count(models[resource, name], node, stranded)
+                _count(models[resource, name], node, max(stranded, _unavailable(s, devices)))
         yield
     for each in models.values():
         each.used, each.stranded = round(each.used, 3), round(each.stranded, 3)
@@ -66,6 +67,17 @@ def of_node(s: Scheduler, node: Node) -> list[pb.Accelerator]:
         listed = _named(s, node, resource, devices) if devices else _numbered(node, resource)
         found += islice(listed, MAX_DEVICES)
     return found
+
+
+def _unavailable(s: Scheduler, devices: Sequence[Device]) -> int:
+    """Unused, but tainted or part of a GPU that is used in another way."""
+    ledger = s.cluster.filters.devices.ledger
+    return sum(
+        any(taint.effect in ("NoSchedule", "NoExecute") for taint in each.taints)
+        or any(ledger.left(each, counter) < amount for counter, amount in each.counters)
+        for each in devices
+        if each.id not in ledger.use
+    )
 
 
 def _count(model: pb.AcceleratorModel, node: Node, stranded: float) -> None:

@@ -35,7 +35,7 @@ _REMEDIES = {
     WaitReason.UNSUPPORTED: "Remove the constraint, or give the pod to another scheduler.",
     WaitReason.RESERVED: "Wait for the job ahead to start, or give this one a higher priority.",
     WaitReason.BACKOFF: "It is tried again by itself. The pod's events say why the bind failed.",
-    WaitReason.BLOCKED: "Remove the cause above. If it names a Workload, explain that one.",
+    WaitReason.BLOCKED: "Wait for the above, or remove its cause. If it is a Workload, explain it.",
 }
 _WORKLOAD_REMEDIES = {
     WaitReason.NO_MATCHING_FLAVOR: (
@@ -77,6 +77,8 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
         answer.remedies.extend(_for_domain(blocker))
     elif wait.workload is not None:
         _for_admission(answer, wait.workload, blocker)
+    elif blocker.reason is WaitReason.NO_NODE and _lacks_class_or_selector(s, wait.ask):
+        answer.remedies.append("Create that class, or correct the request or its selector.")
     elif blocker.reason is WaitReason.NO_NODE:
         reasons = nodes_by_reason(s.cluster.nodes, wait.ask) if wait.ask else {}
         for reason, nodes in reasons.items():
@@ -89,6 +91,10 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     if blocker.reserved:
         answer.remedies.append(_REMEDIES[WaitReason.RESERVED])
         answer.remedies.append(RESERVED_NODES.remedy)
+
+
+def _lacks_class_or_selector(s: Scheduler, ask: Ask | None) -> bool:
+    return bool(ask and s.cluster.filters.devices.obstacle(ask.shape.rules))
 
 
 def _for_domain(blocker: Blocker) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The claim that stands behind a pod's extended resources, on a node with no plugin for them."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import msgspec
@@ -105,9 +105,15 @@ class ExtendedResourceStep(ClaimStep):
 
 
 def _requests(pod: Pod) -> Iterator[_Request]:
+    """An init container that ends borrows whole requests of those that run on.
+
+    Before Kubernetes 1.35 a container can have only one request for a resource.
+    """
     containers = (*pod.spec.init_containers, *pod.spec.containers)
+    ends = [each.restart_policy != "Always" for each in pod.spec.init_containers]
     for index, resource in enumerate(sorted(name for name in pod_cost(pod.spec) if "/" in name)):
         spans = ranges(pod.spec, resource)
-        for start, stop in pairwise(sorted({end for s in spans for end in (s.start, s.stop)})):
+        stops = {span.stop for span, is_brief in zip_longest(spans, ends) if not is_brief}
+        for start, stop in pairwise(sorted({0, *stops, max(span.stop for span in spans)})):
             users = [c.name for c, span in zip(containers, spans, strict=True) if start in span]
             yield _Request(f"resource-{index}-from-{start}", resource, range(start, stop), users)

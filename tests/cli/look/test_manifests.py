@@ -145,3 +145,17 @@ def test_a_pods_queue_label_and_its_group_count(read):
     total = {"kueue.x-k8s.io/pod-group-total-count": "4"}
     (question,) = read(POD | {"metadata": {"labels": labels, "annotations": total}})
     assert (question.local_queue, pod_sets(question)) == ("lq", [("pod", 4, 500)])
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"deviceClassName": "gpu"}, "team/t needs `exactly`"),
+        ({"exactly": {"count": "2"}}, "Expected `int`"),
+    ],
+)
+def test_a_mistaken_claim_template_is_refused_with_its_file(read, request_, cause):
+    spec = {"spec": {"devices": {"requests": [request_]}}}
+    template = {"kind": "ResourceClaimTemplate", "metadata": {"name": "t"}, "spec": spec}
+    with pytest.raises(MoorageError, match=rf"job\.yaml.*{cause}"):
+        read(yaml.safe_dump_all([template, POD]))

@@ -279,7 +279,10 @@ async def test_containers_get_their_extended_resources_from_a_claim_that_is_made
 ):
     manifest = pod("p", resources={GPU: 2})
     [main] = manifest["spec"]["containers"]
-    manifest["spec"]["initContainers"] = [main | {"name": "warm"}]
+    manifest["spec"]["initContainers"] = [
+        main | {"name": "warm"},
+        pod("", resources={GPU: 1})["spec"]["containers"][0] | {"name": "small"},
+    ]
     manifest["spec"]["containers"].append(
         pod("", resources={GPU: 1})["spec"]["containers"][0] | {"name": "side"}
     )
@@ -296,7 +299,8 @@ async def test_containers_get_their_extended_resources_from_a_claim_that_is_made
         got[each["containerName"]] = [
             r["device"] for r in allocated if r["request"] == each["requestName"]
         ]
-    assert got == {"warm": ["gpu-1", "gpu-2"], "main": ["gpu-1", "gpu-2"], "side": ["gpu-3"]}
+    both = ["gpu-1", "gpu-2"]
+    assert got == {"warm": both, "small": both, "main": both, "side": ["gpu-3"]}
 
     file = tmp_path / "pod.json"
     file.write_text(json.dumps(pod("next", **from_template("one"))))

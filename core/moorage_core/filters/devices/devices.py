@@ -82,10 +82,10 @@ class Devices(Filter):
                 yield "node(s) cannot reach the devices that its claim has", ~reach
         for demand in self._demands_of(self._unallocated(rules)):
             demand.follow_ledger()
-            errors = (each.error for want in demand.wants for each in want.selection.selectors)
-            cause = next((f" (a selector fails: {each})" for each in errors if each), "")
-            yield f"node(s) have no such devices{cause}", ~demand.possible
-            yield "node(s) have too few such devices free", ~union(demand.by_rank.values())
+            fitting = union(demand.by_rank.values())
+            yield f"node(s) have no such devices{_why_none(demand.wants)}", ~demand.possible
+            terms = " that meet its constraints" * any(want.constraints for want in demand.wants)
+            yield f"node(s) have too few such devices free and untainted{terms}", ~fitting
 
     def preference(self, rules: Rules, candidates: NDArray[np.intp]) -> NDArray[np.int64]:
         """Nodes that can give an earlier option go first."""
@@ -221,6 +221,16 @@ class Devices(Filter):
         """Returns it as it was and as it is. Raises ValueError."""
         new = None if removed else read_allocation(message)
         return [each for each in (self.ledger.store(message.key, new), new) if each]
+
+
+def _why_none(wants: list[Want]) -> str:
+    for want in wants:
+        if error := next((each.error for each in want.selection.selectors if each.error), ""):
+            return f" (a selector fails: {error})"
+        profiles = want.selection.profiles
+        if want.option.capacity and profiles and all(want.consumed(p) is None for p in profiles):
+            return f" (none has so much {' and '.join(c.name for c in want.option.capacity)})"
+    return ""
 
 
 def _allocation(node: str, picks: list[Pick]) -> Allocation:

@@ -8,6 +8,8 @@ import pytest
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import devices_pb2 as pb
 from moorage_core.engine import commands as cmd
+from moorage_core.pending.sentences import nodes_by_reason
+from moorage_core.query.accelerators import by_model
 from tests.core.filters.devices.devices import (
     DRIVER,
     GPU,
@@ -17,6 +19,7 @@ from tests.core.filters.devices.devices import (
     needing,
     option,
 )
+from tests.core.query.reading import finish
 
 LARGE = f"device.capacity['{DRIVER}'].memory.compareTo(quantity('80Gi')) >= 0"
 SHARED = device(memory="40Gi", shareable=True)
@@ -122,9 +125,25 @@ def test_partitions_exclude_what_they_overlap_and_fill_a_split_card_first(rig):
     )
     assert [rig.place(key, half) for key in "xy"] == [["a-left"], ["a-right"]]
     assert [rig.place(key, full) for key in "vw"] == [["b"], None]
+    [model] = finish(by_model(rig.s))
+    assert (model.used, model.stranded, model.idle) == (3, 3, 0)
     rig.release("x", "y")
     rig.settle()
     assert rig.devices_of("w") == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cause"),
+    [
+        (claim(option(memory="41Gi")), "no such devices (none has so much memory)"),
+        (claim(option(2), same="a.b/typo"), "free and untainted that meet its constraints"),
+    ],
+)
+def test_a_refusal_names_the_part_of_the_claim_that_is_in_the_way(rig, wanted, cause):
+    rig.gpu_node("n", [SHARED] * 2)
+    assert rig.place("p", wanted) is None
+    [reason] = nodes_by_reason(rig.s.cluster.nodes, rig.s.partition.asks["p"])
+    assert reason.text.endswith(cause)
 
 
 def test_shares_stay_within_a_device_and_a_whole_one_waits_for_them(rig):

@@ -118,18 +118,21 @@ class Counting:
             return {}, {}, {}
         known, mapping = self._classes.named.get(option.device_class), None
         name, sizes, count, room = IMPLICIT + option.device_class, [], option.count or 1, Resource()
+        parts: list[int] = []
         if known is not None:
             used.append(selection := self._selections.of(known, option.selectors))
             sizes = [_size(*each) for each in _consumptions(selection, option)]
+            parts = [_part(known, *each) for each in _consumptions(selection, option)]
             if self._classes.is_counted(known):
                 least = min((size[0] for size in sizes), default=1000)
                 room[self._classes.counted_as(known)] = share(least) * count
             name, count = known.resource, option.count or selection.most_on_a_node or 1
-        charge = share(max((size[1] for size in sizes), default=1000)) * count
+        mapped = share(max((size[1] for size in sizes), default=1000)) * count
+        charge = share(max(parts, default=1000)) * count
         if (mapping := self._mappings.get(option.device_class)) and mapping.sources:
             costs = self._costs(known, option, mapping, used) if known else ()
             return room, {name: charge}, {mapping.name: max(costs, default=0) * count}
-        return room, {name: charge}, {mapping.name if mapping else name: charge}
+        return room, {name: charge}, {mapping.name if mapping else name: mapped}
 
     def _costs(
         self, known: DeviceClass, option: Option, m: pb.DeviceClassMapping, used: list[Selection]
@@ -158,6 +161,8 @@ class Counting:
             device, taken, charge = self._inventory.device(result.device), 1000, 1000
             if device and result.consumed is not None:
                 taken, charge = _size(device.profile, result.consumed)
+            if device and known:
+                charge = charge * _part_of_gpu(known, device.profile) // 1000 or 1
             add(
                 charges,
                 [(known.resource if known else IMPLICIT + option.device_class, share(charge))],
@@ -172,6 +177,15 @@ def _consumptions(selection: Selection, option: Option) -> Iterator[tuple[Profil
     for profile in selection.profiles:
         if (consumed := profile.consumed(option.capacity)) is not None:
             yield profile, consumed
+
+
+def _part(known: DeviceClass, profile: Profile, consumed: Consumed) -> int:
+    return _size(profile, consumed)[1] * _part_of_gpu(known, profile) // 1000 or 1
+
+
+def _part_of_gpu(known: DeviceClass, profile: Profile) -> int:
+    """A resource such as nvidia.com/mig-1g.10gb counts slices, and any other counts GPUs."""
+    return 1000 if "/mig-" in known.resource else profile.part
 
 
 def _size(profile: Profile, consumed: Consumed) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Classes, slices and devices, read from their messages. Quantities are in billionths."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -60,6 +61,7 @@ class Profile(Value, frozen=True):
     shareable: bool
     capacities: tuple[Capacity, ...]
     counters: tuple[tuple[str, int], ...]  # by the counter's name, whatever its set
+    part: int = 1000  # in thousandths of a GPU: less for a MIG slice
 
     def capacity(self, name: str) -> Capacity | None:
         name = qualified(name, self.driver)
@@ -165,11 +167,13 @@ def _device(pool: tuple[str, str], m: pb.Device) -> Device:
     driver, counters = pool[0], tuple(_counters(m.consumes))
     capacities = tuple(_capacity(name, m.capacity[name]) for name in sorted(m.capacity))
     by_name = tuple((name, amount) for (_, name), amount in counters)
+    profile = m.attributes.get("profile", pb.DeviceAttribute()).text  # NVIDIA's, as in 3g.40gb
+    part = 1000 * int(sevenths[1]) // 7 if (sevenths := re.match(r"([1-7])g\.", profile)) else 1000
     return Device(
         (*pool, intern(m.name)),
         m.node,
         read_node_selector(m.node_selector) if m.HasField("node_selector") else None,
-        _one_copy(Profile(driver, m.shareable, capacities, by_name)),
+        _one_copy(Profile(driver, m.shareable, capacities, by_name, part)),
         {intern(qualified(k, driver)): _attribute(v) for k, v in m.attributes.items()},
         counters,
         tuple(Taint(each.key, each.value, each.effect) for each in m.taints),

@@ -8,6 +8,7 @@ import pytest
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import devices_pb2 as pb
 from moorage_core.engine import commands as cmd
+from moorage_core.model.resource import gpus_of
 from moorage_core.pending.sentences import nodes_by_reason
 from moorage_core.query.accelerators import by_model
 from tests.core.filters.devices.devices import (
@@ -144,6 +145,16 @@ def test_a_refusal_names_the_part_of_the_claim_that_is_in_the_way(rig, wanted, c
     assert rig.place("p", wanted) is None
     [reason] = nodes_by_reason(rig.s.cluster.nodes, rig.s.partition.asks["p"])
     assert reason.text.endswith(cause)
+
+
+@pytest.mark.parametrize("resource", ["", "example.com/mig-3g.40gb"])
+def test_a_mig_slice_is_charged_and_billed_as_its_part_of_a_gpu(rig, resource):
+    rig.device_class("mig.example.com", driver="mig", extended_resource=resource)
+    rig.gpu_node("n", [device(profile="3g.40gb")] * 2, driver="mig")
+    assert rig.place("p", claim(option(2, device_class="mig.example.com"))) == ["d0", "d1"]
+    shape = rig.s.partition.asks["p"].shape
+    assert gpus_of(shape.charges) == pytest.approx(6 / 7, abs=0.002)
+    assert 2 in dict(shape.mapped).values()
 
 
 def test_shares_stay_within_a_device_and_a_whole_one_waits_for_them(rig):

@@ -69,8 +69,8 @@ def test_the_installed_demo_shows_pods_a_gang_a_preemption_a_resume_and_fair_sha
         "web has a share of 500 in 1000, and 2 waiting",
         "lab has a share of 500 in 1000, and 0 waiting",
         "QUEUE GPU-HOURS CORE-HOURS GIB-HOURS",
-        "cluster started api, train, hotfix, chat, finetune, llm",
-        "replay starts api, train, hotfix, chat, finetune, llm",
+        "cluster started api, train, hotfix, chat, finetune, llm, nb",
+        "replay starts api, train, hotfix, chat, finetune, llm, nb",
     ):
         assert expected in output
         output = output.partition(expected)[2]

@@ -1,7 +1,6 @@
 """The columns that `moorage history` adds to a trace. Those that have a structure hold JSON."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, TypeVar
 
@@ -37,13 +36,11 @@ NO_DETAILS = Details()
 def details_of(row: Row) -> Details:
     if row.cells.keys().isdisjoint(POD_COLUMNS):
         return NO_DETAILS
-    # Other traces have columns of these names, with words in them.
-    priority = row.optional("priority")
     return Details(
         row.optional("user") or NO_DETAILS.user,
         row.optional("namespace"),
         row.optional("local_queue"),
-        _priority(row, priority) if re.fullmatch(r"[-+]?[0-9]+", priority) else 0,
+        _priority(row),
         _message(row, "rules") or b"",
         _message(row, "topology"),
     )
@@ -61,10 +58,16 @@ def taints_of(row: Row) -> tuple[Taint, ...]:
     return _json(row, "taints", tuple[Taint, ...]) or ()
 
 
-def _priority(row: Row, text: str) -> int:
-    if len(text) > 11 or not -(2**31) <= int(text) < 2**31:
+def _priority(row: Row) -> int:
+    """Other traces have a column of this name with words in it, which count as zero."""
+    text = row.optional("priority")
+    if not any(map(str.isdigit, text)) or text[0].isalpha():
+        return 0
+    unsigned = text.removeprefix("-").removeprefix("\N{MINUS SIGN}")
+    size = replace(row, cells={"priority": unsigned}).count("priority")
+    if not -(2**31) <= (priority := size if unsigned == text else -size) < 2**31:
         raise row.error("priority", f"{text[:40]} does not fit in 32 bits")
-    return int(text)
+    return priority
 
 
 def _is_json(row: Row, column: str) -> bool:

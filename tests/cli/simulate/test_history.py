@@ -58,7 +58,7 @@ def test_both_kinds_of_queue_replay_with_their_priorities_and_rules(replay):
     runs = [
         run("pod", "root.a", 0),
         run("gang", "lab", 0, count=2, rules=ON_B),
-        run("low", "root.a", 1),
+        run("low", "root.a", 1, priority=-1000),
         run("high", "root.a", 2, priority=10),
     ]
     assert replay(runs) == {
@@ -102,7 +102,13 @@ def test_a_job_is_there_once_and_only_for_its_time_since_the_first_day(replay):
 
 @pytest.mark.parametrize(
     ("column", "cell"),
-    [("rules", "{bad"), ("topology", "[1]"), ("resources", '{""a"":-1}'), ("priority", "9" * 12)],
+    [
+        ("rules", "{bad"),
+        ("topology", "[1]"),
+        ("resources", '{""a"":-1}'),
+        ("priority", "9" * 12),
+        ("priority", "(5)"),
+    ],
 )
 def test_a_bad_cell_is_named(tmp_path, column, cell):
     header = f"name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time,{column}"

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from heapq import nsmallest
 from itertools import islice
-from math import inf
+from math import inf, nextafter
 from typing import NamedTuple
 
 from moorage_api.v1.query_pb2 import StartEstimate
@@ -87,12 +87,18 @@ def forecast(
         for lane, owner in list(islice(_in_turn(s), JOBS_AHEAD)):
             if all(each in starts for each in waiting):
                 break
-            plan = reserved.get(owner)
-            if plan is None:
-                others = [each for each in planned if not each.app.removed]
-                planners = [Planner(s.cluster, r, others) for r in _requests(s, lane, owner)]
-                if plan := soonest_of(planners, inf, undated=False):
-                    plan_around(plan)
+            plan = own = reserved.get(owner)
+            others = [each for each in planned if each is not own and not each.app.removed]
+            requests = _requests(s, lane, owner)
+            if own is None:
+                plan = soonest_of([Planner(s.cluster, r, others) for r in requests], inf, False)
+            if lane.queue.settings.wait_policy != "strict" and lane.home is not STRICT_FIFO:
+                dates = sorted({r.start for r in reserved.values() if r is not own and r.is_dated})
+                plan = _backfilled(s, requests, others, dates, plan)
+            if plan and plan is not own:
+                if own:
+                    planned.remove(own)
+                plan_around(plan)
             start = max(plan.start if plan else inf, floors.get(lane.queue, now))
             if lane.home is STRICT_FIFO or (plan and lane.queue.settings.wait_policy == "strict"):
                 floors[lane.queue] = start
@@ -100,6 +106,23 @@ def forecast(
             starts.setdefault(lane.app, start)
             yield
     return starts
+
+
+def _backfilled(
+    s: Scheduler,
+    requests: list[Request],
+    others: list[Reservation],
+    dates: list[float],
+    best: Reservation | None,
+) -> Reservation | None:
+    """It may start sooner in room that is reserved from one of `dates`, if it ends by then."""
+    for date in dates:
+        earlier = [each for each in others if not date <= each.start < inf]
+        for request in requests:
+            before = min(nextafter(date - request.runtime, inf), best.start if best else inf)
+            if before > s.cluster.clock.now:
+                best = Planner(s.cluster, request, earlier).soonest(before) or best
+    return best
 
 
 def _in_turn(s: Scheduler) -> Iterator[tuple[Lane, Owner]]:

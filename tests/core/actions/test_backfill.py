@@ -161,6 +161,18 @@ def test_estimates_play_the_line_forward():
     assert (start_of(rig, "gang"), start_of(rig, "next")) == (START + 100, START + 1100)
 
 
+@pytest.mark.parametrize(("limit", "start"), [(50, 50), (51, 1100)])
+def test_an_estimate_foresees_backfill(limit, start):
+    rig = blocked_gang()
+    assert small(rig, "filler", size=4, max_runtime=limit) is None
+    rig.wait(10)
+    assert start_of(rig, "filler") == START + start
+    rig.wait(40)
+    rig.release("on-b")
+    rig.settle()
+    assert (rig.where("filler") == "b") == (start == 50)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_with_true_limits_a_reserved_job_never_starts_later_than_promised(seed):
     rng, rig = random.Random(seed), Rig()

@@ -152,7 +152,7 @@ class Workloads:
         account.priority, account.queue_time = spec.priority, spec.queue_time
         app.kind, app.name = "Workload", workload.title
         app.outcome = app.outcome if has_ended else Outcome(spec.outcome)
-        app.owners = _owners(spec, app.owners)
+        app.owners, app.finished_time = _owners(spec, app.owners), spec.finished_time
         active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
         self._applications.set_active(app, active)
         workload.book(admission)

@@ -127,6 +127,7 @@ class Application:
     # Of a Workload: its job, and then the controller that this is part of.
     owners: tuple[OwnerName, ...] = ()
     outcome: Outcome = Outcome.NONE
+    finished_time: float = 0.0  # as its Workload records it, maybe from before this core began
     # Only cluster/gate.py reads this.
     active: bool = True
     # It completes by itself once it has had no asks for a while, as si.v1 clients expect.

@@ -58,11 +58,15 @@ def nodes_by_reason(nodes: Nodes, ask: Ask, among: int = -1) -> dict[Reason, int
             short[OWN_NODES if covers(room, shape.requests) else RESERVED_NODES] |= 1 << node.index
     short[OWN_NODES] &= nodes.allowed(ask) if short[OWN_NODES] else 0
     reserved = short[RESERVED_NODES] | short[OWN_NODES]
+    closed = nodes.windows.closed_to(ask) & nodes.static(shape)
     for resource, amount in shape.requests:
+        if closed:  # the end of its maintenance makes no node larger
+            small = nodes.allocatable.column(resource) < amount
+            closed &= ~from_indexes(small.nonzero()[0], nodes.free.size)
         lacking = from_indexes((nodes.room(resource) < amount).nonzero()[0], nodes.free.size)
         text = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
         short[Reason(text)] = lacking & ~reserved
-    if closed := nodes.windows.closed_to(ask) & nodes.static(shape):
+    if closed:
         short = {reason: refused & ~closed for reason, refused in short.items()}
         short[Reason(f"node(s) are {_for_maintenance(nodes, closed)}", AVOID_MAINTENANCE)] = closed
     counts = nodes.filters.refusals(shape.rules, ask.labels, short, among)

@@ -15,6 +15,7 @@ from moorage_core.model.devices import DeviceChoice
 from moorage_core.query.errors import NotFound
 from moorage_core.query.history import pod_name
 from moorage_core.query.lookup import schedulers
+from moorage_core.query.nodes import node_state
 from moorage_core.query.slices import Sliced, batches
 
 MAX_DEVICES = 256  # listed for one resource of a node
@@ -22,23 +23,23 @@ _MODEL_ATTRIBUTES = ("productName", "type")  # as NVIDIA's driver and HAMi name 
 
 
 def list_accelerators(
-    engine: Engine, request: pb.ListAcceleratorsRequest
+    engine: Engine, request: pb.ListAcceleratorsRequest, now: float
 ) -> Sliced[pb.ListAcceleratorsResponse]:
     answer, chosen = pb.ListAcceleratorsResponse(), schedulers(engine, request.partition)
     if not request.node:
         for s in chosen:
-            answer.models.extend((yield from by_model(s)))
+            answer.models.extend((yield from by_model(s, now)))
         return answer
     for s in chosen:
         if node := s.partition.nodes_by_name.get(request.node):
             answer.devices.extend(of_node(s, node))
-            answer.models.extend((yield from by_model(s, [node])))
+            answer.models.extend((yield from by_model(s, now, [node])))
             return answer
     raise NotFound(f"there is no node {request.node[:253]!r}")
 
 
 def by_model(
-    s: Scheduler, nodes: Iterable[Node] | None = None
+    s: Scheduler, now: float, nodes: Iterable[Node] | None = None
 ) -> Sliced[list[pb.AcceleratorModel]]:
     models: dict[tuple[str, str], pb.AcceleratorModel] = {}
     for batch in batches(s.partition.nodes.values() if nodes is None else nodes):
@@ -52,12 +53,18 @@ def by_model(
                 if (resource, name) not in models:
                     known = pb.AcceleratorModel(partition=s.name, resource=resource, model=name)
                     models[resource, name] = known
-                _count(models[resource, name], node, max(stranded, _unavailable(s, devices)))
+                unusable = max(stranded, _unavailable(s, devices))
+                _count(models[resource, name], node, unusable, now)
         yield
     for each in models.values():
         each.used, each.stranded = round(each.used, 3), round(each.stranded, 3)
         each.idle = abs(round(each.total - each.used - each.stranded, 3))
     return [models[key] for key in sorted(models)]
+
+
+def models_on(s: Scheduler, node: Node) -> set[str]:
+    filters = s.cluster.filters
+    return {_model(node, each, devices_on(filters, node, each)) for each in node.accelerators}
 
 
 def of_node(s: Scheduler, node: Node) -> list[pb.Accelerator]:
@@ -80,14 +87,15 @@ def _unavailable(s: Scheduler, devices: Sequence[Device]) -> int:
     )
 
 
-def _count(model: pb.AcceleratorModel, node: Node, stranded: float) -> None:
+def _count(model: pb.AcceleratorModel, node: Node, stranded: float, now: float) -> None:
+    takes_pods = node_state(node, now) in ("open", "reserved")
     total = node.capacity[model.resource]
     free = max(node.free.get(model.resource, 0), 0)
     model.nodes += 1
-    model.idle_nodes += free == total
+    model.idle_nodes += takes_pods and free == total
     model.total += total
     model.used += total - free
-    model.stranded += min(stranded, free)
+    model.stranded += min(stranded, free) if takes_pods else free
 
 
 def _model(node: Node, resource: str, devices: Sequence[Device]) -> str:

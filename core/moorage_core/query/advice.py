@@ -13,6 +13,7 @@ from moorage_core.model import Ask, Blocker, WaitReason, split_key
 from moorage_core.pending.sentences import AVOID_MAINTENANCE, RESERVED_NODES, nodes_by_reason
 from moorage_core.placement.request import PodSetRequest
 from moorage_core.placement.room import could_ever_fit
+from moorage_core.query.names import queue_title
 from moorage_core.query.waits import Wait
 from moorage_core.quota.kueue.account import shortfall
 
@@ -111,6 +112,8 @@ def _for_admission(answer: pb.Explanation, workload: Workload, blocker: Blocker)
     node = workload.account.node
     if remedy := _WORKLOAD_REMEDIES.get(blocker.reason):
         answer.remedies.append(remedy)
+    elif workload.spec.blocked and not workload.spec.cluster_queue:
+        answer.remedies.append("Create that LocalQueue, or correct the job's queue-name label.")
     elif workload.spec.blocked:
         answer.remedies.append("Remove the cause above. If that is a suspension: moorage resume.")
     elif blocker.reason is WaitReason.INACTIVE:
@@ -143,7 +146,7 @@ def _for_limit(blocker: Blocker, short: pb.Shortfall, hopeless: bool) -> Iterato
         return human_quantity(short.resource, value)
 
     personal = blocker.reason is WaitReason.USER_LIMIT
-    owner = f"{blocker.detail} in {short.queue}" if personal else short.queue
+    owner = f"{blocker.detail} in {short.queue}" if personal else queue_title(short.queue)
     if flavor := short.flavor:
         owner += f" (flavor {flavor})"
     if hopeless:

@@ -14,7 +14,7 @@ from moorage_core.query.census import tally_of, usage_until
 from moorage_core.query.errors import BadQuery
 from moorage_core.query.history import Event, History, pod_name
 from moorage_core.query.lookup import queue_path, schedulers
-from moorage_core.query.names import Search, name_of, owner_of, queue_name
+from moorage_core.query.names import Search, is_shown, name_of, owner_of, queue_name
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.reservations import reservations_by_application
 from moorage_core.query.slices import Sliced, batches, each
@@ -109,7 +109,7 @@ def instance_usage(app: Application, now: float) -> Sliced[list[pb.InstanceUsage
 
 def finish_time(app: Application) -> float:
     ended = app.state in (AppState.COMPLETED, AppState.FAILED)
-    return app.history[-1][0] if ended and app.history else 0.0
+    return (app.finished_time or app.history[-1][0]) if ended and app.history else 0.0
 
 
 def _in_queue(s: Scheduler, history: History, path: str) -> list[Application | Event]:
@@ -175,7 +175,7 @@ def _application_info(
         name=name_of(app),
         owner_kind=owner.kind,
         owner=owner.name,
-        queue=app.queue.path,
+        queue=app.queue.path if is_shown(app.queue) else "",
         queue_name=queue_name(app.queue),
         user=app.user,
         state=state_of(s, app),

@@ -16,17 +16,16 @@ def caught_up(s: Scheduler) -> Sliced[None]:
 
 
 def budgets_of(s: Scheduler, now: float) -> Sliced[dict[Queue, pb.Budget]]:
-    """Of every queue but the cohorts."""
     yield from caught_up(s)
     cluster, budgets = s.cluster, {}
     spent: dict[str, dict[str, float]] = {}
     for batch in batches(s.partition.queues.values(), 50):
-        for queue in (each for each in batch if each.is_leaf or not each.external):
+        for queue in batch:
             settings, period = queue.settings, queue.settings.budget_period
             if period not in spent:
                 spent[period] = cluster.totals.spent(cluster.meter, period, now)
             budgets[queue] = pb.Budget(
-                used_gpu_hours=spent[period].get(payer_of(queue.path), 0) / 3600,
+                used_gpu_hours=_used(queue, spent[period]) / 3600,
                 gpu_hours=settings.budget,
                 period=period,
                 returns=period_at(period, now)[1],
@@ -35,3 +34,12 @@ def budgets_of(s: Scheduler, now: float) -> Sliced[dict[Queue, pb.Budget]]:
             )
         yield
     return budgets
+
+
+def _used(queue: Queue, spent: dict[str, float]) -> float:
+    """A ClusterQueue pays only for itself. With no budget, those above it show the sum."""
+    if queue.external:
+        return sum(spent.get(payer_of(each.path), 0) for each in queue.walk() if each.is_leaf)
+    if queue.parent is None and queue.settings.budget is None:
+        return sum(seconds for payer, seconds in spent.items() if "." not in payer)
+    return spent.get(queue.path, 0)

@@ -14,10 +14,11 @@ from moorage_core.query import advice, waits
 from moorage_core.query.applications import instance_usage
 from moorage_core.query.census import take_census, tally_of
 from moorage_core.query.history import Event, History, event_info, pod_name, state_text
-from moorage_core.query.names import name_of, owner_of, queue_name
+from moorage_core.query.job_detail import parts_of
+from moorage_core.query.names import is_shown, name_of, owner_of, queue_name
 from moorage_core.query.queues import queue_state
 from moorage_core.query.reservations import reservation_of
-from moorage_core.query.slices import Sliced, batches
+from moorage_core.query.slices import Sliced, batches, each
 from moorage_core.query.starts import Starts, start_of
 from moorage_core.query.states import State, state_of
 from moorage_core.query.subjects import Subject, find_subject
@@ -115,6 +116,13 @@ def _application(
     else:
         answer.summary = f"nothing waits; it has {advice.count(running, 'running pod')}"
         answer.summary += _stop(s, app)
+    if len(parts := (yield from parts_of(s, app))) > 1:
+        states = Counter((yield from each(parts, lambda part: state_of(s, part).value)))
+        counts = ", ".join(f"{number} {name}" for name, number in sorted(states.items()))
+        answer.summary = (
+            f"the {answer.owner_kind}'s pods are queued one by one ({counts}). "
+            f"This is pod {app.owners[0].name}: {answer.summary}"
+        )
     return app if wait else None
 
 
@@ -125,7 +133,8 @@ def _stop(s: Scheduler, subject: Ask | Application) -> str:
 
 def _name(answer: pb.Explanation, app: Application) -> None:
     answer.application, (answer.owner_kind, answer.owner) = app.id, owner_of(app)
-    answer.queue, answer.queue_name = app.queue.path, queue_name(app.queue)
+    answer.queue = app.queue.path if is_shown(app.queue) else ""
+    answer.queue_name = queue_name(app.queue)
 
 
 def _queue(answer: pb.Explanation, s: Scheduler, queue: Queue) -> Sliced[Application | None]:

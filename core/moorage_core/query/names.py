@@ -10,19 +10,21 @@ MAX_WORDS = 8
 JOB_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name")
 _SHORT_KINDS = {"deploy": "deployment", "sts": "statefulset", "cj": "cronjob", "po": "pod"}
 _SHORT_KINDS |= {"ds": "daemonset", "rs": "replicaset", "wl": "workload"}
+_QUEUE_KINDS = {"cq": "ClusterQueue", "cohort": "cohort"}
 
 
 class JobName(Struct):
     """What a link to an application needs."""
 
     id: str
+    name: str
     owner_kind: str
     owner: str
     queue_name: str
 
 
 def job_name(app: Application) -> JobName:
-    return JobName(app.id, *owner_of(app), queue_name(app.queue))
+    return JobName(app.id, name_of(app), *owner_of(app), queue_name(app.queue))
 
 
 def name_of(app: Application) -> str:
@@ -34,10 +36,23 @@ def owner_of(app: Application) -> OwnerName:
     return app.owners[-1] if app.owners else OwnerName(app.kind, name_of(app))
 
 
+def is_shown(queue: Queue) -> bool:
+    """Workloads whose LocalQueue does not exist are kept in a ClusterQueue with no name."""
+    return queue.name != "cq="
+
+
+def queue_title(path: str) -> str:
+    """For a sentence: `ClusterQueue lab`, `cohort research`, or else the path."""
+    kind, _, name = path.rpartition(".")[2].partition("=")
+    return f"{_QUEUE_KINDS[kind]} {name.replace('_dot_', '.')}" if name else path
+
+
 def queue_name(queue: Queue) -> str:
     """A ClusterQueue's or cohort's own name. For any other queue, its path."""
+    if not is_shown(queue):
+        return "<none>"
     _, is_external, name = queue.name.partition("=")
-    return name.replace("_dot_", ".") if is_external and name else queue.path
+    return name.replace("_dot_", ".") if is_external else queue.path
 
 
 def singular(kind: str) -> str:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from moorage_core.engine.scheduler import Scheduler
 from moorage_core.model import Node
 from moorage_core.model.topology import above_hosts
+from moorage_core.query.accelerators import models_on
 from moorage_core.query.nodes import node_state
 from moorage_core.query.slices import Sliced, batches
 
@@ -31,6 +32,7 @@ class NodeMap(Struct):
     names: list[str] = []  # in the order of the blocks and their racks
     percent: list[int] = []  # how full each is; -1 if it has none of the resource
     # Positions in the two lists above.
+    by_model: dict[str, list[int]] = {}
     without_accelerators: list[int] = []
     by_state: dict[str, list[int]] = {}  # of those that are not open
 
@@ -54,6 +56,8 @@ def node_map(s: Scheduler, resource: str, by_type: bool, now: float) -> Sliced[N
         for node in nodes:
             if (state := node_state(node, now)) != "open":
                 result.by_state.setdefault(state, []).append(len(result.names))
+            for model in models_on(s, node):
+                result.by_model.setdefault(model, []).append(len(result.names))
             if not node.accelerators:
                 result.without_accelerators.append(len(result.names))
             result.names.append(node.name)

@@ -13,7 +13,7 @@ from moorage_core.model.resource import MAX_AMOUNT
 from moorage_core.query.budgets import budgets_of
 from moorage_core.query.census import Census, take_census
 from moorage_core.query.lookup import by_resource, maximum, schedulers
-from moorage_core.query.names import queue_name
+from moorage_core.query.names import is_shown, queue_name
 from moorage_core.query.paging import Key, page_of
 from moorage_core.query.slices import Sliced, each
 
@@ -22,12 +22,16 @@ def list_queues(
     engine: Engine, request: pb.ListQueuesRequest, now: float
 ) -> Sliced[pb.ListQueuesResponse]:
     partitions = {s.partition: s for s in schedulers(engine, request.partition)}
-    queues = [(partition, queue) for partition in partitions for queue in partition.queues.values()]
+    queues = [(partition, queue) for partition in partitions for queue in shown_queues(partition)]
     page = yield from page_of(queues, _key, request.page)
     infos: list[pb.QueueInfo] = []
     for partition, items in groupby(page.items, itemgetter(0)):
         infos += yield from described_queues(partitions[partition], [q for _, q in items], now)
     return pb.ListQueuesResponse(queues=infos, next_token=page.next_token)
+
+
+def shown_queues(partition: Partition) -> list[Queue]:
+    return sorted(filter(is_shown, partition.queues.values()), key=tree_order)
 
 
 def queue_info(partition: Partition, queue: Queue, census: Census) -> pb.QueueInfo:

@@ -98,6 +98,8 @@ def _by_name(s: Scheduler, name: str, kind: str) -> Sliced[list[Subject]]:
             return found
     endings = (f".{name.lower()}", f"={name.lower()}")
     queues = s.partition.queues.values() if kind in ("", "queue") else ()
+    if leaves := [queue for queue in queues if queue.is_leaf and queue_name(queue) == name]:
+        return [*leaves]  # a ClusterQueue's name is its whole name, as in the listings' filter
     return [queue for queue in queues if queue.path.endswith(endings) or queue_name(queue) == name]
 
 

@@ -27,6 +27,7 @@ from moorage_core.query.reservations import (
 )
 from moorage_core.query.slices import Sliced, batches
 from moorage_core.query.starts import Forecast, estimate
+from moorage_core.query.states import state_of
 from moorage_core.query.waits import is_waiting
 
 SPANS = (3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
@@ -40,6 +41,7 @@ class Bar(Struct):
     end: float
     reserved: bool = False
     overdue: bool = False
+    state: str = ""  # of one that waits
 
 
 class Maintenance(Struct):
@@ -100,6 +102,7 @@ def timeline(
         amount = (yield from tally_of(s, app)).pending.get(resource, 0)
         start = estimate(s, forecast.starts, app, now)
         ahead.append(_ahead(app, amount, start, plans.get(app), app in reserved))
+        ahead[-1].state = state_of(s, app)
 
     span = span or _span(ahead, shown, now)
     uses = _planned(forecast, set(waiting), reserved, resource, now)

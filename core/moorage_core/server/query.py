@@ -58,7 +58,7 @@ class QueryService(query_pb2_grpc.QueryServicer):
     async def ListAccelerators(
         self, request: ListAcceleratorsRequest, context: Context
     ) -> ListAcceleratorsResponse:
-        return await _answer(list_accelerators(self._engine, request), context)
+        return await _answer(list_accelerators(self._engine, request, time.time()), context)
 
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
         return await _answer(explain(self._engine, self._history, request, time.time()), context)

@@ -228,3 +228,13 @@ def test_no_run_overlaps_a_window_and_every_job_runs(seed):
         for name in [name for name in limits if ends.get(name, inf) <= rig.now]:
             rig.send(cmd.RemoveApplication(name))
             del ends[name]
+
+
+def test_maintenance_is_not_blamed_for_a_node_that_is_too_small():
+    rig = cluster(a=4, b=8)
+    small(rig, "large", size=6)
+    small(rig, "huge", size=100)
+    assert sorted(rig.explain("large", "pod").nodes_by_reason.values()) == [1, 1]
+    told = rig.explain("huge", "pod")
+    assert "maintenance" not in " ".join((told.summary, *told.remedies))
+    assert "no node that it may use is large enough" in told.remedies[-1]

@@ -3,15 +3,16 @@
 import pytest
 
 from moorage_api.v1 import accelerators_pb2 as pb
+from moorage_core.model.node import Window
 from moorage_core.query.accelerators import list_accelerators
 from moorage_core.query.errors import NotFound
 from tests.core.cluster.test_packing import Packed
 from tests.core.filters.devices.devices import GPU, device
-from tests.core.query.reading import finish
+from tests.core.query.reading import Read, finish
 
 
 def listed(rig, node=""):
-    return finish(list_accelerators(rig.engine, pb.ListAcceleratorsRequest(node=node)))
+    return finish(list_accelerators(rig.engine, pb.ListAcceleratorsRequest(node=node), rig.now))
 
 
 def amounts(answer):
@@ -48,3 +49,12 @@ def test_each_gpu_of_a_node_is_listed_with_its_shares():
 def test_an_unknown_node_is_named():
     with pytest.raises(NotFound, match="there is no node 'nope'"):
         listed(Packed(), "nope")
+
+
+def test_gpus_are_not_idle_on_a_node_that_takes_no_pods():
+    rig = Read()
+    rig.node("cordoned", {GPU: 1}, "A", unschedulable=True)
+    rig.node("down", {GPU: 2}, "A", not_ready=True)
+    rig.node("now", {GPU: 4}, "A", windows=(Window(rig.now - 1, rig.now + 9),))
+    rig.node("later", {GPU: 8}, "A", windows=(Window(rig.now + 1, rig.now + 9),))
+    assert amounts(listed(rig)) == {"A": (4, 1, 0, 8, 7)}

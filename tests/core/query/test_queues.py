@@ -36,3 +36,24 @@ def test_borrowing_is_counted_by_flavor_and_on_a_nominal_quota_of_zero():
         ("default", "root.cohort=all")
     ]
     assert (found["all"].kind, found["all"].borrowed) == ("Cohort", {})
+
+
+def test_a_workload_with_no_local_queue_is_in_no_queue():
+    rig = ReadOwner()
+    rig.start("job", queue="", blocked="LocalQueue nosuch does not exist")
+    assert set(queues(rig)) == {"root", "root.q"}
+    for told in (rig.listed()[0], rig.explain("job")):
+        assert (told.queue, told.queue_name) == ("", "<none>")
+    assert rig.explain("job").remedies[0].startswith("Create that LocalQueue")
+
+
+def test_a_cluster_queue_goes_by_its_own_name_beside_a_queue_that_ends_in_it():
+    rig = ReadOwner()
+    rig.machine("n1", 100)
+    rig.queue("q", 1, cohort="q")
+    rig.start("job", 2)
+    assert rig.explain("q", "queue").queue == rig.listed(queue="q")[0].queue == "root.cohort=q.cq=q"
+    assert rig.explain("root.q").queue == "root.q"
+    remedies = " ".join(rig.explain("job").remedies)
+    assert "cohort q" in remedies
+    assert "root." not in remedies

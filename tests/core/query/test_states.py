@@ -7,9 +7,10 @@ from moorage_api.v1 import workloads_pb2 as wire
 from moorage_api.v1.scheduler_pb2 import Contact
 from moorage_core.engine import commands as cmd
 from moorage_core.model import GangSpec, Outcome
+from moorage_core.query.job_detail import job_detail
 from moorage_core.query.status import Contacts
 from tests.core.actions.admission.owner import LOWER
-from tests.core.query.reading import Read, ReadOwner
+from tests.core.query.reading import Read, ReadOwner, finish
 
 
 def state(rig, name):
@@ -143,3 +144,26 @@ def test_the_status_follows_the_shim_and_what_it_can_see():
     assert status(141) == ("No API server", False, 125)
     contacts.closed("default", 150)
     assert status(151) == ("No shim", False, 125)
+
+
+def test_a_workload_that_a_new_core_finds_finished_keeps_its_own_end(rig):
+    ended = rig.now - 500
+    rig.submit("job", finished=True, finished_time=ended, outcome=wire.OUTCOME_COMPLETED)
+    assert rig.listed()[0].finished == ended
+    rig.delete("job")
+    assert rig.listed()[0].finished == ended
+
+
+def test_a_queued_deployment_is_explained_by_one_pod_and_says_so(rig):
+    for pod, owner in (("a", "chat"), ("b", "chat"), ("c", "chat"), ("d", "other")):
+        part = {"part_of_kind": "Deployment", "part_of_name": owner}
+        rig.start(f"pod-{pod}", 2, owner_kind="Pod", owner_name=pod, **part)
+    rig.pods("pod-a", 1, 2)
+    rig.settle()
+    assert rig.explain("deployment/chat").summary.startswith(
+        "the Deployment's pods are queued one by one (1 Admitted, 1 Running, 1 Waiting). "
+        "This is pod ns/c: "
+    )
+    detail = finish(job_detail(rig.s, rig.s.partition.applications["pod-c"]))
+    assert detail.racks == [("", ["n1"])]
+    assert "one by one" not in rig.explain("deployment/other").summary

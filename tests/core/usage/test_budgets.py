@@ -156,3 +156,13 @@ def test_a_partition_with_no_budget_sets_no_timer():
     rig.pod("p")
     rig.save()
     assert rig.engine.next_deadline() is None
+
+
+def test_root_and_a_cohort_show_the_hours_of_their_cluster_queues():
+    rig = Stored()
+    rig.cluster_queue("q", cohort="all")
+    rig.job("job")
+    spend(rig, 1)
+    listed = finish(list_queues(rig.engine, pb.ListQueuesRequest(), rig.now)).queues
+    hours = {queue.name: queue.budget.used_gpu_hours for queue in listed}
+    assert hours == {"root": 2, "root.q": 1, "all": 1, "q": 1}

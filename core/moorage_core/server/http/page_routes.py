@@ -23,7 +23,7 @@ from moorage_core.query.names import queue_name
 from moorage_core.query.node_detail import node_detail
 from moorage_core.query.node_map import node_map
 from moorage_core.query.nodes import cluster_used, node_info, node_state
-from moorage_core.query.queues import described_queues, tree_order
+from moorage_core.query.queues import described_queues, shown_queues
 from moorage_core.query.slices import each
 from moorage_core.query.subjects import find_subject
 from moorage_core.query.timeline import SPANS, timeline
@@ -63,7 +63,7 @@ async def overview(request: web.Request) -> web.Response:
     sources, s = request.app[SOURCES], _scheduler(request)
     partition = s.partition
     tally = (await paced(take_census(s)))[partition.root]
-    queues = sorted(partition.queues.values(), key=tree_order)
+    queues = shown_queues(partition)
     recent = [totals for _, totals in list(sources.trend.samples)[-TREND_SAMPLES:]]
     limited = {key: 1.0 for queue in queues for key in (*queue.guaranteed, *queue.max)}
     body = {
@@ -118,14 +118,15 @@ async def schedule(request: web.Request) -> web.Response:
 @routes.get("/api/queues")
 async def queues(request: web.Request) -> web.Response:
     s = _scheduler(request)
-    return json_reply(await _described(s, sorted(s.partition.queues.values(), key=tree_order)))
+    return json_reply(await _described(s, shown_queues(s.partition)))
 
 
 @routes.get("/api/node-map")
 async def nodes(request: web.Request) -> web.Response:
     s, get = _scheduler(request), request.query.get
-    view = node_map(s, get("resource", ""), get("group") == "type", time.time())
-    return json_reply(asdict(await paced(view)) | {"models": plain(await paced(by_model(s)))})
+    now = time.time()
+    view = await paced(node_map(s, get("resource", ""), get("group") == "type", now))
+    return json_reply(asdict(view) | {"models": plain(await paced(by_model(s, now)))})
 
 
 @routes.get("/api/node")

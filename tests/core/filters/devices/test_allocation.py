@@ -126,7 +126,7 @@ def test_partitions_exclude_what_they_overlap_and_fill_a_split_card_first(rig):
     )
     assert [rig.place(key, half) for key in "xy"] == [["a-left"], ["a-right"]]
     assert [rig.place(key, full) for key in "vw"] == [["b"], None]
-    [model] = finish(by_model(rig.s))
+    [model] = finish(by_model(rig.s, rig.now))
     assert (model.used, model.stranded, model.idle) == (3, 3, 0)
     rig.release("x", "y")
     rig.settle()

@@ -44,15 +44,23 @@ class JobRuns:
     def workload_changes(self, workload: Workload, spec: workloads_pb2.Workload, ran: bool) -> None:
         """Call it before the Workload follows `spec`. `ran`: it now gives its admission up."""
         now, is_new = self._clock.now, not workload.spec.revision
+        is_unseen = not (ran or workload.run) and spec.past_seconds > workload.spec.past_seconds
+        if is_unseen and 0 < spec.past_seconds < spec.past_until < inf:
+            _recall(workload, spec)
         if ran and not workload.awaits_checks:
             workload.run = self._of_workload(workload, now)
         if is_new and spec.finished and spec.admission.time:  # it ended while no core knew it
             run = _describe(workload.app, spec)
             run.started = max(spec.admission.time, spec.checked_time)
+            _until(spec.finished_time, run)
+            if earlier := workload.run:
+                run.started, run.runtime = earlier.started, max(run.runtime, earlier.runtime)
             if workload.app.id not in self.ended:
-                self.keep(workload.app.id, _until(spec.finished_time, run), spec.finished_time)
+                self.keep(workload.app.id, run, spec.finished_time)
+            workload.run = None
         elif workload.run and (spec.finished or workload.removed):
-            ended = spec.finished_time if spec.finished_time > self._meter.until else now
+            is_dated = is_new or spec.finished_time > self._meter.until
+            ended = spec.finished_time if is_dated else now
             self.keep(workload.app.id, workload.run, ended)
             workload.run = None
 
@@ -101,6 +109,20 @@ class JobRuns:
         return run
 
 
+def _recall(workload: Workload, spec: workloads_pb2.Workload) -> None:
+    """Of the runs before a snapshot, its object tells only the sum. They count as one."""
+    run = workload.run = _describe(workload.app, spec)
+    run.started, run.runtime = spec.past_until - spec.past_seconds, spec.past_seconds
+    run.created = min(run.created, run.started)
+    usage = workload.app.usage
+    if not (usage.by_type or workload.app.asks):  # else its pods are counted
+        totals = usage.by_type[""] = {}
+        for pods in run.pod_sets:
+            for name, amount in pods.requests.items():
+                totals[name] = totals.get(name, 0) + amount * pods.count * run.runtime
+        usage.started, usage.settled = run.started, spec.past_until
+
+
 def _runs(ask: Ask) -> bool:
     return ask.state is AskState.BOUND and not (ask.hold or ask.placeholder)
 
@@ -117,12 +139,14 @@ def _until(time: float, run: pb.JobRun) -> pb.JobRun:
 def _of_pods(app: Application, asks: list[Ask]) -> pb.JobRun:
     first = asks[0]
     started = min((ask.binding.bind_time for ask in asks if ask.binding), default=0)
+    made, heard = max(ask.created for ask in asks), app.history[0][0] if app.history else inf
+    came = heard if len(asks) == 1 and heard >= made else inf
     run = pb.JobRun(
         name=f"{first.labels.namespace}/{first.name}" if first.name else first.key,
         queue=app.queue.path,
         user=app.user[:253],
         priority=first.priority,
-        created=min(max(ask.created for ask in asks) + ROUNDING, started or inf),
+        created=min(came, made + ROUNDING, started or inf),
         started=started,
         max_runtime=first.max_runtime,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from moorage_core.model.ask import Ask, AskState
@@ -49,11 +50,16 @@ class Usage:
     by_type: dict[str, dict[str, float]] = field(default_factory=dict)
     # Running asks were counted up to here when a snapshot replaced them.
     settled: float = 0.0
+    started: float = inf  # when the first of its pods was bound
 
     def count(self, ask: Ask, now: float) -> None:
         """Add the time since the ask was last metered. What was never published adds nothing."""
         binding = ask.binding
-        if binding is None or ask.state is not AskState.BOUND or ask.hold or now <= ask.metered:
+        if binding is None or ask.state is not AskState.BOUND or ask.hold:
+            return
+        if binding.bind_time < self.started and not ask.placeholder:
+            self.started = binding.bind_time
+        if now <= ask.metered:
             return
         totals = self.by_type.setdefault(binding.instance_type, {})
         for name, amount in ask.shape.charges:
@@ -66,4 +72,5 @@ class Usage:
                 totals[name] = totals.get(name, 0.0) + amount
 
     def copy(self) -> Usage:
-        return Usage({kind: dict(totals) for kind, totals in self.by_type.items()}, self.settled)
+        by_type = {kind: dict(totals) for kind, totals in self.by_type.items()}
+        return Usage(by_type, self.settled, self.started)

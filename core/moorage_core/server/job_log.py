@@ -1,7 +1,10 @@
 """One line in the log for each job that finishes."""
 
+from math import inf
+
 import structlog
 
+from moorage_api.quantity import CPU
 from moorage_core.engine import Engine
 from moorage_core.model import AppState
 from moorage_core.model.decisions import ApplicationChanged
@@ -35,8 +38,11 @@ def log_if_finished(engine: Engine, news: ApplicationChanged) -> None:
         user=app.user,
         state=state_of(s, app).value,
         submitted=app.created,
-        started=next((time for time, state in app.history if state is AppState.RUNNING), None),
+        started=usage.started if usage.started < inf else None,
         finished=news.time,
         gpu_seconds=sum(gpus_of(each.items()) for each in usage.by_type.values()),
-        resource_seconds=usage.by_type,
+        resource_seconds={
+            kind: {name: n / 1000 if name == CPU else n for name, n in amounts.items()}
+            for kind, amounts in usage.by_type.items()
+        },
     )

@@ -16,6 +16,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from moorage_api.v1 import constraints_pb2 as _constraints_pb2
 from moorage_api.v1 import topology_pb2 as _topology_pb2
+from moorage_api.v1 import workloads_pb2 as _workloads_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -527,19 +528,23 @@ class JobRuns(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     QUEUE_FILE_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     queue_file: _builtins.str
-    """In the first answer to `ListJobRuns`: the text of the queue file in force."""
+    """In the first answer to `ListJobRuns`: the queue file's text and the settings in force."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRun]: ...
+    @_builtins.property
+    def settings(self) -> _workloads_pb2.AdmissionSettings: ...
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[Global___JobRun] | None = ...,
         queue_file: _builtins.str = ...,
+        settings: _workloads_pb2.AdmissionSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "queue_file", b"queue_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "queue_file", b"queue_file", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

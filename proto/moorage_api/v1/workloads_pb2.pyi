@@ -1101,6 +1101,8 @@ class Workload(_message.Message):
     CHECKED_TIME_FIELD_NUMBER: _builtins.int
     LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
     FINISHED_TIME_FIELD_NUMBER: _builtins.int
+    PAST_SECONDS_FIELD_NUMBER: _builtins.int
+    PAST_UNTIL_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     PART_OF_KIND_FIELD_NUMBER: _builtins.int
     PART_OF_NAME_FIELD_NUMBER: _builtins.int
@@ -1143,6 +1145,9 @@ class Workload(_message.Message):
     local_queue: _builtins.str
     """`namespace/name`. Empty if it has none."""
     finished_time: _builtins.float
+    past_seconds: _builtins.float
+    """For the history: how long it ran under earlier admissions, and a time by which those had ended."""
+    past_until: _builtins.float
     outcome: Global___Outcome.ValueType
     """How it ended, or what last stopped it. Only shown."""
     part_of_kind: _builtins.str
@@ -1180,13 +1185,15 @@ class Workload(_message.Message):
         checked_time: _builtins.float = ...,
         local_queue: _builtins.str = ...,
         finished_time: _builtins.float = ...,
+        past_seconds: _builtins.float = ...,
+        past_until: _builtins.float = ...,
         outcome: Global___Outcome.ValueType = ...,
         part_of_kind: _builtins.str = ...,
         part_of_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "finished_time", b"finished_time", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "part_of_kind", b"part_of_kind", "part_of_name", b"part_of_name", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "admission", b"admission", "answered", b"answered", "awaits_checks", b"awaits_checks", "blocked", b"blocked", "checked_time", b"checked_time", "cluster_queue", b"cluster_queue", "evicted", b"evicted", "evicted_time", b"evicted_time", "finished", b"finished", "finished_time", b"finished_time", "local_queue", b"local_queue", "max_runtime", b"max_runtime", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "part_of_kind", b"part_of_kind", "part_of_name", b"part_of_name", "past_seconds", b"past_seconds", "past_until", b"past_until", "pod_sets", b"pod_sets", "pods_ready", b"pods_ready", "priority", b"priority", "queue_time", b"queue_time", "revision", b"revision", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

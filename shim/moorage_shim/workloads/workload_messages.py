@@ -65,8 +65,9 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
     meta, status = workload.metadata, workload.status
     eviction = status.true(Type.EVICTED) if status.reservation else None
     checked = status.true(Type.ADMITTED) if status.admission_checks else None
-    finish = status.true(Type.FINISHED)
+    finish, admitted = status.true(Type.FINISHED), status.get(Type.ADMITTED)
     owner = meta.controller or next(iter(meta.owner_references), OwnerReference())
+    past_seconds = _past_seconds(workload)
     return pb.Workload(
         namespace=meta.namespace,
         name=meta.name,
@@ -83,9 +84,19 @@ def _stored_state(workload: Workload, cluster_queue: str) -> pb.Workload:
         evicted_time=eviction.since if eviction else 0,
         finished=finish is not None,
         finished_time=finish.since if finish else 0,
+        past_seconds=past_seconds,
+        past_until=admitted.since if admitted and past_seconds else 0,
         pods_ready=bool(status.true(Type.PODS_READY)),
         outcome=outcome_of(workload),
     )
+
+
+def _past_seconds(workload: Workload) -> int:
+    """The status counts anew once the maximum execution time has been used up."""
+    status, eviction = workload.status, workload.status.true(Type.EVICTED)
+    if eviction and eviction.reason == Reason.EXECUTION_LIMIT and not status.reservation:
+        return workload.spec.maximum_execution_time_seconds or 0
+    return status.seconds_run
 
 
 def _describe_pod(message: pb.Workload, workload: Workload, pod: SinglePod) -> None:

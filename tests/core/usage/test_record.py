@@ -2,15 +2,18 @@ import random
 from math import nan
 
 import pytest
+from structlog.testing import capture_logs
 
 from moorage_api.v1 import usage_pb2 as pb
 from moorage_core.cluster import totals
 from moorage_core.engine import commands as cmd
 from moorage_core.engine import record
 from moorage_core.model import GangSpec
+from moorage_core.model.decisions import ApplicationChanged
 from moorage_core.model.resource import gpus_of
 from moorage_core.query.census import usage_until
 from moorage_core.query.job_runs import list_job_runs
+from moorage_core.server.job_log import log_if_finished
 from tests.core.engine.rig import Rig, shape
 from tests.core.filters.devices.devices import DeviceRig, claim, device, option
 from tests.core.query.reading import finish
@@ -211,6 +214,57 @@ def test_a_workload_that_finished_while_no_core_ran_is_in_the_history():
         rig.reconnect(new_core=True)
         rig.save()
     assert [(job.name, job.runtime) for job in rig.jobs] == [("ns/train", 60)]
+
+
+def last_line(rig):
+    with capture_logs() as lines:
+        log_if_finished(rig.engine, rig.of(ApplicationChanged)[-1])
+    return lines[0]
+
+
+@pytest.mark.parametrize("new_core", [True, False])
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_stopped_workloads_run_outlasts_a_restart(new_core, finishes):
+    rig = Stored()
+    rig.cluster_queue("q")
+    rig.job("train", count=2, size=2)
+    rig.wait(50)
+    rig.release("train-0", "train-1")
+    rig.stored["train"].ClearField("admission")
+    rig.edit("train", active=False, past_seconds=50, past_until=rig.now)
+    rig.wait(HOUR)
+    rig.save()
+    rig.reconnect(new_core=new_core)
+    [run] = finish(list_job_runs(rig.engine, "", rig.now))
+    assert (run.started, run.runtime) == (MONDAY, 50)
+    rig.wait(1)
+    if finishes:
+        rig.edit("train", finished=True, finished_time=rig.now)
+    else:
+        rig.delete("train")
+    line = last_line(rig)
+    assert (line["started"], line["gpu_seconds"]) == (MONDAY, 200)
+    for _ in range(2):
+        rig.wait(5)
+        rig.save()
+        rig.reconnect(new_core=new_core)
+    assert [(job.started, job.runtime) for job in rig.jobs] == [(MONDAY, 50)]
+
+
+def test_the_log_has_a_pods_own_start_after_a_restart_and_counts_in_cores():
+    rig = Stored()
+    rig.wait(100)
+    rig.reconnect(*running("p", 2, MONDAY + 10), new_core=True)
+    rig.end("p")
+    line = last_line(rig)
+    assert (line["started"], line["resource_seconds"]["a100"]["cpu"]) == (MONDAY + 10, 90)
+
+
+def test_a_pod_that_waits_is_dated_by_when_it_came():
+    rig = Stored(now=MONDAY + 0.5)
+    rig.pod("large", 9, created=MONDAY)
+    [run] = finish(list_job_runs(rig.engine, "", rig.now))
+    assert run.created == MONDAY + 0.5
 
 
 def test_a_burst_of_endings_is_spread_over_several_reports(monkeypatch):

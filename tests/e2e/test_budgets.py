@@ -9,6 +9,7 @@ from tests.support import condition, eventually, job, pod, run_moorage
 
 BUDGET = {"moorage.io/budget-gpu-hours": "0.001", "moorage.io/budget-period": "year"}
 SPENT = "has spent its budget of 0.001 GPU-hours a year, which returns on"
+WRITTEN_AGAIN = "the usage record was deleted, and is written again from memory"
 EIGHT_GPUS = {"resources": {objects.GPU: 8}}
 
 
@@ -52,6 +53,10 @@ async def test_a_spent_budget_holds_new_jobs_across_a_restart_until_it_is_raised
         "Deleted",
     )
     assert all(line["gpu_seconds"] > 3.6 for line in lines.values())
+
+    await api.delete("ConfigMap", "moorage-usage")
+    await eventually(lambda: pair.events(WRITTEN_AGAIN))
+    await eventually(both_are_recorded, interval=1)
 
     pair.kill()
     await submit("second")

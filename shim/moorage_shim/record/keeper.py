@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn
 
 import anyio
@@ -101,7 +102,8 @@ class Keeper:
             if not (report and stored and report.since == stored.totals.until):
                 continue
             is_new_day = report.totals.until // DAY > report.since // DAY
-            if not (report.rows or report.jobs or is_new_day):
+            was_deleted = stored.size and stored.meta is None
+            if not (report.rows or report.jobs or is_new_day or was_deleted):
                 continue
             try:
                 await self._store.add(stored, report)
@@ -119,6 +121,9 @@ class Keeper:
         try:
             empty = Stored(Head(), pb.UsageTotals(until=time.time() // 1 - LAG_SECONDS))
             self._stored = Stored.of(new) if new else empty
+            if new is None and before and before.size:
+                log.warning("the usage record was deleted, and is written again from memory")
+                self._stored = replace(before, meta=None)
         except MoorageError as error:
             self._stored = None
             self._complain(error)

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -81,6 +82,8 @@ def run_command(command: Callable[[], object]) -> None:
     # gRPC's C core would write its own lines between the JSON ones, and OpenBLAS start threads.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' names may not be in the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command()
     except (MoorageError, BaseExceptionGroup) as error:

@@ -7,7 +7,7 @@ import typer
 
 from moorage_api.errors import MoorageError
 from moorage_cli.commands._suspension import AsJson, Kubeconfig
-from moorage_cli.usage.options import OwnNamespace, RecordName, Since, day_of
+from moorage_cli.usage.options import OwnNamespace, RecordName, day_of
 
 app = typer.Typer()
 
@@ -16,7 +16,9 @@ _KEYS = ("queue", "user", "type", "flavor", "day")
 
 @app.command()
 def usage(
-    since: Since = "7d",
+    since: Annotated[
+        str, typer.Option(help="The first day, in UTC; or so many up to the last, as 7d or 4w.")
+    ] = "7d",
     until: Annotated[str, typer.Option(help="The last day.", show_default="today")] = "1d",
     by: Annotated[
         list[str] | None,
@@ -39,7 +41,8 @@ def usage(
     if as_json and as_csv:
         raise MoorageError("give --json or --csv, not both")
     today = datetime.now(UTC).date()
-    first, last = day_of("--since", since, today), day_of("--until", until, today)
+    last = day_of("--until", until, today)
+    first = day_of("--since", since, last)
     if first > last:
         raise MoorageError(f"--since is {first}, which is after the last day, {last}")
 

@@ -28,6 +28,6 @@ def day_of(option: str, text: str, today: date) -> date:
         if span := re.fullmatch(r"([1-9][0-9]{0,3})([dw])", text):
             return today - timedelta(int(span[1]) * _DAYS[span[2]] - 1)
         return date.fromisoformat(text)
-    except ValueError:
+    except (ValueError, OverflowError):
         cause = "the record is by day: write a date such as 2027-01-31, or 7d or 4w"
         raise MoorageError(f"{option} {text[:40]!r}: {cause}") from None

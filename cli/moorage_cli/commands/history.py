@@ -20,9 +20,6 @@ app = typer.Typer()
 def history(
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write three files in.")],
     since: Since = "7d",
-    admission_config: Annotated[
-        Path | None, typer.Option(help="The shim's, for its fair sharing.")
-    ] = None,
     namespace: OwnNamespace = "",
     record: RecordName = "moorage-usage",
     kubeconfig: Kubeconfig = None,
@@ -50,7 +47,6 @@ def history(
                 out,
                 since=datetime.combine(first, time(), UTC).timestamp(),
                 partition=partition,
-                admission_config=admission_config,
             )
 
     print(ask(write, Target(core, tls_ca, tls_cert, tls_key)))

@@ -183,9 +183,7 @@ class Tour:
     async def _replay(self) -> None:
         _heading("Replay: all of this again, in the simulator")
         files = ("--nodes", "nodes.csv", "--pods", "pods.csv", "--config", "config.yaml")
-        await self._moorage(
-            "history", "-o", ".", "--admission-config", self._config.name, quiet=True
-        )
+        await self._moorage("history", "-o", ".", quiet=True)
         await self._moorage("simulate", "--share-gpus", *files, "--out", "runs.csv", quiet=True)
         ran = _order_of_starts(self._config.with_name("pods.csv"), "scheduled_time")
         replayed = _order_of_starts(self._config.with_name("runs.csv"), "start")

@@ -7,17 +7,20 @@ from typing import Annotated, TypeVar
 import msgspec
 from google.protobuf import json_format
 
+from moorage_api.times import MAX_WINDOWS
 from moorage_api.v1.constraints_pb2 import Constraints
 from moorage_api.v1.topology_pb2 import TopologyRequest
 from moorage_cli.simulate.sheet import MAX_NUMBER, Row
 from moorage_core.model import Taint
+from moorage_core.model.node import Window
 
 T = TypeVar("T")
 
 POD_COLUMNS = ("user", "namespace", "local_queue", "priority", "resources", "rules", "topology")
-NODE_COLUMNS = ("join_time", "resources", "labels", "taints")
+NODE_COLUMNS = ("join_time", "resources", "labels", "taints", "maintenance", "maintenance_set_time")
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Resources = dict[_Name, Annotated[int, msgspec.Meta(ge=0, le=1000 * MAX_NUMBER)]]
+_Time = Annotated[float, msgspec.Meta(ge=0, le=MAX_NUMBER)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,15 @@ def labels_of(row: Row) -> dict[str, str]:
 
 def taints_of(row: Row) -> tuple[Taint, ...]:
     return _json(row, "taints", tuple[Taint, ...]) or ()
+
+
+def windows_of(row: Row) -> tuple[Window, ...]:
+    spans = _json(row, "maintenance", list[tuple[_Time, _Time]]) or []
+    if len(spans) > MAX_WINDOWS:
+        raise row.error("maintenance", f"a node has at most {MAX_WINDOWS} windows")
+    if any(end <= start for start, end in spans):
+        raise row.error("maintenance", "a window must end after it starts")
+    return tuple(Window(*span) for span in sorted(set(spans)))
 
 
 def _priority(row: Row) -> int:

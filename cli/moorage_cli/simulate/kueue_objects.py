@@ -28,7 +28,7 @@ _METADATA = record(
 
 @dataclass(frozen=True, slots=True)
 class KueueFile(View):
-    #: Of a Configuration among the objects. A replay reads only its fair sharing.
+    #: Of a Configuration among the objects. A replay reads its fair sharing and exclusions.
     settings: Settings | None = None
     #: Of the queue file's ConfigMap among them.
     queue_file: Config | None = None

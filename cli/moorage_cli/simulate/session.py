@@ -16,6 +16,8 @@ from moorage_cli.simulate.snapshot_file import Snapshot
 from moorage_cli.simulate.trace import TraceNode, TracePod
 from moorage_cli.simulate.workloads import Workloads
 from moorage_core.config import Config, parse_config
+from moorage_core.engine.commands import UpdateNode
+from moorage_core.model.node import Window
 from moorage_shim.workloads.view import View
 
 _DATES_FROM = 1e9
@@ -58,7 +60,7 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
         for command in cluster_queues.commands(view, list(workloads.flavors)):
             workloads.send(command)
     if isinstance(view, KueueFile) and view.settings:
-        workloads.share_fairly(view.settings)
+        workloads.configure(view.settings)
     if snapshot is not None:
         cluster.start()
     max_pods = jobs.KUBELET_MAX_PODS if snapshot else jobs.ANY_NUMBER_OF_PODS if view else 0
@@ -69,6 +71,10 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
             replay.at(replay.now + node.joins, partial(_add_node, replay, node, max_pods))
         else:
             _add_node(replay, node, max_pods)
+        if node.windows:
+            when = replay.now + max(node.windows_set, node.joins, first)
+            update = UpdateNode(node.name, windows=_moved(node, replay))
+            replay.at(when, partial(replay.send, update))
     plain, queued = (inputs.pods, []) if view is None else ([], inputs.pods)
     if view is not None and own_file is not None:
         queued = [pod for pod in inputs.pods if cluster_queues.names_a_queue(pod, view)]
@@ -88,6 +94,11 @@ def simulate(inputs: Inputs, queues: Config | View | None, policy: str | None) -
     outcome.never_ran.update(workloads.never_admitted())
     outcome.domains = topology.domains_of(inputs.nodes, inputs.pods)
     return outcome
+
+
+def _moved(node: TraceNode, replay: Replay) -> tuple[Window, ...]:
+    """Its windows by the replay's clock, before that has begun to run."""
+    return tuple(Window(replay.now + start, replay.now + end) for start, end in node.windows)
 
 
 def _add_node(replay: Replay, node: TraceNode, max_pods: int) -> None:

@@ -8,6 +8,7 @@ from moorage_cli.simulate import details
 from moorage_cli.simulate.details import NO_DETAILS, NODE_COLUMNS, POD_COLUMNS, Details
 from moorage_cli.simulate.sheet import Row, column_name, read_rows
 from moorage_core.model import Taint
+from moorage_core.model.node import Window
 
 GPU = "nvidia.com/gpu"
 RACK = "rack"
@@ -32,6 +33,8 @@ class TraceNode:
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     joins: float = 0.0
+    windows: tuple[Window, ...] = ()
+    windows_set: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,8 @@ def read_nodes(
             labels=details.labels_of(row),
             taints=details.taints_of(row),
             joins=row.number("join_time") or 0.0,
+            windows=details.windows_of(row),
+            windows_set=row.number("maintenance_set_time") or 0.0,
         )
         for row in read_rows(path, required, ("model", RACK, *NODE_COLUMNS))
     ]

@@ -80,9 +80,10 @@ class Workloads:
                 self._stored.pop(message.remove_workload, None)
         self._replay.send(cmd.WorkloadCommand(message))
 
-    def share_fairly(self, settings: Settings) -> None:
+    def configure(self, settings: Settings) -> None:
         """In the place of a snapshot's fair sharing. Its other settings stay."""
         changed = pb.AdmissionSettings(
+            excluded_resource_prefixes=settings.excluded_resource_prefixes,
             fair_strategies=settings.fair_strategies,
             admission_fair_sharing=settings.admission_fair_sharing,
         )
@@ -106,6 +107,7 @@ class Workloads:
 
     def expect(self, submissions: Iterable[Submission]) -> None:
         for each in submissions:
+            self._exclude(each.workload)
             self._replay.at(each.workload.queue_time, partial(self._submit, each))
 
     def never_admitted(self) -> Iterator[tuple[str, str]]:
@@ -119,6 +121,16 @@ class Workloads:
             cause = f"its Workload was not admitted{' again' if stored.has_run else ''}"
             for member in stored.members:
                 yield member, f"{cause}: {why}" if why else cause
+
+    def _exclude(self, workload: pb.Workload) -> None:
+        """As the shim does: an excluded resource takes no quota, unless its queue covers it."""
+        prefixes = tuple(self._settings.excluded_resource_prefixes)
+        if prefixes and (queue := self._queues.get(workload.cluster_queue)):
+            covered = {name for each in queue.resource_groups for name in each.covered_resources}
+            for pods in workload.pod_sets:
+                for name in set(pods.requests) - covered:
+                    if name.startswith(prefixes):
+                        pods.excluded_requests[name] = pods.requests.pop(name)
 
     def _store(self, name: str, workload: pb.Workload) -> _Stored:
         queue = workload.admission.cluster_queue or workload.cluster_queue

@@ -1,14 +1,12 @@
 """The queues in force, as one file for `moorage simulate --config`."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
-from moorage_api.document import decode
-from moorage_api.files import read_bytes
+from moorage_api.v1.workloads_pb2 import AdmissionSettings
 from moorage_core.config.source import CONFIG_MAP
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import NotFoundError
@@ -44,11 +42,22 @@ async def kueue_objects(client: KubeClient) -> list[Manifest]:
     return found
 
 
-def configuration(path: Path) -> list[Manifest]:
-    admission.load(path)  # for its errors
-    node = admission.find(decode(read_bytes(path)))
-    fields = {key: each.plain() for key, each in node.mapping().items()} if node else {}
-    return [fields | {"kind": "Configuration"}]
+def configuration(settings: AdmissionSettings) -> Manifest:
+    """Kueue's Configuration, with those of the core's settings that a replay reads."""
+    made: Manifest = {"apiVersion": admission.V1BETA2, "kind": "Configuration"}
+    if settings.fair_strategies:
+        named = {number: name for name, number in admission.STRATEGIES.items()}
+        made["fairSharing"] = {"preemptionStrategies": [named[n] for n in settings.fair_strategies]}
+    if settings.HasField("admission_fair_sharing"):
+        past = settings.admission_fair_sharing
+        half_life = {"usageHalfLifeTime": f"{past.half_life:.3f}s"} if past.half_life else {}
+        made["admissionFairSharing"] = half_life | {
+            "usageSamplingInterval": f"{past.sampling_interval:.3f}s",
+            "resourceWeights": dict(sorted(past.resource_weights.items())),
+        }
+    if prefixes := list(settings.excluded_resource_prefixes):
+        made["resources"] = {"excludeResourcePrefixes": prefixes}
+    return made
 
 
 def text_of(queue_file: str, others: list[Manifest]) -> str:

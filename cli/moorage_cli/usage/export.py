@@ -18,6 +18,7 @@ from moorage_shim.kube.objects import NODES, Node
 from moorage_shim.kube.watch import pages
 from moorage_shim.record.layout import DAY
 from moorage_shim.record.store import Store
+from moorage_shim.translate.maintenance import MAINTENANCE
 
 FILES = ("nodes.csv", "pods.csv", "config.yaml")
 
@@ -30,25 +31,27 @@ async def export(
     *,
     since: float,
     partition: str,
-    admission_config: Path | None,
 ) -> str:
     """Returns what it wrote, in words. The core is asked first, so no job falls between the two."""
-    objects = config_file.configuration(admission_config) if admission_config else []
     unstored, now = await core.job_runs(partition), time.time()
     nodes = await core.nodes(partition)
     finished, used = await _stored(store, since)
     runs = trace.chosen([*unstored.jobs, *finished], since)
-    objects += await config_file.kueue_objects(client)
-    described = {}
+    if objects := await config_file.kueue_objects(client):
+        objects.insert(0, config_file.configuration(unstored.settings))
+    described, annotated = {}, {}
     async for page in pages(client, NODES.path(), {}):
-        for node in (msgspec.json.decode(item, type=Node) for item in page.items or ()):
+        for item in page.items or ():
+            node = msgspec.json.decode(item, type=Node)
             described[node.metadata.name] = node
+            if MAINTENANCE in node.metadata.annotations:
+                annotated[node.metadata.name] = trace.windows_set_at(bytes(item))
     offered = {name for node in nodes for name in node.capacity}
     asked = {name for run in runs for pods in run.pod_sets for name in pods.requests}
     for name in sorted(asked - offered):
         print(f"warning: no node has {name!r} now, so it is left out", file=sys.stderr)
     texts = (
-        trace.nodes_file(nodes, described, trace.first_seen(nodes, described, used)),
+        trace.nodes_file(nodes, described, trace.first_seen(nodes, described, used), annotated),
         trace.pods_file(runs, since, now, offered),
         config_file.text_of(unstored.queue_file, objects),
     )

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import ceil, inf
 
+import msgspec
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
@@ -20,6 +21,7 @@ from moorage_core.jobs.job import MAX_MEMBERS
 from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Node
 from moorage_shim.record.layout import DAY
+from moorage_shim.translate.maintenance import MAINTENANCE, windows_of
 
 Cells = dict[str, object]
 
@@ -29,6 +31,19 @@ _POD_COLUMNS = (
     *("creation_time", "scheduled_time", "deletion_time", "group", "queue", "max_runtime"),
     *POD_COLUMNS,
 )
+
+
+class _Write(msgspec.Struct, rename="camel"):
+    time: str = ""
+    fields_v1: msgspec.Raw = msgspec.Raw()
+
+
+class _Writes(msgspec.Struct, rename="camel"):
+    managed_fields: tuple[_Write, ...] = ()
+
+
+class _Managed(msgspec.Struct):
+    metadata: _Writes
 
 
 def chosen(runs: Iterable[JobRun], since: float) -> list[JobRun]:
@@ -59,8 +74,21 @@ def first_seen(
     return {kind: time for kind, time in came.items() if used.get(kind, inf) >= time // DAY}
 
 
+def windows_set_at(node: bytes) -> float:
+    """When the manager of that annotation last wrote the node, which is all that is kept."""
+    times = (
+        parse_time(each.time)
+        for each in msgspec.json.decode(node, type=_Managed).metadata.managed_fields
+        if f'"f:{MAINTENANCE}"'.encode() in bytes(each.fields_v1)
+    )
+    return min(times, default=0)
+
+
 def nodes_file(
-    known: Iterable[NodeInfo], objects: Mapping[str, Node], came: Mapping[str, float]
+    known: Iterable[NodeInfo],
+    objects: Mapping[str, Node],
+    came: Mapping[str, float],
+    annotated: Mapping[str, float],
 ) -> str:
     """The core's capacities count devices, and only the objects have labels and taints."""
 
@@ -74,6 +102,8 @@ def nodes_file(
             "join_time": round(came.get(info.instance_type, 0)) or "",
             "labels": _json(labels),
             "taints": _json([(each.key, each.value, each.effect) for each in node.spec.taints]),
+            "maintenance": _json([(each.start, each.end) for each in windows_of(node.metadata)[0]]),
+            "maintenance_set_time": round(annotated.get(info.name, 0)) or "",
             **_amounts(info.capacity),
         }
 

@@ -18,7 +18,7 @@ from moorage_core.query.dry_run import dry_run
 from moorage_core.query.errors import BadQuery, NotFound
 from moorage_core.query.explain import explain
 from moorage_core.query.history import History, event_info
-from moorage_core.query.job_runs import list_job_runs
+from moorage_core.query.job_runs import list_job_runs, settings_in_force
 from moorage_core.query.lookup import schedulers
 from moorage_core.query.nodes import list_nodes
 from moorage_core.query.paging import MAX_PAGE_SIZE
@@ -86,7 +86,9 @@ class QueryService(query_pb2_grpc.QueryServicer):
         self, request: pb.ListJobRunsRequest, context: Context
     ) -> AsyncIterator[JobRuns]:
         runs = await _answer(list_job_runs(self._engine, request.partition, time.time()), context)
-        yield JobRuns(queue_file=self._engine.config.text)
+        async with _statuses(context):
+            settings = settings_in_force(self._engine, request.partition)
+        yield JobRuns(queue_file=self._engine.config.text, settings=settings)
         for batch in batches(runs, 100):
             yield JobRuns(jobs=batch)
 

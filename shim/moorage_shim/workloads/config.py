@@ -33,7 +33,7 @@ _UNSUPPORTED = (
 )
 _DISABLE_READINESS = "DisableWaitForPodsReady"
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-_STRATEGIES = {
+STRATEGIES = {
     "LessThanOrEqualToFinalShare": pb.PREEMPTION_STRATEGY_LESS_THAN_OR_EQUAL_TO_FINAL_SHARE,
     "LessThanInitialShare": pb.PREEMPTION_STRATEGY_LESS_THAN_INITIAL_SHARE,
 }
@@ -129,13 +129,13 @@ def _readiness(node: Node, *, old: bool) -> Readiness | None:
 def _strategies(node: Node, *, old: bool) -> tuple[pb.PreemptionStrategy.ValueType, ...]:
     """v1beta1 has it off unless enabled."""
     listed = node.with_keys("enable", "preemptionStrategies")["preemptionStrategies"]
-    names = [_choice(entry, *_STRATEGIES) for entry in listed.entries()] or list(_STRATEGIES)
-    if names[1:] and names != list(_STRATEGIES):
+    names = [_choice(entry, *STRATEGIES) for entry in listed.entries()] or list(STRATEGIES)
+    if names[1:] and names != list(STRATEGIES):
         raise listed.error(
-            f"{listed.key} must be one of, or in this order, {', '.join(_STRATEGIES)}"
+            f"{listed.key} must be one of, or in this order, {', '.join(STRATEGIES)}"
         )
     enabled = node.value is not None and node["enable"].flag(not old)
-    return tuple(_STRATEGIES[name] for name in names if enabled)
+    return tuple(STRATEGIES[name] for name in names if enabled)
 
 
 def _past_usage(node: Node) -> pb.AdmissionFairSharing | None:

@@ -1,10 +1,13 @@
 """What `moorage history` writes, read back and replayed."""
 
+import json
+
 import pytest
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1.query_pb2 import NodeInfo
 from moorage_api.v1.usage_pb2 import JobRun
+from moorage_api.v1.workloads_pb2 import AdmissionSettings
 from moorage_cli.cluster import objects
 from moorage_cli.simulate import configs, session, trace
 from moorage_cli.usage import config_file
@@ -12,6 +15,7 @@ from moorage_cli.usage import trace as written
 from moorage_cli.usage.options import EPOCH, day_of
 from moorage_shim.kube.meta import Meta
 from moorage_shim.kube.objects import Node, NodeSpec, Taint
+from moorage_shim.translate.maintenance import MAINTENANCE
 from tests.core.usage.store import DAY, GPU, HOUR, MONDAY
 from tests.e2e.shim.helpers import queue_file
 
@@ -31,12 +35,13 @@ def run(name, queue, created, runtime=HOUR, count=1, rules=None, **fields):
 
 @pytest.fixture
 def replay(tmp_path):
-    def starts(runs, queues=({"name": "a"},), quota=8, came=None):
+    def starts(runs, queues=({"name": "a"},), quota=8, came=None, annotated=None, **settings):
         """Each pod's node and first start, in hours."""
         kueue = [objects.resource_flavor(), objects.cluster_queue("lab", {"cpu": 8, GPU: quota})]
+        kueue.insert(0, config_file.configuration(AdmissionSettings(**settings)))
         known = [NodeInfo(name=name, instance_type=name, capacity=CAPACITY) for name in NODES]
         texts = {
-            "nodes.csv": written.nodes_file(known, NODES, came or {}),
+            "nodes.csv": written.nodes_file(known, NODES, came or {}, annotated or {}),
             "pods.csv": written.pods_file(
                 written.chosen(runs, MONDAY), MONDAY, MONDAY + DAY, CAPACITY
             ),
@@ -81,6 +86,56 @@ def test_an_instance_type_is_there_from_its_first_node_unless_it_ran_before(repl
     came = written.first_seen(known, nodes, {"plain": MONDAY // DAY, "tainted": MONDAY // DAY + 1})
     runs = [run("old", "root.a", 0), run("new", "root.a", 0, rules=ON_B)]
     assert replay(runs, came=came) == {"old": ("plain", 0), "new": ("tainted", 24)}
+
+
+@pytest.mark.parametrize("half_life", [0, 0.5, 604_800])
+@pytest.mark.parametrize("strategies", [(), (1,), (0, 1)])
+def test_the_cores_fair_sharing_is_read_back(tmp_path, strategies, half_life):
+    past = {"half_life": half_life, "sampling_interval": 2, "resource_weights": {"memory": 1e-9}}
+    live = AdmissionSettings(fair_strategies=strategies, admission_fair_sharing=past)
+    documents = [config_file.configuration(live), objects.resource_flavor()]
+    (path := tmp_path / "config.yaml").write_text(config_file.text_of(queue_file(), documents))
+    read = configs.load(path).settings
+    assert read.fair_strategies == strategies
+    assert read.admission_fair_sharing == live.admission_fair_sharing
+
+
+def test_a_resource_that_the_cluster_excludes_takes_room_and_no_quota(replay):
+    runs = [run(name, "lab", 0) for name in ("first", "second")]
+    for each in runs:
+        each.pod_sets[0].requests.update({GPU: 1, "example.com/nic": 1})
+    starts = replay(runs, excluded_resource_prefixes=["example.com/"])
+    assert starts == {"first": ("plain", 0), "second": ("plain", 1)}
+
+
+def test_a_maintenance_window_counts_from_when_it_was_set(replay, monkeypatch):
+    meta = Meta(annotations={MAINTENANCE: "2026-12-28T05:00Z/2h"})
+    monkeypatch.setitem(NODES, "plain", Node(meta))
+    writes = [
+        {"time": "2026-12-01T00:00:00Z", "fieldsV1": {"f:spec": {}}},
+        {"time": "2026-12-28T02:00:00Z", "fieldsV1": {"f:annotations": {f"f:{MAINTENANCE}": {}}}},
+    ]
+    set_at = written.windows_set_at(json.dumps({"metadata": {"managedFields": writes}}).encode())
+    runs = [
+        run("before", "root.a", 0),
+        run("unlimited", "root.a", 3 * HOUR),
+        run("short", "root.a", 3 * HOUR, max_runtime=HOUR),
+    ]
+    starts = replay(runs, annotated={"plain": set_at})
+    assert {name: hour for name, (_, hour) in starts.items()} == {
+        "before": 0,
+        "short": 3,
+        "unlimited": 7,
+    }
+
+
+@pytest.mark.parametrize("cell", ["[[2,1]]", "[1,2]", "[[-1,2]]"])
+def test_a_bad_window_is_named(tmp_path, cell):
+    (path := tmp_path / "n.csv").write_text(
+        f'sn,cpu_milli,memory_mib,gpu,maintenance\nn,1,1,0,"{cell}"\n'
+    )
+    with pytest.raises(MoorageError, match="line 2, column maintenance"):
+        trace.read_nodes(path)
 
 
 def test_a_budget_returns_on_the_day_that_it_would_have(replay):

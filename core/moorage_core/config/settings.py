@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from moorage_api.duration import duration_or_seconds, parse_duration
+from moorage_api.duration import duration_or_seconds, parse_go_duration
 
 PERIODS = ("day", "week", "month", "quarter", "year")
 BUDGET, HALF_LIFE = "moorage.io/budget-gpu-hours", "moorage.io/usage-half-life"
+BUDGET_OPTIONS = ("moorage.io/budget-period", "moorage.io/budget-spent")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class QueueSettings:
 
 
 def _delay(text: str) -> float:
-    seconds = parse_duration(text)
+    seconds = parse_go_duration(text)
     if seconds <= 0:
         raise ValueError("it must be longer than zero")
     return seconds

@@ -9,7 +9,13 @@ from moorage_api.document import Node, shown
 from moorage_core.config.amounts import excess, misspelt_resources, read_amounts, tighter
 from moorage_core.config.limits import LimitsAbove, read_limit, read_limits
 from moorage_core.config.names import MAX_QUEUE_DEPTH, QUEUE_NAME, QUEUE_NAME_RULE
-from moorage_core.config.settings import NO_DEFAULT, PROPERTIES, problem_with
+from moorage_core.config.settings import (
+    BUDGET,
+    BUDGET_OPTIONS,
+    NO_DEFAULT,
+    PROPERTIES,
+    problem_with,
+)
 from moorage_core.config.values import ROOT, WILDCARD, Acl, QueueConfig, Template
 
 Warn = Callable[[Node, str], None]
@@ -93,7 +99,16 @@ def _read_queue(node: Node, above: _Above, warn: Warn) -> tuple[QueueConfig, dic
         template=_template(node["childtemplate"], is_parent, warn),
         children=children,
     )
+    for key in BUDGET_OPTIONS:
+        if key in queue.properties and not _has_budget(queue):
+            warn(node["properties"][key], f"{key} has no effect without {BUDGET}, here or below")
     return queue, queue.guaranteed or promised
+
+
+def _has_budget(queue: QueueConfig) -> bool:
+    """It, or a queue that inherits from it."""
+    own = any(each and BUDGET in each.properties for each in (queue, queue.template))
+    return own or any(map(_has_budget, queue.children))
 
 
 def _read_children(

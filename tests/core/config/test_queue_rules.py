@@ -250,3 +250,11 @@ def test_what_yunikorn_ignores_is_ignored_with_a_warning(fields, warning):
     assert (settings_of(lab.properties), lab.max, lab.template) == (QueueSettings(), {}, None)
     (text,) = config.warnings
     assert text.startswith("q.yaml:3: ") and warning in text
+
+
+@pytest.mark.parametrize("below", ["", "moorage.io/budget-gpu-hours: 5"])
+def test_a_period_with_no_budget_gets_a_warning(below):
+    child = f"{{name: a, properties: {{{below}}}}}"
+    lab = f"{{name: lab, properties: {{moorage.io/budget-period: week}}, queues: [{child}]}}"
+    warnings = parse_config(f"partitions:\n- queues: [{lab}]", source="q.yaml").warnings
+    assert ["has no effect without" in str(each) for each in warnings] == ([] if below else [True])

@@ -129,8 +129,8 @@ def _node_state(node: NodeInfo) -> Cell:
         return state
     first = node.maintenance[0]
     if first.start <= time.time():
-        return ["maintenance", f"until {format_moment(first.end)}"]
-    return [state, f"until {format_moment(first.start)}"]
+        return ["maintenance until", format_moment(first.end)]
+    return [state, "maintenance from", format_moment(first.start)]
 
 
 def _short(resource: str) -> str:

@@ -5,7 +5,7 @@ from moorage_cli.look.text import show
 YEAR_2100 = 4_102_444_800
 
 
-def test_a_node_shows_until_when_it_is_open_or_in_maintenance(capsys, monkeypatch):
+def test_a_node_shows_when_its_maintenance_begins_or_ends(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     windows = {"now": (1, YEAR_2100), "later": (YEAR_2100 + 60, YEAR_2100 + 120)}
     nodes = [
@@ -13,6 +13,6 @@ def test_a_node_shows_until_when_it_is_open_or_in_maintenance(capsys, monkeypatc
         for name, (start, end) in windows.items()
     ]
     show(*node_tables(nodes))
-    _, now, until, later, then = (line.split() for line in capsys.readouterr().out.splitlines())
-    assert (now[2], until) == ("maintenance", ["until", "2100-01-01T00:00:00Z"])
-    assert (later[2], then) == ("open", ["until", "2100-01-01T00:01:00Z"])
+    _, now, until, later, *then = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert (now[2:4], until) == (["maintenance", "until"], ["2100-01-01T00:00:00Z"])
+    assert (later[2], then) == ("open", [["maintenance", "from"], ["2100-01-01T00:01:00Z"]])

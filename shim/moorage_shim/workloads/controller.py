@@ -196,7 +196,7 @@ class WorkloadController:
         self._provisioning.review()
         self._pods.leftovers.wake()
         self._wake_all()
-        self._queues.review()
+        self._queues.on_leading()
 
     def on_namespace(self, name: str) -> None:
         self._pods.on_namespace(name)

@@ -14,6 +14,7 @@ from moorage_shim.workloads.budgets import BUDGET, budget
 from moorage_shim.workloads.fair_sharing import unreadable_weight
 from moorage_shim.workloads.queue_messages import OPTIONS, option, resource_groups
 from moorage_shim.workloads.run_limits import runtime_cap
+from moorage_shim.workloads.stray_keys import stray_keys
 from moorage_shim.workloads.view import Cause, View
 
 STOPPED = "Stopped"
@@ -77,8 +78,10 @@ def unsupported_in_cluster_queue(queue: ClusterQueue, view: View) -> list[str]:
     for cohort in _cohorts_above(queue, view):
         for fault in unreadable_weight(cohort.spec.fair_sharing):
             used[f"{fault} of cohort {cohort.metadata.name}"] = True
+        for stray in stray_keys(cohort):
+            used[f"{stray}, as {cohort.metadata.name} has"] = True
     found = [name for name, is_used in used.items() if is_used]
-    return found + unreadable_weight(spec.fair_sharing)
+    return found + unreadable_weight(spec.fair_sharing) + stray_keys(queue)
 
 
 def uses_multikueue(queue: ClusterQueue, view: View) -> bool:

@@ -25,6 +25,7 @@ from moorage_shim.workloads.api.queues import (
 )
 from moorage_shim.workloads.queue_health import cluster_queue_problem
 from moorage_shim.workloads.queue_status import RESERVING, Share, Tallies
+from moorage_shim.workloads.stray_keys import stray_keys
 from moorage_shim.workloads.view import View
 from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Write
@@ -41,6 +42,8 @@ class QueueReconciler:
         self._sent: dict[str, WorkloadCommand] = {}
         #: The core's last figures, by the field that names the queue, and that name.
         self._usage: dict[tuple[str, str], QueueUsage] = {}
+        #: What each cohort was last warned of.
+        self._strays: dict[str, list[str]] = {}
         self.cohorts = WorkQueue(self._reconcile_cohort, 1, before_each=host.traffic.lull)
         self.statuses = WorkQueue(self._reconcile_queue, WORKERS, before_each=host.traffic.lull)
         self.flavors = WorkQueue(self._reconcile_flavor, 1)
@@ -84,6 +87,7 @@ class QueueReconciler:
         command = self._put_cohort(cohort) if cohort else WorkloadCommand(remove_cohort=name)
         if not cohort:
             self._usage.pop(("cohort", name), None)
+            self._strays.pop(name, None)
         self._host.send(f"cohort/{name}", command)
 
     def publish_cluster_queue(self, name: str) -> None:
@@ -110,6 +114,10 @@ class QueueReconciler:
     def count(self, workload: str, share: Share | None) -> None:
         for key in self._tallies.put(workload, share):
             self.statuses.add_after(key, STATUS_DELAY_SECONDS)
+
+    def on_leading(self) -> None:
+        self._strays.clear()  # a standby's events are dropped
+        self.review()
 
     def review(self) -> None:
         """Look at every status again, soon."""
@@ -167,11 +175,23 @@ class QueueReconciler:
 
     async def _reconcile_cohort(self, name: str) -> None:
         cohort, usage = self._view.cohorts.get(name), self._usage.get(("cohort", name))
+        self._warn_of_strays(name, cohort)
         if not cohort or usage is None or self._writer.is_stale(cohort):
             return
         status = CohortStatus(fair_sharing.status_of(usage, None))
         if write := writes.status(COHORTS, cohort.metadata, cohort.status, status):
             await self._writer.send(write)
+
+    def _warn_of_strays(self, name: str, cohort: Cohort | None) -> None:
+        """By an event, since a Cohort has no conditions."""
+        before = self._strays.pop(name, [])
+        if cohort and (strays := stray_keys(cohort)):
+            self._strays[name] = strays
+            if strays != before:
+                message, meta = f"Moorage does not support {', '.join(strays)}", cohort.metadata
+                self._host.events.record(
+                    COHORTS.api_version, "Cohort", meta, "UnsupportedFields", message, warning=True
+                )
 
     async def _reconcile_topology(self, name: str) -> None:
         """It has the finalizer for as long as a flavor names it."""

@@ -20,6 +20,7 @@ from moorage_shim.workloads.api.queues import (
 )
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.run_limits import unreadable_limit
+from moorage_shim.workloads.stray_keys import stray_keys
 from moorage_shim.workloads.view import Cause, View, local_queue_key
 
 PENDING, RESERVING, ADMITTED = "pending", "reserving", "admitted"
@@ -98,7 +99,8 @@ def local_queue_status(
     # Kueue's CRD prunes the old spelling, so its absence alone must not cause a write.
     if status.flavors_usage != queue.status.flavors_usage:
         status.local_usage_v1beta1 = status.flavors_usage
-    status.report_unsupported(fair_sharing.unreadable_weight(queue.spec.fair_sharing), now)
+    unsupported = fair_sharing.unreadable_weight(queue.spec.fair_sharing)
+    status.report_unsupported(unsupported + stray_keys(queue), now)
     return status
 
 

@@ -155,3 +155,27 @@ def test_a_balanced_queue_cannot_be_strict(strategy, active):
     queue.metadata.annotations["moorage.io/policy"] = "balanced"
     assert state(status_of(seen), "Active") == active
     assert cluster_queue_message(queue, held=False).balanced
+
+
+@pytest.mark.parametrize(
+    ("holder", "place", "key", "said"),
+    [
+        ("cq", "annotations", "paused", "on a ClusterQueue (set spec.stopPolicy)"),
+        ("cq", "annotations", "runtime_cap", "(did you mean moorage.io/runtime-cap?)"),
+        ("cq", "annotations", "budget-spent", "without the annotation moorage.io/budget-gpu-hours"),
+        ("cq", "labels", "runtime-cap", "(make it an annotation)"),
+        ("team/q", "annotations", "runtime-cap", "on a LocalQueue (annotate a ClusterQueue)"),
+        ("all", "annotations", "budget-gpu-hours", "on a Cohort (annotate a ClusterQueue), as all"),
+        ("cq", "annotations", "runtime-cap", None),
+    ],
+)
+def test_a_key_with_no_effect_is_reported(holder, place, key, said):
+    seen = view(cohortName="all", cohorts={"all": {}})
+    item = (seen.cluster_queues | seen.local_queues | seen.cohorts)[holder]
+    value = "idle" if key == "budget-spent" else "5"
+    setattr(item.metadata, place, {f"moorage.io/{key}": value, "example.com/paused": "true"})
+    status = status_of(seen)
+    if isinstance(item, LocalQueue):
+        status = local_queue_status(item, Tallies().of(holder), None, seen, NOW)
+    assert state(status, "Active") == "True/Ready"
+    assert said in status.false("Supported").message if said else not status.get("Supported")

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import time
+from functools import partial
 
-from moorage_shim.kube.meta import format_time
+from moorage_shim.kube.meta import format_time, parse_time
 from tests.e2e.shim.helpers import config_map, event, gone, queue_file, task_group_pod, waits
 from tests.support import bound, condition, eventually, node, pod, run_moorage, unschedulable
 
@@ -50,6 +51,43 @@ async def test_a_gang_is_warned_and_stopped_whole_and_a_pause_holds(api, moorage
     assert "root.held is paused" in await waits(api, "waiting", "WaitingForAdmission")
     await api.patch("ConfigMap", "yunikorn-configs", queues("false"))
     await bound(api, "waiting")
+
+
+async def test_a_restart_makes_a_raised_limit_count_only_outside_a_balanced_queue(api, moorage):
+    async def is_recorded(name):
+        assert condition(await api.get("Pod", name), "moorage.io/SubmittedAs")
+        return True
+
+    limit, names = "moorage.io/max-runtime", ("balanced", "backfill")
+    file = queue_file(*({"name": n, "properties": {"moorage.io/policy": n}} for n in names))
+    pods = [pod(n, labels={"queue": f"root.{n}"}, annotations={limit: "1h"}) for n in names]
+    await api.create_all([node("a"), config_map(file), *pods])
+    pair = await moorage.pair()
+    for name in names:
+        await bound(api, name)
+        await api.patch("Pod", name, {"metadata": {"annotations": {limit: "2d"}}})
+        await eventually(partial(is_recorded, name))
+    pair.kill()
+
+    # Once both queues enforce limits, each pod shows the one that it has.
+    await api.create(pod("probe", labels={"queue": "root.backfill"}))
+    pair = await moorage.pair()
+    await bound(api, "probe")
+    both = ({"name": n, "properties": {"moorage.io/policy": "balanced"}} for n in names)
+    await api.patch("ConfigMap", "yunikorn-configs", config_map(queue_file(*both)))
+
+    async def is_stopped_after(name, seconds):
+        options = ("explain", f"default/{name}", "--core", pair.grpc_address, "--json")
+        start = parse_time(
+            condition(await api.get("Pod", name), "PodScheduled")["lastTransitionTime"]
+        )
+        assert (
+            format_time(start + seconds) in (await asyncio.to_thread(run_moorage, *options)).stdout
+        )
+        return True
+
+    await eventually(partial(is_stopped_after, "backfill", 48 * 3600))
+    await is_stopped_after("balanced", 3600)
 
 
 async def test_a_stop_that_a_crash_interrupted_is_finished(api, moorage, kubelet):

@@ -22,7 +22,7 @@ class Actions(Protocol):
         """The bind is given back unless what is `assumed` of the pod's group is still so."""
 
     def remember(self, pod: Pod, submitted: Submission) -> None:
-        """The labels of a running pod have changed, and must not move it after a restart."""
+        """A running pod's labels or limit have changed, and a restart must not make that count."""
 
     def wait(self, pod: Pod, reason: str, message: str) -> None: ...
 

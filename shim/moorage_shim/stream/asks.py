@@ -10,7 +10,7 @@ from moorage_api.errors import MoorageError
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.events import MAX_MESSAGE
 from moorage_shim.held import UNSCHEDULABLE, HeldError
-from moorage_shim.kube.objects import Pod
+from moorage_shim.kube.objects import SUBMITTED, Pod
 from moorage_shim.stream.applications import Applications, Ran
 from moorage_shim.stream.changes import Changes
 from moorage_shim.stream.context import Context
@@ -19,7 +19,13 @@ from moorage_shim.stream.shapes import KnownShape, Shapes
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
-from moorage_shim.translate.pods import ask_message, bind_time, max_runtime, movable
+from moorage_shim.translate.pods import (
+    ask_message,
+    bind_time,
+    first_max_runtime,
+    max_runtime,
+    movable,
+)
 from moorage_shim.translate.shapes import MAX_CONSTRAINT_BYTES, Shape, ShapeCompiler
 from moorage_shim.translate.submission import submission
 
@@ -97,7 +103,12 @@ class Asks:
                 self._hold(pod, error)
                 return
             plan = self._bare_plan(pod, node)
-        self._put(pod, _within_limits(plan) if node else plan)
+        if node:
+            plan = _within_limits(plan)
+            if uid not in self.sent and plan.application and pod.status.condition(SUBMITTED):
+                # A new core hears of the edit as the last did, and a balanced queue refuses it.
+                self._put(pod, msgspec.structs.replace(plan, max_runtime=first_max_runtime(pod)))
+        self._put(pod, plan)
         if self.applications.has_left(uid, plan.application):
             self.applications.leave(uid)
 

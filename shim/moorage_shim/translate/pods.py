@@ -9,9 +9,8 @@ from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.pod_groups import GroupRef, group_ref
-from moorage_shim.translate.submission import Submission, submission
+from moorage_shim.translate.submission import MAX_RUNTIME, Submission, submission
 
-MAX_RUNTIME = "moorage.io/max-runtime"
 MOVABLE = "moorage.io/movable"
 FORCE_TAG = "application.create.force"
 _GENERATED = "-autogen"
@@ -76,8 +75,18 @@ def application_message(
 
 def max_runtime(pod: Pod, *, running: bool = False) -> float:
     """The tightest limit that the pod declares; 0 if it has none."""
+    return _limit(pod, pod.metadata.annotations.get(MAX_RUNTIME), running)
+
+
+def first_max_runtime(pod: Pod) -> float:
+    """The limit that a running pod began with."""
+    text = submission(pod).max_runtime
+    return max_runtime(pod, running=True) if text is None else _limit(pod, text, True)
+
+
+def _limit(pod: Pod, text: str | None, running: bool) -> float:
     deadline = pod.spec.active_deadline_seconds
-    if (text := pod.metadata.annotations.get(MAX_RUNTIME)) is None:
+    if text is None:
         return deadline
     try:
         declared = duration_or_seconds(text.strip())

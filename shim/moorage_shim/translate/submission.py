@@ -1,4 +1,4 @@
-"""What a pod's labels and annotations ask for: its application, its queue and its user."""
+"""What a pod's labels and annotations ask for: its application, queue, user and limit."""
 
 from contextlib import suppress
 
@@ -9,15 +9,19 @@ from moorage_shim.kube.objects import SUBMITTED, Pod
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.pod_groups import pod_group_label
 
+MAX_RUNTIME = "moorage.io/max-runtime"
+
 
 class Submission(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     application: str = ""
     pod_group: str = ""
     queue: str = ""
     user_info: str = ""
+    #: The annotation's text. None if a record does not say.
+    max_runtime: str | None = None
 
 
-_BLANK = Submission()
+_BLANK = Submission(max_runtime="")
 _decode = decoder(Submission)
 
 
@@ -34,4 +38,5 @@ def submission(pod: Pod) -> Submission:
         pod_group_label(meta),
         yunikorn.queue_name(meta),
         meta.annotations.get(yunikorn.USER_INFO, ""),
+        meta.annotations.get(MAX_RUNTIME, ""),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
 from moorage_shim.workloads import templates, topology_requests
-from moorage_shim.workloads.api.names import GROUP, SUSPENDED_ANNOTATION
+from moorage_shim.workloads.api.names import GROUP, POLICY_KEY, SUSPENDED_ANNOTATION
 from moorage_shim.workloads.api.queues import NOT_STOPPED, CheckRule, Flavor
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costed
@@ -13,7 +13,8 @@ from moorage_shim.workloads.kinds.base import QueuedJob
 from moorage_shim.workloads.kinds.pod_job import PodJob
 from moorage_shim.workloads.pods import Pods
 from moorage_shim.workloads.queue_health import STOPPED, cluster_queue_problem
-from moorage_shim.workloads.run_limits import unreadable_limit
+from moorage_shim.workloads.queue_messages import option
+from moorage_shim.workloads.run_limits import declared_limit, enforced_limit, unreadable_limit
 from moorage_shim.workloads.settings import EVICTION_DEADLINE, Readiness
 from moorage_shim.workloads.view import Cause, View
 
@@ -43,6 +44,8 @@ class Facts:
     #: Why its checks' additions cannot be made to its job.
     clash: str = ""
     flavors: Mapping[str, Flavor] = field(default_factory=dict)
+    #: The declared limit that its queue holds it to. None unless that queue is balanced.
+    enforced_limit: float | None = None
 
     @property
     def pods_awaited_until(self) -> float:
@@ -122,3 +125,10 @@ def find_unsupported(workload: Workload, job: QueuedJob | None) -> list[str]:
 def check_rules(workload: Workload, view: View) -> tuple[CheckRule, ...] | None:
     queue = view.cluster_queues.get(view.cluster_queue_name(workload))
     return queue.spec.checks if queue else None
+
+
+def find_enforced_limit(workload: Workload, declared: float, view: View) -> float | None:
+    queue = view.cluster_queues.get(view.cluster_queue_name(workload))
+    if queue is None or option(queue, POLICY_KEY) != "balanced":
+        return None
+    return enforced_limit(workload, declared, declared_limit(queue.metadata))

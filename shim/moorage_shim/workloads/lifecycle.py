@@ -7,7 +7,9 @@ again changes nothing.
 import math
 from copy import copy
 from dataclasses import dataclass
+from math import ceil
 
+from moorage_api.duration import format_duration
 from moorage_shim.kube.meta import format_time
 from moorage_shim.workloads import checks, deadlines, templates, topology_assignments
 from moorage_shim.workloads.api.conditions import Reason, Type
@@ -24,6 +26,7 @@ from moorage_shim.workloads.api.workload import (
 from moorage_shim.workloads.facts import ON_HOLD, Facts
 from moorage_shim.workloads.kinds import is_of_job
 from moorage_shim.workloads.kinds.pod import GroupOfPods
+from moorage_shim.workloads.run_limits import SECONDS
 from moorage_shim.workloads.view import Cause
 
 _DEACTIVATIONS = f"{Reason.DEACTIVATED}DueTo"
@@ -54,6 +57,7 @@ def next_status(workload: Workload, facts: Facts, verdicts: Verdicts) -> Workloa
         draft.report_reclaimable()
         draft.report_absent_pods()
         draft.report_charge()
+        draft.report_limit()
         draft.requeue()
         draft.explain_wait()
         draft.status.report_unsupported(facts.unsupported, facts.now)
@@ -69,6 +73,8 @@ def why_not_queued(status: WorkloadStatus, facts: Facts) -> Cause | None:
     if deadlines.backoff_end(status):
         return Cause(ON_HOLD, "It is backing off after an eviction")
     if held := status.false(Type.REQUEUED):
+        if held.reason.startswith(_DEACTIVATIONS) and held.message:
+            return Cause(ON_HOLD, held.message)
         return Cause(ON_HOLD, f"It has not been requeued since {held.reason}")
     return None
 
@@ -310,6 +316,15 @@ class _Draft:
             return True
         # With no owner at all, nobody else would carry out a user's suspension.
         return not self.workload.metadata.owner_references and bool(self.status.get(Type.SUSPENDED))
+
+    def report_limit(self) -> None:
+        """Stored with the admission, so that a restart does not make a raised limit count."""
+        if self.status.reservation and (limit := self.facts.enforced_limit) is not None:
+            shown = format_duration(limit) if limit else "none"
+            message = f"The declared limit that its balanced queue holds it to: {shown}"
+            self.set(Type.RUN_LIMIT, True, f"{SECONDS}{ceil(limit)}", message)
+        else:
+            self.status.drop(Type.RUN_LIMIT)
 
     def report_charge(self) -> None:
         """An admission that is not released yet stops being charged in two cases.

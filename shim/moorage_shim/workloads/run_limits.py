@@ -1,10 +1,16 @@
 """How long a Workload has said that it will run, for backfill and start estimates."""
 
+import re
+
 from moorage_api.duration import duration_or_seconds
 from moorage_shim.kube.meta import Meta
+from moorage_shim.workloads.api.conditions import Type
 from moorage_shim.workloads.api.names import MAX_RUNTIME_ANNOTATION, RUNTIME_CAP_ANNOTATION
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.kinds.base import QueuedJob
+
+#: With a whole number after it, the reason of the condition `RunLimit`.
+SECONDS = "Seconds:"
 
 
 def declared_limit(meta: Meta) -> float:
@@ -43,3 +49,12 @@ def run_limit(workload: Workload, job: QueuedJob | None, of_templates: float) ->
     if job:
         limits += [job.deadline(), declared_limit(job.metadata)]
     return min(filter(None, limits), default=0)
+
+
+def enforced_limit(workload: Workload, declared: float, default: float) -> float:
+    """In a balanced queue, where an admitted Workload can lower its limit but not raise it."""
+    record = workload.status.true(Type.RUN_LIMIT) if workload.status.reservation else None
+    if not (found := record and re.fullmatch(rf"{SECONDS}([0-9]{{1,10}})", record.reason)):
+        return declared
+    in_force = int(found[1]) or default
+    return declared if not in_force or 0 < declared < in_force else int(found[1])

@@ -202,7 +202,10 @@ class WorkloadReconciler:
             unsupported=facts.find_unsupported(workload, job),
             flavors=view.flavors,
         )
-        return known, workload_message(workload, view.cluster_queue_name(workload), costs, known)
+        message = workload_message(workload, view.cluster_queue_name(workload), costs, known)
+        if (limit := facts.find_enforced_limit(workload, message.max_runtime, view)) is not None:
+            known, message.max_runtime = replace(known, enforced_limit=limit), limit
+        return known, message
 
     def _own_obstacle(self, workload: Workload) -> Cause | None:
         if not self._host.serves(workload.metadata.namespace):

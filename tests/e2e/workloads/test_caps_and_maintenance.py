@@ -3,9 +3,10 @@
 import time
 
 from moorage_shim.kube.meta import format_time
+from moorage_shim.workloads.api.names import API_VERSION
 from tests.e2e.workloads.scenario import scenario
 from tests.e2e.workloads.world import state
-from tests.support import condition
+from tests.support import condition, eventually
 
 CAP, MAINTENANCE = "moorage.io/runtime-cap", "moorage.io/maintenance"
 
@@ -32,6 +33,32 @@ async def test_a_job_is_warned_and_stopped_at_a_cap_that_counts_from_before_a_re
     await world.stopped("train")
     await world.running("next")
     assert world.workload("train")["spec"]["active"] is False
+
+
+@scenario
+async def test_a_restart_does_not_make_a_raised_limit_count_in_a_balanced_queue(world):
+    async def while_down():
+        await world.age("train", "QuotaReserved", 1000)
+        job = {"spec": {"activeDeadlineSeconds": 7200}}
+        await world.api.patch("Job", "train", job, namespace=world.name)
+
+    await world.open(quota=2)
+    await annotate(world, "ClusterQueue", world.name, "moorage.io/policy", "balanced")
+    await world.submit("Job", "train", spec={"activeDeadlineSeconds": 600})
+    await world.sees("train", RunLimit="True/Seconds:600")
+    await world.batch.restart(while_down)
+    assert "limit of 10m" in await world.event("train", "RuntimeCapNear")
+
+
+@scenario
+async def test_a_cohort_is_warned_of_an_annotation_that_has_no_effect(world):
+    async def warned():
+        chosen = f"involvedObject.kind=Cohort,involvedObject.name={world.name}"
+        return await world.api.list_all("Event", "default", fieldSelector=chosen)
+
+    meta = {"name": world.name, "annotations": {CAP: "1h"}}
+    await world.api.create({"apiVersion": API_VERSION, "kind": "Cohort", "metadata": meta})
+    assert f"{CAP} on a Cohort" in (await eventually(warned))[0]["message"]
 
 
 @scenario

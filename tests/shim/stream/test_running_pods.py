@@ -43,3 +43,28 @@ async def test_an_interrupted_eviction_is_known_before_anything_is_placed(api, p
     await scripted.start_shim()
     before = takewhile(lambda each: not each.set_scheduling.enabled, scripted.commands)
     assert {each.put_ask.name for each in before if each.put_ask.terminating} == {"victim"}
+
+
+async def test_a_new_core_hears_first_of_the_limit_that_it_began_with(api, scripted):
+    key = "moorage.io/max-runtime"
+    for name in ("raised", "dropped"):
+        await api.create(pod(name, nodeName="a"))
+        await api.patch("Pod", name, {"metadata": {"annotations": {key: "40s"}}})
+    await scripted.start_shim()
+    for name, limit in {"raised": "2h", "dropped": None}.items():
+        await scripted.application_of(name)
+        await api.patch("Pod", name, {"metadata": {"annotations": {key: limit}}})
+
+    async def recorded():
+        pods = [await api.get("Pod", name) for name in ("raised", "dropped")]
+        return all(condition(each, SUBMITTED) for each in pods)
+
+    await scripted.until(recorded)
+    await scripted.stop_shim()
+    scripted.commands.clear()
+    scripted.asks.clear()
+    await scripted.start_shim()
+    for name, limit in {"raised": 7200, "dropped": 0}.items():
+        await scripted.application_of(name)
+        asks = [each.put_ask for each in scripted.commands if each.put_ask.name == name]
+        assert [ask.max_runtime for ask in asks] == [40, limit]

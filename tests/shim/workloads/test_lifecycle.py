@@ -265,3 +265,9 @@ def test_any_history_settles_at_once_and_never_frees_the_quota_of_live_pods(step
         item = after(after(item, verdicts, now, **facts), verdicts, now, **facts)
         assert after(item, verdicts, now, **facts).status == item.status
         assert item.status.reservation or not (held and step["pods"].members)
+
+
+def test_one_that_was_deactivated_for_a_cause_gives_that_cause():
+    status = workload().status
+    status.set("Requeued", False, "DeactivatedDueToRuntimeCapExceeded", "It passed its cap", NOW)
+    assert why_not_queued(status, Facts(NOW)).message == "It passed its cap"

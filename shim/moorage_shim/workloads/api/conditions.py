@@ -24,6 +24,7 @@ class Type(StrEnum):
     SUSPENDED = "Suspended"
     EVICTION_OVERDUE = "EvictionOverdue"
     QUOTA_CHARGED = "QuotaCharged"
+    RUN_LIMIT = "RunLimit"
     SUPPORTED = "Supported"
 
 

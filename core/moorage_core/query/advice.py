@@ -71,7 +71,7 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     if blocker.reason is WaitReason.BUDGET:
         answer.reason = blocker.reason.name
         answer.remedies.append("Wait until the budget returns, or use another queue.")
-        answer.remedies.append(f"Raise {BUDGET} of {blocker.queue}.")
+        answer.remedies.append(f"Raise {BUDGET} of {queue_title(blocker.queue)}.")
     elif blocker.maintenance:
         answer.remedies.append(AVOID_MAINTENANCE)
     elif blocker.topology:
@@ -114,10 +114,12 @@ def _for_admission(answer: pb.Explanation, workload: Workload, blocker: Blocker)
         answer.remedies.append(remedy)
     elif workload.spec.blocked and not workload.spec.cluster_queue:
         answer.remedies.append("Create that LocalQueue, or correct the job's queue-name label.")
+    elif blocker.reason is WaitReason.INACTIVE and not workload.spec.active:
+        answer.remedies.append(
+            "Queue it again: moorage resume, or set the Workload's spec.active to true."
+        )
     elif workload.spec.blocked:
         answer.remedies.append("Remove the cause above. If that is a suspension: moorage resume.")
-    elif blocker.reason is WaitReason.INACTIVE:
-        answer.remedies.append("Set the Workload's spec.active to true.")
     for key, amount in dict(blocker.wanted).items():
         if limit := shortfall(node, key, amount):
             _add_limit(answer, limit, hopeless=amount > node.most(key))

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from moorage_api.v1 import query_pb2 as pb
+from moorage_api.v1.workloads_pb2 import PREEMPTION_CAUSE_RUNTIME_CAP
 from moorage_core.engine import Engine, commands
 from moorage_core.model import Amounts, Ask, AskState, amounts_of, decisions
 
@@ -215,6 +216,8 @@ class History:
             return
         text = getattr(getattr(news.message, which), "message", "")[:MAX_TEXT]
         detail, app = which.replace("_", " ").capitalize(), news.message.application
+        if which == "preempted" and news.message.preempted.cause == PREEMPTION_CAUSE_RUNTIME_CAP:
+            detail = "Deactivated"
         self._add(Event(now, news.partition, Kind.WORKLOAD, app, detail=detail, text=text))
 
     def _rejected(self, news: decisions.Rejected, now: float) -> None:

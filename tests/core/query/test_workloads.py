@@ -54,6 +54,17 @@ def test_a_blocked_one_gives_its_senders_cause(rig):
     assert rig.explain("paused").summary == "LocalQueue lq is stopped"
 
 
+def test_one_that_its_cap_stopped_is_not_said_to_be_preempted_or_suspended(rig):
+    rig.queue("brief", 4, runtime_cap=100)
+    rig.start("long", 1, queue="brief")
+    rig.wait(95)
+    rig.wait(20)
+    said = [event.message.partition(":")[0] for event in rig.explain("long").history]
+    assert "Deactivated" in said and "Preempted" not in said
+    rig.start("stopped", queue="brief", active=False, blocked="It was stopped")
+    assert rig.explain("stopped").remedies[0].startswith("Queue it again")
+
+
 def test_a_dry_run_admits_waits_or_preempts_and_changes_nothing(rig):
     assert rig.try_job(1, cluster_queue="team").placements[0].node == "ample"
     assert rig.try_job(2, cluster_queue="team").waiting.shortfalls[0].missing == 1000

@@ -70,6 +70,7 @@ def test_a_cluster_queues_spent_budget_outlasts_a_restart_and_a_new_cohort():
     rig.reconnect(new_core=True)
     assert not rig.admitted()
     assert "ClusterQueue q has spent its budget" in rig.why("second").message
+    assert rig.explain("second").remedies[1].endswith("budget-gpu-hours of ClusterQueue q.")
     rig.cluster_queue("q", budget=2, budget_period="day", cohort="all")
     rig.settle()
     assert rig.admitted() == {"second"}

@@ -64,3 +64,7 @@ def test_tables_round_numbers_and_show_gaps():
 def test_an_unwritable_report_names_the_file(tmp_path):
     with pytest.raises(MoorageError, match=r"cannot write .*page\.html"):
         write_report(tmp_path / "missing" / "page.html", "")
+
+
+def test_a_bar_can_be_labelled_as_its_table_is():
+    assert ">6h59m<" in BarChart("t", "s", {"a": {"x": 25140}}, lambda _: "6h59m").html()

@@ -206,7 +206,7 @@ async def test_every_job_has_a_row_of_its_own_that_agrees_with_the_cli(world, to
         row = job_row(page, name)
         assert cli_state == state
         await expect(row.locator(".state")).to_have_text(state)
-        await expect(row.locator(".queue")).to_have_text(queue.removeprefix("root."))
+        await expect(row.locator(".queue")).to_have_text(queue)
         await expect(row.locator(".pods")).to_have_text(re.compile(f"^({running} of )?{total}$"))
         await expect(row.locator(".start")).to_have_text(re.compile(f"^{start.strip('-')}"))
     await expect(job_row(page, RESNET).locator(".queue")).to_have_text("vision.lab")
@@ -283,10 +283,13 @@ async def test_the_timeline_shows_what_runs_and_when_a_reserved_job_starts(world
     def lane(name):
         return page.locator(".lane").filter(has=page.get_by_role("link", name=name, exact=True))
 
-    assert told["apps"]["team/gang"][-1] == "in ~5h"
-    await expect(lane("team/gang")).to_contain_text(re.compile("16\\sGPU.*starts in ~5h.*reserved"))
+    soon = r"in ~(5h|4h5\dm)"
+    assert re.fullmatch(soon, told["apps"]["team/gang"][-1])
+    await expect(lane("team/gang")).to_contain_text(
+        re.compile(f"16\\sGPU.*starts {soon}.*reserved")
+    )
     await expect(lane("team/huge")).to_contain_text("start unknown")
-    await expect(lane("team/train")).to_contain_text("ends in ~3h")
+    await expect(lane("team/train")).to_contain_text(re.compile(r"ends in ~(3h|2h5\dm)"))
     await expect(lane("team/web")).to_contain_text("no time limit")
     await expect(page.locator(".load")).to_contain_text("14.625 of 17 now")
     await expect(page.get_by_role("region", name="Maintenance")).to_contain_text("1 nodecpu-1")

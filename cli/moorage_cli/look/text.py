@@ -11,7 +11,7 @@ from moorage_api.v1.query_pb2 import StartEstimate
 Cell = str | Sequence[str]
 """One line, or several."""
 
-_TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
+_TIME_UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "m"))
 
 
 def literal(value: str, style: str = "") -> Text:
@@ -51,8 +51,12 @@ def show(*parts: RenderableType) -> None:
 
 
 def duration(seconds: float) -> str:
-    size, unit = next((pair for pair in _TIME_UNITS if seconds >= 2 * pair[0]), (1, "s"))
-    return f"{max(round(seconds / size), 0)}{unit}"
+    """In two units from an hour on, so that 3h and 3h29m differ."""
+    for size, unit, step, lesser in _TIME_UNITS:
+        if seconds >= size - 30:
+            whole, rest = divmod(round(seconds / step), size // step)
+            return f"{whole}{unit}{rest}{lesser}" if rest else f"{whole}{unit}"
+    return f"{round(seconds / 60)}m" if seconds >= 120 else f"{max(round(seconds), 0)}s"
 
 
 def estimate(start: StartEstimate, now: float) -> str:

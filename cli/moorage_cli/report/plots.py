@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -67,6 +67,7 @@ class BarChart:
     title: str
     unit: str
     series: Mapping[str, Mapping[str, float]]
+    label: Callable[[float], str] | None = None  # in place of the number and the unit
 
     def html(self) -> str:
         bars = self.series.values()
@@ -79,7 +80,8 @@ class BarChart:
                 if category in values:
                     width = max(1, values[category] / largest * (_WIDTH - 130))
                     parts.append(f'<rect y="{y}" width="{width:.1f}" height="14" fill="{colour}"/>')
-                    label = f"{number(values[category])} {self.unit}"
+                    value = values[category]
+                    label = self.label(value) if self.label else f"{number(value)} {self.unit}"
                     parts.append(_text(width + 6, y + 11, label))
                     y += _LINE
         return _svg(self.title, y + 4, parts)

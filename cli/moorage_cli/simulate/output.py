@@ -68,11 +68,11 @@ def _charts(results: Results) -> Iterator[report.Block]:
         if any(percent for line in lines.values() for _, percent in line):
             yield report.LineChart(f"{resource} in use", "hours", "percent", lines, y_top=100)
     bars = {
-        name: {size: waits.p95 / 60 for size, waits in each.waits_by_size.items()}
+        name: {size: waits.p95 for size, waits in each.waits_by_size.items()}
         for name, each in results.items()
     }
     if any(bars.values()):
-        yield report.BarChart("95th percentile of the wait, by job size", "minutes", bars)
+        yield report.BarChart("95th percentile of the wait, by job size", "s", bars, _duration)
 
 
 def write_runs(path: Path, outcome: Outcome, with_gpus: bool = False) -> None:

@@ -89,7 +89,7 @@ async def test_a_queue_shows_its_guarantee_an_inherited_limit_and_what_it_is_ful
     async with rig.serving():
         await visit(page, rig.url, "queues")
         cells = queue_row(page, "q").locator("td")
-        shown = ["q Full: Memory", "", "32 borrowed", "1", "6inherited from p"]
+        shown = ["q Full: Memory", "", "32 borrowed", "1", "6inherited from root.p"]
         await expect(cells).to_contain_text(shown)
         await expect(queue_row(page, "p").locator(".limit")).to_have_text("6")
 

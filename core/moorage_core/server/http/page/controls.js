@@ -2,7 +2,7 @@
 
 import { address, CLOSED, go } from "./address.js";
 import { byId, showOptions } from "./dom.js";
-import { label, queueLabel } from "./format.js";
+import { label } from "./format.js";
 
 const TYPING_PAUSE_MS = 150;
 
@@ -44,7 +44,7 @@ export function showControls(view, overview) {
   const named = resources.map((name) => [name, label(name)]);
   if (view.anyResource) showOptions(byId("resource"), [["", view.anyResource], ...named], at.resource);
   else showOptions(byId("resource"), named, chosenResource(at));
-  const queues = overview.queues.map(([path, name]) => [path, queueLabel(name)]);
+  const queues = overview.queues.map(([path, name]) => [path, /cohort=[^.]*$/.test(path) ? `${name} (cohort)` : name]);
   showOptions(byId("in"), [["", "All queues"], ...queues], at.in);
   showOptions(byId("group"), [["", "By rack"], ["type", "By type"]], at.group);
   showOptions(byId("partition"), overview.partitions.map((name) => [name, name]), overview.partition);

@@ -3,7 +3,7 @@
 import { address, CLOSED, link, opener, uncovered } from "./address.js";
 import { element, muted, pill, table } from "./dom.js";
 import {
-  amount, amounts, clock, count, duration, ending, estimate, label, moment, number, queueLabel,
+  amount, amounts, clock, count, duration, ending, estimate, label, moment, number, podSuffix,
   resourceNames, rounded, sentence,
 } from "./format.js";
 import { budget, figures, marks } from "./queues.js";
@@ -26,7 +26,7 @@ export function jobPanel(answer, overview) {
   const body = [
     paragraph(pill(answer.state), " ", muted(isPod ? "Pod" : answer.owner_kind || "Application",
       isPod && answer.application && [" of ", opener("job", answer.application, answer.owner)],
-      answer.queue && [" in ", opener("queue", answer.queue, queueLabel(answer.queue_name))])),
+      answer.queue && [" in ", opener("queue", answer.queue, answer.queue_name)])),
     element("p", { class: "summary" }, sentence(answer.summary)),
     facts({
       "Estimated start": start(answer, now),
@@ -69,7 +69,7 @@ export function queuePanel(answer, overview) {
     section("GPU-hours", budget(info, overview.now)),
     advice(answer),
   ];
-  return { title: queueLabel(info.name), body };
+  return { title: info.name, body };
 }
 
 function start({ estimated_start: estimated, estimating }, now) {
@@ -82,7 +82,7 @@ function jobFacts(info, { started, ends }, now) {
   const { running_pods: running, pending_pods: pending } = info;
   const ago = (time) => [`${duration(now - time)} ago`, muted(` at ${moment(time, now)}`)];
   return {
-    Pods: running + pending > 0 && `${number(running)} running${pending ? `, ${number(pending)} waiting` : ""}`,
+    [podSuffix(info) ? "This pod" : "Pods"]: running + pending > 0 && `${number(running)} running${pending ? `, ${number(pending)} waiting` : ""}`,
     Holds: amounts(info.allocated),
     "Asks for": amounts(info.pending),
     Submitted: ago(info.submitted),
@@ -107,8 +107,8 @@ function advice(answer) {
 function shortfall(short) {
   const { queue, flavor, resource, limit, used, requested, missing } = { ...short, ...short.exact };
   const of = (value) => amount(resource, value);
-  return paragraph(opener("queue", queue, queueLabel(queue).replace(/^.*=/, "").replaceAll("_dot_", ".")),
-    ` is ${of(missing)} ${label(resource)}${flavor && ` (${flavor})`} short: `,
+  return paragraph(opener("queue", queue, queue.replace(/^.*=/, "").replaceAll("_dot_", ".")),
+    ` is ${of(missing)} ${label(resource)}${flavor && ` (flavor ${flavor})`} short: `,
     muted(`${of(used)} of ${of(limit)} used, ${of(requested)} asked for`));
 }
 
@@ -130,5 +130,5 @@ function where({ racks, pods }, info, nodes) {
 function hours({ resource_seconds: seconds }) {
   const units = (name) => (name === "cpu" ? 1000 : 1) * 3600;
   return resourceNames(seconds).filter((name) => name === "cpu" || name.includes("/"))
-    .map((name) => `${rounded(seconds[name] / units(name))} ${label(name)}-hours`).join(" · ");
+    .map((name) => `${rounded(seconds[name] / units(name))} ${name === "cpu" ? "core" : label(name)}-hours`).join(" · ");
 }

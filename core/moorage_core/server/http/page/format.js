@@ -4,14 +4,13 @@ const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const ROUNDED = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const BYTE_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-const TIME_UNITS = [[86400, "d"], [3600, "h"], [60, "m"]];
+const TIME_UNITS = [[86400, "d", 3600, "h"], [3600, "h", 60, "m"]];
 const LABELS = new Map([["cpu", "CPU"], ["memory", "Memory"], ["nvidia.com/gpu", "GPU"]]);
 
 export const number = (value) => (Math.abs(value) < 1 ? SMALL : NUMBER).format(value);
-export const rounded = (value) => ROUNDED.format(value >= 100 ? Math.round(value) : value);
+export const rounded = (value) => (value > 0 && value < 0.05 ? "<0.1" : ROUNDED.format(value >= 100 ? Math.round(value) : value));
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const label = (resource) => LABELS.get(resource) ?? resource.replace(/^deviceclass\.[^/]*\//, "");
-export const queueLabel = (name) => name.replace(/^root\./, "");
 export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}`;
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 
@@ -45,16 +44,25 @@ export function amounts(resources, most = Infinity) {
 
 /** As the command line rounds it. */
 export function duration(seconds) {
-  const [size, unit] = TIME_UNITS.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.max(0, Math.round(seconds / size))}${unit}`;
+  for (const [size, unit, step, lesser] of TIME_UNITS) {
+    if (seconds < size - 30) continue;
+    const [steps, each] = [Math.round(seconds / step), size / step];
+    return `${Math.floor(steps / each)}${unit}${steps % each ? `${steps % each}${lesser}` : ""}`;
+  }
+  return seconds >= 120 ? `${Math.round(seconds / 60)}m` : `${Math.max(0, Math.round(seconds))}s`;
 }
 
-/** The time of day, with the date unless that is today's. */
-export function moment(time, now) {
+/** The time of day in the browser's zone, with the date unless that is today's. */
+export function moment(time, now, zone = { timeZoneName: "short" }) {
   const date = new Date(time * 1000);
   const today = date.toDateString() === new Date(now * 1000).toDateString();
   const day = today ? {} : { weekday: "short", day: "numeric", month: "short" };
-  return date.toLocaleString("en-GB", { ...day, hour: "2-digit", minute: "2-digit" }).replaceAll(",", "");
+  return date.toLocaleString("en-GB", { ...day, ...zone, hour: "2-digit", minute: "2-digit" }).replaceAll(",", "");
+}
+
+/** What tells a queued Deployment's Workloads apart: each is named after its pod. */
+export function podSuffix({ name, owner, owner_kind: kind }) {
+  return name !== owner && kind !== "Pod" && name.match(/\/pod-.*-(\w+)-\w+$/)?.[1];
 }
 
 /** On a large cluster the core is `estimating` for some seconds after it is first asked. */

@@ -9,7 +9,7 @@ const HEADINGS = {
   model: "GPU model", use: "", total: "In all", used: "Used", idle: "Idle", lost: "Stranded",
   nodes: "Idle nodes",
 };
-const STRANDED = "Free, but no size of pod that the cluster has seen fits there";
+const STRANDED = "Free, but its node takes no pods now, or no size of pod that the cluster has seen fits there";
 
 export function showModels(models) {
   show(byId("models"), models.length > 0 && table("models", HEADINGS, models.map((each) => ({

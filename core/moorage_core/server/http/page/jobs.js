@@ -2,7 +2,7 @@
 
 import { go, jobLink, link, opener } from "./address.js";
 import { byId, element, empty, muted, pill, show, table } from "./dom.js";
-import { amounts, duration, estimate, number, queueLabel } from "./format.js";
+import { amounts, duration, estimate, number, podSuffix } from "./format.js";
 
 const HEADINGS = {
   job: "Job", state: "State", queue: "Queue", pods: "Pods", size: "Resources", age: "Age",
@@ -45,9 +45,9 @@ function row(job, at, now, estimating) {
   return {
     key: job.id,
     open: job.id === at.job,
-    job: [jobLink(job), element("small", {}, [job.owner_kind, part(job), user].filter(Boolean).join(" · "))],
+    job: [jobLink(job), element("small", {}, [job.owner_kind, podSuffix(job), user].filter(Boolean).join(" · "))],
     state: pill(job.state),
-    queue: job.queue && opener("queue", job.queue, queueLabel(job.queue_name).split(/(?<=\.)/)
+    queue: job.queue && opener("queue", job.queue, job.queue_name.split(/(?<=\.)/)
       .map((part) => [part, element("wbr")])),
     pods: running + pending > 0 && (pending ? `${number(running)} of ${number(running + pending)}` : number(running)),
     size: amounts(job.allocated, 2) || (amounts(job.pending) && muted(amounts(job.pending, 2))),
@@ -55,11 +55,6 @@ function row(job, at, now, estimating) {
     start: job.estimated_start && [estimate(job.estimated_start, now, estimating), job.reserved && pill("reserved")],
     why: job.waiting && element("span", { title: job.waiting }, job.waiting),
   };
-}
-
-/** What tells a queued Deployment's Workloads apart: each is named after its pod. */
-function part({ name, owner, owner_kind: kind }) {
-  return name !== owner && kind !== "Pod" && name.match(/\/pod-.*-(\w+)-\w+$/)?.[1];
 }
 
 function footer({ page, pages, before, total, jobs: shown }) {

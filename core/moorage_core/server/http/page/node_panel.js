@@ -2,7 +2,7 @@
 
 import { jobLink } from "./address.js";
 import { element, meter, muted, pill } from "./dom.js";
-import { amount, amounts, count, duration, ending, label, moment, of, queueLabel, resourceNames, sentence } from "./format.js";
+import { amount, amounts, count, duration, ending, label, moment, of, resourceNames, sentence } from "./format.js";
 import { deviceRows } from "./gpus.js";
 import { paragraph, rows, section } from "./sections.js";
 
@@ -34,13 +34,13 @@ const small = (...parts) => element("small", {}, parts.filter(Boolean).join(" ·
 function reservation({ job, resources, start, nominated }, now) {
   let when = nominated ? "once its victims have left" : "no date";
   if (start) when = start > now ? `from ${moment(start, now)}, in ~${duration(start - now)}` : "overdue";
-  return [[jobLink(job), small(job.owner_kind, queueLabel(job.queue_name))], [amounts(resources, 2), small(when)]];
+  return [[jobLink(job), small(job.owner_kind, job.queue_name)], [amounts(resources, 2), small(when)]];
 }
 
 function tenant({ job, pods, holds, resources, ends }, now) {
   const names = pods.slice(0, PODS_NAMED).join(", ") + (pods.length > PODS_NAMED ? ", …" : "");
   const who = job
-    ? [jobLink(job), small(job.owner_kind, queueLabel(job.queue_name),
+    ? [jobLink(job), small(job.owner_kind, job.queue_name,
       pods.length > 0 && count(pods.length, "pod"), holds > 0 && `room held for ${count(holds, "pod")}`)]
     : [`${count(pods.length, "pod")} of other schedulers`, small(names)];
   return [who, [amounts(resources, 2), job && small(ending(ends, now))]];

@@ -16,7 +16,7 @@ const LONGEST_RACK_NAME = 16;
 const FOUND_LISTED = 12;
 
 const frame = byId("map");
-let map = { names: [], percent: [], blocks: [], without_accelerators: [], by_state: {} };
+let map = { names: [], percent: [], blocks: [], without_accelerators: [], by_state: {}, by_model: {} };
 let layout = "";
 let cells = [];
 let places = [];
@@ -25,7 +25,7 @@ let cursor = null; // the name of the node that the keyboard is on
 let lit = null;
 
 export const nodes = {
-  searches: "Find a node, rack or block",
+  searches: "Find a node, rack, block or GPU model",
   anyResource: "Main resource",
   ask: (at) => ["node-map", { resource: at.resource, group: at.group }],
   show(answer) {
@@ -94,7 +94,9 @@ function build() {
 function paint() {
   const at = address();
   const words = (at.q ?? "").trim().toLowerCase().replace(/^nodes?\//, "");
-  const found = new Set(words && map.names.filter((name, index) =>
+  const ofModel = new Set(Object.entries(map.by_model)
+    .flatMap(([model, all]) => (words && model.toLowerCase().includes(words) ? all : [])));
+  const found = new Set(words && map.names.filter((name, index) => ofModel.has(index) ||
     `${places[index].name} ${name}`.toLowerCase().includes(words)));
   const [has, awaits] = [new Set(lit?.nodes), new Set(lit?.reserved)];
   const plain = new Set(map.without_accelerators.length < cells.length ? map.without_accelerators : []);

@@ -42,6 +42,7 @@ export function followAddress() {
   }
   show(byId("panel-title"), open.name);
   byId("panel-body").replaceChildren();
+  if (document.body.classList.contains("old")) show(byId("panel-body"), element("p", { class: "muted" }, "Waiting for the core."));
   panel.scrollTop = 0;
   byId("panel-title").focus({ preventScroll: true });
 }

@@ -3,7 +3,7 @@
 import { link, opener } from "./address.js";
 import { chosenResource } from "./controls.js";
 import { byId, element, empty, legend, meter, muted, pill, show, table } from "./dom.js";
-import { amount, count, duration, label, moment, number, of, queueLabel, rounded } from "./format.js";
+import { amount, count, duration, label, moment, number, of, rounded } from "./format.js";
 
 const ROWS_AT_A_TIME = 200;
 const HEADINGS = {
@@ -59,7 +59,7 @@ function draw(all, at, overview) {
 
 function name(queue, depth, whole) {
   const { path, parent } = queue;
-  const own = queue.kind === "Queue" && parent && !whole ? path.slice(parent.length + 1) : queueLabel(queue.name);
+  const own = queue.kind === "Queue" && parent && !whole ? path.slice(parent.length + 1) : queue.name;
   const fold = queue.leaf || whole ? element("span", { class: "fold" }) : element("button", {
     type: "button", class: "fold", "data-path": path, "data-key": `fold ${path}`,
     "aria-expanded": String(!folded.has(path)), "aria-label": `Queues in ${queue.name}`,
@@ -71,7 +71,7 @@ function name(queue, depth, whole) {
 
 /** What holds a queue back, whichever resource is being shown. */
 export function marks(queue) {
-  const full = new Set(queue.full.map(({ resource, flavor }) => label(resource) + (flavor && ` (${flavor})`)));
+  const full = new Set(queue.full.map(({ resource, flavor }) => label(resource) + (flavor && ` (flavor ${flavor})`)));
   return [
     queue.state !== "Active" && pill(queue.state),
     full.size > 0 && pill("full", `Full: ${[...full].join(", ")}`),
@@ -85,16 +85,18 @@ export function figures(queue, resource, { capacity, queues: names }) {
     [queue.used, queue.guaranteed, queue.borrowed, queue.max].map((each) => of(each, resource));
   const above = queue.inherited.find((limit) => limit.resource === resource);
   const limit = above?.amount ?? own;
-  const source = above && queueLabel(names.find(([path]) => path === above.queue)?.[1] ?? above.queue);
+  const source = above && (names.find(([path]) => path === above.queue)?.[1] ?? above.queue);
   const whole = Math.max(limit ?? of(capacity, resource) ?? 0, used, guaranteed ?? 0);
   const text = (value) => amount(resource, value);
   const isKueues = queue.kind !== "Queue" && own !== undefined;
+  const mayBorrow = isKueues && limit > (guaranteed ?? 0);
+  const note = above ? `inherited from ${source}` : !queue.parent ? "all nodes" : mayBorrow && "with borrowing";
   return {
     use: meter(whole, [["own", used - borrowed], ["borrowed", borrowed]], { tick: guaranteed }),
     used: [text(used), borrowed > 0 && element("small", { class: "lent" }, `${text(borrowed)} borrowed`)],
     guaranteed: guaranteed !== undefined || isKueues ? text(guaranteed) : muted("none"),
-    limit: limit === undefined ? muted("none") : [above ? muted(text(limit)) : text(limit),
-      (above || !queue.parent) && element("small", {}, above ? `inherited from ${source}` : "all nodes")],
+    limit: limit === undefined ? muted("none") : [above || mayBorrow ? muted(text(limit)) : text(limit),
+      note && element("small", {}, note)],
   };
 }
 

@@ -12,7 +12,7 @@ export function showTiles(overview) {
   show(
     byId("tiles"),
     tile("", "Running pods", number(overview.running_pods),
-      `across ${count(overview.nodes, "node")}`, trend("running_pods")),
+      `${count(overview.nodes, "node")} in all`, trend("running_pods")),
     tile("waiting", "Waiting pods", number(overview.pending_pods),
       amounts(overview.pending, 1) && `for ${amounts(overview.pending, 1)}`, trend("pending_pods")),
     shown.slice(0, RESOURCE_TILES).map((name) => {

@@ -3,7 +3,7 @@
 import { jobLink, link } from "./address.js";
 import { chosenResource } from "./controls.js";
 import { byId, element, empty, legend, muted, percent, pill, show, showOptions } from "./dom.js";
-import { amount, count, duration, ending, estimate, label, moment, number, of, quantity, queueLabel } from "./format.js";
+import { amount, count, duration, ending, estimate, label, moment, number, of, podSuffix, quantity } from "./format.js";
 import { budget } from "./queues.js";
 
 const PAST = 1 / 7; // of the span, shown to the left of now
@@ -46,12 +46,12 @@ const position = (time, { from, length }) => percent(time - from, length);
 function axis(scale) {
   const step = TICKS.find((each) => scale.length / each <= MOST_TICKS) ?? TICKS.at(-1);
   const zone = new Date(scale.now * 1000).getTimezoneOffset() * 60;
-  const clear = scale.length / 14; // of the word "now", and of the edge
+  const clear = scale.length / 9; // of the word "now", and of the edge
   const ticks = [];
   for (let time = Math.ceil((scale.now + clear - zone) / step) * step + zone;
-    time < scale.from + scale.length - clear / 2; time += step) ticks.push(time);
+    time < scale.from + scale.length - clear / 3; time += step) ticks.push(time);
   const name = (time) => ((time - zone) % 86400
-    ? moment(time, time)
+    ? moment(time, time, {})
     : new Date(time * 1000).toLocaleDateString("en-GB", { weekday: "short", day: "numeric" }));
   const tick = (time, text) => element("span", { style: `left: ${position(time, scale)}` }, text);
   return element("div", { class: "lane axis" }, element("div"),
@@ -84,13 +84,13 @@ function part(title, total, rows, which) {
 }
 
 function jobRow({ job, amount: size }, at, resource, track) {
-  const facts = [size > 0 && quantity(resource, size), queueLabel(job.queue_name)].filter(Boolean);
+  const facts = [podSuffix(job), size > 0 && quantity(resource, size), job.queue_name].filter(Boolean);
   return element("div", { class: job.id === at.job ? "lane open" : "lane", "data-key": `row ${job.id}` },
     element("div", {}, jobLink(job), element("small", {}, facts.join(" · "))), track);
 }
 
-function waitingBar({ start, end, reserved, overdue }, scale) {
-  const mark = reserved && [" ", pill("reserved")];
+function waitingBar({ start, end, reserved, overdue, state }, scale) {
+  const mark = [state !== "Waiting" && [" ", pill(state)], reserved && [" ", pill("reserved")]];
   if (start === null) return track(scale, null, [muted(scale.estimating ? "estimating" : "start unknown"), mark]);
   const when = estimate({ known: true, time: start, overdue }, scale.now);
   const text = [overdue ? when : `starts ${when}`, start > scale.now && muted(` at ${moment(start, scale.now)}`), mark];

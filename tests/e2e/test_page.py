@@ -303,7 +303,7 @@ async def test_the_timeline_shows_what_runs_and_when_a_reserved_job_starts(world
         await expect(row.locator(f".{cell}")).to_have_text(str(queue[figure][GPU]))
     await expect(row.locator("td.waiting")).to_have_text(f"{queue['pending_pods']} pods")
     assert queue["budget"]["gpu_hours"] == 500
-    hours = (await row.locator(".budget").inner_text()).splitlines()[0].split(" of ")
+    hours = (await row.locator(".budget").inner_text()).splitlines()[0].lstrip("<").split(" of ")
     assert list(map(float, hours)) == [pytest.approx(queue["budget"]["used_gpu_hours"], abs=1), 500]
 
 

@@ -157,10 +157,13 @@ class Api:
         return self._kinds[name]
 
     async def kinds(self) -> list[Kind]:
-        """Every kind that the server has, in its preferred version."""
+        """Every kind that the server has, in the most preferred version that has it."""
         groups = (await self.request("GET", "/apis"))["groups"]
-        versions = ["v1", *(group["preferredVersion"]["groupVersion"] for group in groups)]
-        return [kind for version in versions for kind in await self.kinds_of(version)]
+        found: dict[tuple[str, str], Kind] = {}
+        for version in ("v1", *(v["groupVersion"] for group in groups for v in group["versions"])):
+            for kind in await self.kinds_of(version):
+                found.setdefault((version.partition("/")[0], kind.name), kind)
+        return list(found.values())
 
     async def kinds_of(self, api_version: str) -> list[Kind]:
         try:

@@ -79,12 +79,8 @@ def of_node(s: Scheduler, node: Node) -> list[pb.Accelerator]:
 def _unavailable(s: Scheduler, devices: Sequence[Device]) -> int:
     """Unused, but tainted or part of a GPU that is used in another way."""
     ledger = s.cluster.filters.devices.ledger
-    return sum(
-        any(taint.effect in ("NoSchedule", "NoExecute") for taint in each.taints)
-        or any(ledger.left(each, counter) < amount for counter, amount in each.counters)
-        for each in devices
-        if each.id not in ledger.use
-    )
+    unused = (each for each in devices if each.id not in ledger.use)
+    return sum(bool(each.taints) or not ledger.has_counters_for(each) for each in unused)
 
 
 def _count(model: pb.AcceleratorModel, node: Node, stranded: float, now: float) -> None:

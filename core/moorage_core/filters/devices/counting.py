@@ -121,8 +121,9 @@ class Counting:
         parts: list[int] = []
         if known is not None:
             used.append(selection := self._selections.of(known, option.selectors))
-            sizes = [_size(*each) for each in _consumptions(selection, option)]
-            parts = [_part(known, *each) for each in _consumptions(selection, option)]
+            for profile, consumed in _consumptions(selection, option):
+                sizes.append(size := _size(profile, consumed))
+                parts.append(_part_of_gpu(known, profile, size[1]))
             if self._classes.is_counted(known):
                 least = min((size[0] for size in sizes), default=1000)
                 room[self._classes.counted_as(known)] = share(least) * count
@@ -162,7 +163,7 @@ class Counting:
             if device and result.consumed is not None:
                 taken, charge = _size(device.profile, result.consumed)
             if device and known:
-                charge = charge * _part_of_gpu(known, device.profile) // 1000 or 1
+                charge = _part_of_gpu(known, device.profile, charge)
             add(
                 charges,
                 [(known.resource if known else IMPLICIT + option.device_class, share(charge))],
@@ -179,13 +180,10 @@ def _consumptions(selection: Selection, option: Option) -> Iterator[tuple[Profil
             yield profile, consumed
 
 
-def _part(known: DeviceClass, profile: Profile, consumed: Consumed) -> int:
-    return _size(profile, consumed)[1] * _part_of_gpu(known, profile) // 1000 or 1
-
-
-def _part_of_gpu(known: DeviceClass, profile: Profile) -> int:
+def _part_of_gpu(known: DeviceClass, profile: Profile, thousandths: int) -> int:
     """A resource such as nvidia.com/mig-1g.10gb counts slices, and any other counts GPUs."""
-    return 1000 if "/mig-" in known.resource else profile.part
+    part = 1000 if "/mig-" in known.resource else profile.part
+    return thousandths * part // 1000 or 1
 
 
 def _size(profile: Profile, consumed: Consumed) -> tuple[int, int]:

@@ -75,6 +75,10 @@ class Ledger:
         pool = self._inventory.pools[device.id[:2]]
         return pool.counters.get(counter, -1) - self.spent(pool).get(counter, 0)
 
+    def has_counters_for(self, device: Device) -> bool:
+        """Whether its pool has enough left for it to come into use."""
+        return all(self.left(device, counter) >= amount for counter, amount in device.counters)
+
     def store(self, key: str, new: Allocation | None) -> Allocation | None:
         """Returns what was there. Pods that are still placed keep what is removed."""
         claim = self._claims.setdefault(key, _Claim())

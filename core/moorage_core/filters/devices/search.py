@@ -43,7 +43,7 @@ class Want:
             return True
         if (use := ledger.use.get(device.id)) is not None:
             return use.leaves(device, self.consumed(device.profile) or ())
-        return not device.counters or all(ledger.left(device, c) >= n for c, n in device.counters)
+        return not device.counters or ledger.has_counters_for(device)
 
 
 class Offer(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
 from moorage_api.v1 import workloads_pb2 as pb
@@ -21,6 +21,12 @@ EPOCH = 1_700_000_000.0
 NODE_CORES = 16
 RACK_NODES = 10
 _NAME = "bench"
+_MIB = 1 << 20
+
+
+def sized(chance: random.Random, cores: int) -> dict[str, int]:
+    """Hardly any two are alike."""
+    return {"cpu": cores * CORE, "memory": chance.randint(1, 8192) * _MIB}
 
 
 class EngineDriver:
@@ -36,6 +42,8 @@ class EngineDriver:
         #: The admitted Workloads, and the applications with a bound pod. The oldest is first.
         self.running: dict[str, None] = {}
         self.evicted: dict[str, None] = {}
+        self.unstored: deque[pb.WorkloadDecision] = deque()  # admissions and evictions
+        self.stores_at_once = True
         self.heard: Counter[str] = Counter()
         self.cpu = self.longest_step = 0.0
         capacity: Resource = {"cpu": NODE_CORES * CORE, "memory": 8 * NODE_CORES * GIB, "pods": 110}
@@ -90,6 +98,10 @@ class EngineDriver:
         self._put(name)
         return name
 
+    def submit_small(self, queue: int, chance: random.Random) -> None:
+        requests = sized(chance, chance.choice((1, 2, 4)))
+        self.submit(queue, chance.choice((1, 1, 2, 4)), requests)
+
     def run_limit(self) -> float:
         """Up to a day, in whole minutes."""
         return 60 * self._chance.randint(10, 1440) if self.options.run_limits else 0
@@ -108,7 +120,7 @@ class EngineDriver:
         self._count(start)
 
     def settle(self, seconds: float = 0) -> None:
-        """Lets that time pass. Every decision is stored at once."""
+        """Lets that time pass, and the engine come to rest."""
         self.now += seconds
         busy = True
         while busy:
@@ -133,20 +145,23 @@ class EngineDriver:
             elif isinstance(each, Waiting):
                 self.heard["reasons"] += len(each.keys)
             elif isinstance(each, WorkloadDecision):
-                self._store(each.message)
+                self.heard["reasons"] += each.message.HasField("waiting")
+                if each.message.WhichOneof("decision") in ("admitted", "preempted"):
+                    self.unstored.append(each.message)
+        while self.stores_at_once and self.unstored:
+            self.store_next()
         return bool(decisions)
 
-    def _store(self, decision: pb.WorkloadDecision) -> None:
+    def store_next(self) -> None:
+        decision = self.unstored.popleft()
         name = decision.application
-        if decision.HasField("waiting"):
-            self.heard["reasons"] += 1
-        elif decision.HasField("admitted"):
+        if decision.HasField("admitted"):
             self.heard["started"] += 1
             self.running[name] = None
             self.stored[name].answered = decision.admitted.revision
             self.stored[name].admission.CopyFrom(decision.admitted.admission)
             self._put(name)
-        elif decision.HasField("preempted"):
+        elif name in self.running:
             del self.running[name]
             self.evicted[name] = None
             self.stored[name].evicted, self.stored[name].evicted_time = True, self.now

@@ -11,24 +11,19 @@ import random
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 
-from moorage_cli.bench.engine_driver import EPOCH, NODE_CORES, RACK_NODES, EngineDriver
+from moorage_cli.bench.engine_driver import EPOCH, NODE_CORES, RACK_NODES, EngineDriver, sized
 from moorage_cli.bench.results import Figures, Result
 from moorage_cli.bench.usage import memory_mib
-from moorage_cli.bench.workload import CORE, URGENT, Options
+from moorage_cli.bench.workload import URGENT, Options
 from moorage_core.engine import commands
 from moorage_core.model import GangSpec, PodSet, ShapeSpec, amounts_of
 
 SECONDS_BETWEEN_EVENTS = 0.25
 _SECONDS_TO_REST = (0, 2.5, 5, 5)
-_MIB = 1 << 20
 
 Events = Iterator[str]
 """Each names what ends next. What is submitted in between is not timed."""
 Play = Callable[[Options, int, random.Random], tuple[EngineDriver, Events]]
-
-
-def _size(chance: random.Random, cores: int) -> dict[str, int]:
-    return {"cpu": cores * CORE, "memory": chance.randint(1, 8192) * _MIB}
 
 
 def _steadily(driver: EngineDriver, backlog: int, submit: Callable[[], object]) -> Events:
@@ -57,7 +52,7 @@ def _release(options: Options, size: int, chance: random.Random) -> tuple[Engine
     driver, names = EngineDriver(options, options.nodes), map("pod-{}".format, count())
 
     def submit() -> None:
-        name, requests = next(names), _size(chance, chance.choice((1, 2, 4, 8)))
+        name, requests = next(names), sized(chance, chance.choice((1, 2, 4, 8)))
         driver.apply(commands.AddApplication(name, "root.q0", max_runtime=driver.run_limit()))
         driver.apply(commands.PutAsk(name, name, ShapeSpec(amounts_of(requests))))
 
@@ -70,7 +65,7 @@ def _gangs(options: Options, size: int, chance: random.Random) -> tuple[EngineDr
     def submit() -> None:
         number, members = next(numbers), chance.randint(2, 8)
         name, queue = f"gang-{number}", f"root.q{number % options.queues}"
-        shape = ShapeSpec(amounts_of(_size(chance, chance.choice((4, 8, 16)))))
+        shape = ShapeSpec(amounts_of(sized(chance, chance.choice((4, 8, 16)))))
         gang = GangSpec((PodSet("main", members, shape),))
         driver.apply(
             commands.AddApplication(name, queue, gang=gang, max_runtime=driver.run_limit())
@@ -83,12 +78,7 @@ def _gangs(options: Options, size: int, chance: random.Random) -> tuple[EngineDr
 
 def _workloads(driver: EngineDriver, queues: int, size: int, chance: random.Random) -> Events:
     numbers = count()
-
-    def submit() -> None:
-        requests = _size(chance, chance.choice((1, 2, 4)))
-        driver.submit(next(numbers) % queues, chance.choice((1, 1, 2, 4)), requests)
-
-    return _steadily(driver, size, submit)
+    return _steadily(driver, size, lambda: driver.submit_small(next(numbers) % queues, chance))
 
 
 def _quota(options: Options, size: int, chance: random.Random) -> tuple[EngineDriver, Events]:
@@ -109,10 +99,10 @@ def _reclaim(options: Options, size: int, chance: random.Random) -> tuple[Engine
     driver.put_queues(size + 1, NODE_CORES, size + 1)
     borrowers, owners = range(0, size + 1, 2), range(1, size + 1, 2)
     for number in range(4 * (size + 1)):
-        driver.submit(borrowers[number % len(borrowers)], 1, _size(chance, NODE_CORES // 4))
+        driver.submit(borrowers[number % len(borrowers)], 1, sized(chance, NODE_CORES // 4))
     driver.settle()
     for queue in (*owners, *borrowers) * 5:
-        driver.submit(queue, 1, _size(chance, NODE_CORES // 4))
+        driver.submit(queue, 1, sized(chance, NODE_CORES // 4))
     _rest(driver)
     return driver, iter(lambda: chance.choice(list(driver.running)), None)
 
@@ -122,9 +112,9 @@ def _victims(options: Options, size: int, chance: random.Random) -> tuple[Engine
     driver = EngineDriver(options, size)
     driver.put_queues(1, size * NODE_CORES, 1)
     for _ in range(size):
-        driver.submit(0, 1, _size(chance, NODE_CORES))
+        driver.submit(0, 1, sized(chance, NODE_CORES))
     driver.settle()
-    driver.submit(0, size, _size(chance, NODE_CORES), URGENT)
+    driver.submit(0, size, sized(chance, NODE_CORES), URGENT)
     _rest(driver)
     return driver, iter(chance.sample(list(driver.evicted), size))
 

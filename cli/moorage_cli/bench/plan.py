@@ -23,6 +23,8 @@ _ON_THE_ENGINE: Mapping[str, Mapping[str, Any]] = {
     "topology": {"gang_size": 1024},
     "topology-refusal": {"gang_size": 1024},
     "topology-preemption": {"gang_size": 700, "lift_eviction_cap": True},
+    "admission": {"backlog": 3000, "queues": 30},
+    "admission-one-cohort": {"backlog": 3000, "queues": 200},
     "release-sizes": {"backlog": 4000, "nodes": 200},
     "release-gangs": {"backlog": 2000, "nodes": 1000, "queues": 50},
     "finish-quota": {"backlog": 2000, "nodes": 200, "queues": 6},
@@ -75,6 +77,10 @@ async def carry_out(trial: Trial, runs: int, load: float | None, remote: Remote 
                 from moorage_cli.bench.topology import run_topology
 
                 results.append(run_topology(trial.scenario, options))
+            elif trial.scenario.startswith("admission"):
+                from moorage_cli.bench.admission import run_admission
+
+                results.append(run_admission(trial.scenario, options))
             elif trial.target == "engine":
                 from moorage_cli.bench.growth import run_growth
 

@@ -32,6 +32,8 @@ class Scenario(enum.StrEnum):
     TOPOLOGY = "topology"
     TOPOLOGY_REFUSAL = "topology-refusal"
     TOPOLOGY_PREEMPTION = "topology-preemption"
+    ADMISSION = "admission"
+    ADMISSION_ONE_COHORT = "admission-one-cohort"
     RELEASE_SIZES = "release-sizes"
     RELEASE_GANGS = "release-gangs"
     FINISH_QUOTA = "finish-quota"

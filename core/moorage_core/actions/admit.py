@@ -19,7 +19,7 @@ from moorage_core.model.blocker import BEHIND
 from moorage_core.placement.fit import fit
 from moorage_core.placement.request import Request, request_for
 from moorage_core.placement.room import too_few_slots
-from moorage_core.placement.timeline import Timeline, suppose_quota_at
+from moorage_core.placement.timeline import Timeline, is_giving_up, suppose_quota_at
 from moorage_core.quota.kueue.assignment import Assignment, Choice, FlavorAssigner, Mode, blocker_of
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.victims import kept_from_borrowers
@@ -151,14 +151,25 @@ class Admit:
         assigner = FlavorAssigner(tx, workload.account, self._queues, may_preempt)
         request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
         start = tx.checkpoint()
-        self._timeline.charge_nominations(tx, request)
+        if not self._waits_anyway(request):
+            self._timeline.charge_nominations(tx, request)
         if tx.checkpoint() > start:
-            request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
+            assignment = assigner.assign(workload.spec.pod_sets, counts, skipped)
+            if assignment != request.assignment:
+                request = _asking(workload, assignment)
             if request.refusal:
                 request.refusal = replace(request.refusal, reserved=True)
             tx.rollback(start)
         request.may_preempt = may_preempt
         return request
+
+    def _waits_anyway(self, request: Request) -> bool:
+        """Whatever the other preemptors take and free."""
+        own = self._timeline.of.get(request.owner)
+        if request.refusal and own and any(map(is_giving_up, own.victims)):
+            return True
+        is_refused = request.mode < Mode.PREEMPT and request.borrowing > 0
+        return is_refused and not request.app.queue.ledger.leaving
 
 
 def _asking(workload: Workload, assignment: Assignment) -> Request:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from math import ceil, inf
 
 from moorage_core.actions.evict import Evict
@@ -20,7 +19,7 @@ from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Floor, Need
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
-from moorage_core.placement.timeline import Timeline, is_giving_up, shares_quota, suppose_quota_at
+from moorage_core.placement.timeline import Timeline, is_giving_up, suppose_quota_at
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.policies import Policies
@@ -109,9 +108,9 @@ class Preempt:
             self._timeline.keep_for_moved(kept)
         if request.app.queue.external:  # it may count on other preemptors' victims too
             account_of(request.app).has_evicted.update(each.app.id for each in victims)
-            heads = self._timeline.heads.items()
-            rivals = (head for queue, head in heads if shares_quota(queue, request.app.queue))
-            others = filter(is_giving_up, dict.fromkeys(chain(*(r.victims for r in rivals))))
+            others = self._timeline.victims_of(
+                self._timeline.heads_in(request.app.queue.lineage[-2])
+            )
             own = (each.app for each in victims if each.whole and each.app.queue.external)
             nomination.victims = [*dict.fromkeys((*own, *others))]
         return True

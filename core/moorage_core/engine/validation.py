@@ -1,6 +1,7 @@
 """Refuses a malformed command before it has changed anything."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from math import inf, isfinite
 
 from moorage_api.v1 import constraints_pb2
@@ -136,7 +137,15 @@ def _seconds(subject: str, seconds: float) -> None:
 
 
 def _constraints(subject: str, constraints: constraints_pb2.Constraints) -> None:
+    if fault := _fault_in_constraints(constraints.SerializeToString()):
+        raise Refusal(f"{subject}: {fault}")
+
+
+@lru_cache(maxsize=64)
+def _fault_in_constraints(source: bytes) -> str:
+    """Most Workloads have the same, and each is put several times."""
     try:
-        parse(constraints.SerializeToString())
+        parse(source)
     except ValueError as error:
-        raise Refusal(f"{subject}: {error}") from None
+        return str(error)
+    return ""

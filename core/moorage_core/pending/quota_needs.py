@@ -5,7 +5,7 @@ from math import inf
 
 from moorage_core.pending.waitlist import Floor, Need, more_than
 from moorage_core.placement.request import Request
-from moorage_core.placement.timeline import Timeline
+from moorage_core.placement.timeline import Timeline, head_of
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.headroom import Headroom, Least, can_only_borrow
 from moorage_core.quota.kueue.tree import QuotaNode
@@ -83,18 +83,17 @@ class _OwnMeans(Quota):
     """Whatever a change in its own queue brings. The first there goes first, even if it borrows."""
 
     def sources(self) -> list[Hashable]:
-        return [self._queue]
+        return [self._queue, head_of(self._queue.queue)]
 
     def refusal(self) -> Floor | None:
         """If it could do more than borrow, it must have a turn, to wait with another need."""
-        return self._beyond(self._most_or_own)
+        is_behind = self._timeline.is_behind_head(self._request.app)
+        return {} if is_behind else self._beyond(self._most_or_own)
 
     def _most_or_own(self, key: str) -> float:
         if not can_only_borrow(self._workload, key, inf):
             return inf
-        own = self._queue.pool.get(key, 0) - self._queue.used(key)
-        is_behind = self._timeline.is_behind_head(self._request.app)
-        return own if is_behind else max(own, self._most(key))
+        return max(self._queue.pool.get(key, 0) - self._queue.used(key), self._most(key))
 
 
 class UnusedQuota(Quota):

@@ -43,6 +43,7 @@ class Reporter:
         self.within_quota: dict[Job, None] | None = None
         """The waiting jobs that fit their quotas together, if the client wants to know."""
         self._changed: dict[Branch, None] = {}
+        self._postponed: dict[Branch, None] = {}  # until they may be told again
         self._retold = -inf
 
     def blocker_of(self, ask: Ask) -> Blocker | None:
@@ -149,7 +150,7 @@ class Reporter:
             if branch.blocker is None or branch.told == _kind_of(branch):
                 continue
             if branch.told is not None and not may_retell:
-                self._changed[branch] = None
+                self._postponed[branch] = None
                 continue
             if branch.told is not None:
                 self._retold = clock.now
@@ -157,8 +158,11 @@ class Reporter:
             for lane in branch.lanes():
                 self.fresh.extend(ask for ask in lane.waiting() if ask.told != kind)
                 self.fresh.extend([lane.job] if isinstance(lane, JobLane) else ())
-        if self._changed and clock.due(self) is None:
-            clock.set(self, self._retold + RETELL_AFTER, lambda: None)
+        if self._postponed and clock.due(self) is None:
+            clock.set(self, self._retold + RETELL_AFTER, self._take_up)
+
+    def _take_up(self) -> None:
+        self._changed, self._postponed = self._postponed | self._changed, {}
 
 
 def blocker_of_lane(lane: Lane) -> Blocker | None:

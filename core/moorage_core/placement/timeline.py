@@ -26,6 +26,7 @@ from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
 from moorage_core.quota.kueue.shares import branches, passes, standing
+from moorage_core.quota.kueue.tree import suppose_preempted
 
 LATE = 1.0  # seconds after its date from which a reservation counts as late
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
@@ -342,18 +343,31 @@ class Timeline:
 
     def nominated_ahead_of(self, app: Application, key: str) -> float:
         """At least so much of its cohort's unused quota is nominated, if it has to borrow."""
-        if not self.heads or app.queue in self.heads:
+        if not self.heads:
             return 0
         account, root = account_of(app), app.queue.lineage[-2]
         if (root, account.priority) not in self._kept:
             kept = self._kept[root, account.priority] = {}
-            add(kept, root.ledger.leaving.items(), -1)
+            for victim in self.victims_of(self.heads_in(root)):
+                add(kept, account_of(victim).usage.items(), -1)
             for queue, head in self.heads.items():
                 is_ahead = head.borrowing < 1 + (head.priority > account.priority)
                 is_ahead = head.is_preemptors if account.node.shares_fairly else is_ahead
                 if is_ahead and root in queue.lineage and not any(q.kept for q in queue.lineage):
                     add(kept, head.quota.items())
-        return self._kept[root, account.priority].get(key, 0)
+        own = self.heads.get(app.queue)  # it may have overtaken that one
+        return self._kept[root, account.priority].get(key, 0) - (
+            own.quota.get(key, 0) if own else 0
+        )
+
+    def heads_in(self, root: Queue) -> list[Reservation]:
+        """The nominations in a tree of cohorts."""
+        return [head for queue, head in self.heads.items() if queue.lineage[-2] is root]
+
+    @staticmethod
+    def victims_of(heads: list[Reservation]) -> list[Application]:
+        """Those that have yet to give their quota up."""
+        return list(filter(is_giving_up, dict.fromkeys(chain(*(each.victims for each in heads)))))
 
     def usage_changed(self) -> None:
         self._kept.clear()
@@ -370,14 +384,11 @@ class Timeline:
                     tx.charge(account, amounts.items())
             self._charge_moves(tx, queue, waived)
             return
-        rivals = (each for each in self.heads.values() if shares_quota(queue, each.app.queue))
+        rivals = self.heads_in(queue.lineage[-2])
         preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
         ahead = [r for r in rivals if _is_ahead(r, request, preempts) and r not in waived]
-        for each in ahead:
-            tx.charge(each.app.account, each.quota.items())
-        for app in dict.fromkeys(chain(*(each.victims for each in ahead))):
-            if is_giving_up(app) and not account_of(app).released:
-                account_of(app).suppose_released(tx)
+        taken = ((each.app.queue, each.quota) for each in ahead)
+        suppose_preempted(tx, taken, map(account_of, self.victims_of(ahead)))
         self._charge_moves(tx, queue, waived)
 
     def _charge_moves(self, tx: Transaction, queue: Queue, waived: list[Reservation]) -> None:
@@ -425,7 +436,7 @@ def _given_up(move: Move) -> Resource:
 
 
 def is_giving_up(app: Application) -> bool:
-    return not app.removed and account_of(app).evicted and not account_of(app).overdue
+    return not app.removed and (account := account_of(app)).evicted and not account.overdue
 
 
 def head_of(queue: Queue) -> Hashable:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Queue, Resource, ledger_key, split_key
+from moorage_core.model.queue import Ledger
 from moorage_core.model.resource import add
 from moorage_core.quota.kueue.local_queue import LocalQueue
 
@@ -70,6 +71,38 @@ class WorkloadInfo:
     def _set_released(self, released: bool) -> None:
         self.released = released
         self.node.queue.post(self.usage.items(), -1 if released else 1)
+
+
+def suppose_preempted(
+    tx: Transaction, taken: Iterable[tuple[Queue, Resource]], victims: Iterable[WorkloadInfo]
+) -> None:
+    """Charge that quota, and release the victims'. A large cohort has hundreds of each."""
+    going, before = [each for each in victims if not each.released], []
+    changes = [(queue, amounts, 1) for queue, amounts in taken]
+    changes += ((each.node.queue, each.usage, -1) for each in going)
+    totals: dict[Queue, Resource] = {}
+    for queue, amounts, times in changes:
+        if queue.kept or queue.parent is None:
+            tx.charge(queue, amounts.items(), times)
+            continue
+        # It lends everything, so those above it see the same change. They are charged once.
+        before.append((queue, queue.ledger))
+        add(used := dict(queue.ledger.used), amounts.items(), times)
+        queue.ledger = Ledger(used, queue.ledger.leaving, dict(used))
+        add(totals.setdefault(queue.parent, {}), amounts.items(), times)
+    for cohort, total in totals.items():
+        tx.charge(cohort, total.items())
+    for each in going:
+        each.released = True
+
+    def undo() -> None:
+        for queue, ledger in reversed(before):
+            queue.ledger = ledger
+        for each in going:
+            each.released = False
+
+    if changes:
+        tx.on_rollback(undo)
 
 
 @dataclass(eq=False, repr=False)

@@ -71,15 +71,22 @@ def candidates(
 ) -> Iterator[Candidate]:
     """Of its own queue, and of the queues that borrow one of `keys`."""
     queue, spec = preemptor.node, preemptor.node.spec
-    for each, turn in _permitted(preemptor, queue, spec.within_cluster_queue):
+    own = _permitted(preemptor, queue, spec.within_cluster_queue)
+    for each, turn in own:
         yield Candidate(each, Right.SAME_QUEUE, turn=turn)
     if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
         return
     below, nearer, fairly = queue, False, queue.shares_fairly
+    beyond_own = {
+        key: n - sum(each.usage.get(key, 0) for each, _ in own) for key, n in wanted.items()
+    }
+    has_right = fairly or spec.borrow_within_cohort != pb.VICTIM_POLICY_NEVER
+    has_right = has_right or queue.within_pool(beyond_own)
     for cohort in queue.ancestors():
         nearer = nearer or below.within_pool(wanted)
         wanted = {key: max(0, amount - below.kept_unused(key)) for key, amount in wanted.items()}
-        for other in _borrowers([child for child in cohort.children if child is not below], keys):
+        siblings = cohort.children if has_right or nearer else ()
+        for other in _borrowers([child for child in siblings if child is not below], keys):
             for each, turn in _permitted(preemptor, other, spec.reclaim_within_cohort):
                 right = Right.FAIR_SHARE if fairly else _right(preemptor, each, nearer)
                 yield Candidate(each, right, cohort, turn)

@@ -165,11 +165,12 @@ class Admit:
 
     def _waits_anyway(self, request: Request) -> bool:
         """Whatever the other preemptors take and free."""
+        if request.mode < Mode.PREEMPT:
+            return request.borrowing > 0 and not request.app.queue.ledger.leaving
         own = self._timeline.of.get(request.owner)
-        if request.refusal and own and any(map(is_giving_up, own.victims)):
-            return True
-        is_refused = request.mode < Mode.PREEMPT and request.borrowing > 0
-        return is_refused and not request.app.queue.ledger.leaving
+        if not (request.refusal and own and len(own.placements) == request.count):
+            return False
+        return any(map(is_giving_up, own.victims))  # it keeps its plan
 
 
 def _asking(workload: Workload, assignment: Assignment) -> Request:

@@ -28,6 +28,13 @@ _CAUSES = {
     WaitReason.RESERVED: "behind another job",
     WaitReason.BACKOFF: "after a failed bind",
     WaitReason.BLOCKED: "not ready to be scheduled",
+    WaitReason.BUDGET: "for a budget",
+}
+_ANY_JOBS_REMEDIES = {
+    WaitReason.BUDGET: (
+        "Wait until the budget returns, or use another queue.",
+        f"Raise {BUDGET} of {{queue}}.",
+    ),
 }
 _REMEDIES = {
     WaitReason.INACTIVE: "Resume the job: moorage resume.",
@@ -57,9 +64,11 @@ def count(number: int, noun: str) -> str:
 
 
 def cause_of(blocker: Blocker | None) -> str:
-    if blocker and blocker.reason is WaitReason.BUDGET:
-        return "for a budget"
-    return _CAUSES[blocker.reason.for_pods] if blocker else "for a turn"
+    return _CAUSES[_shown(blocker.reason)] if blocker else "for a turn"
+
+
+def _shown(reason: WaitReason) -> WaitReason:
+    return reason if reason in _CAUSES else reason.for_pods
 
 
 def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
@@ -67,11 +76,9 @@ def add_advice(answer: pb.Explanation, s: Scheduler, wait: Wait) -> None:
     blocker = wait.blocker
     if blocker is None:
         return
-    answer.reason = blocker.reason.for_pods.name
-    if blocker.reason is WaitReason.BUDGET:
-        answer.reason = blocker.reason.name
-        answer.remedies.append("Wait until the budget returns, or use another queue.")
-        answer.remedies.append(f"Raise {BUDGET} of {queue_title(blocker.queue)}.")
+    answer.reason = _shown(blocker.reason).name
+    if remedies := _ANY_JOBS_REMEDIES.get(blocker.reason):
+        answer.remedies.extend(each.format(queue=queue_title(blocker.queue)) for each in remedies)
     elif blocker.maintenance:
         answer.remedies.append(AVOID_MAINTENANCE)
     elif blocker.topology:

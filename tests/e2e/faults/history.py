@@ -32,14 +32,14 @@ async def read_state(api):
 
 
 class History:
-    def __init__(self, api):
+    def __init__(self, api, kubelet):
         self._api = api
         self._news = defaultdict(anyio.Event)
         self._recent = deque(maxlen=50_000)
         self.latest = State()
         """What has been heard, where one kind may be ahead of the other."""
         self.counts = Counter()
-        self.own_times = OwnTimes()
+        self.own_times = OwnTimes(kubelet)
 
     async def next(self, what):
         """Return just after the next ADMISSION or EVICTION of a Workload is stored."""

@@ -41,7 +41,7 @@ MOMENTS = [ADMISSION, EVICTION, *WRITES]
 class Run:
     def __init__(self, api, kubelet, proxy, injector):
         self.api, self.proxy, self.injector = api, proxy, injector
-        self.history = History(api)
+        self.history = History(api, kubelet)
         self.plain, self.queued = PlainJobs(api), QueuedJobs(api, kubelet, self.history)
         self.rng, self.users = random.Random(SEED), random.Random(SEED)
         self.moments, self.usage = Counter(), None

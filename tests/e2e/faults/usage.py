@@ -16,9 +16,16 @@ COUNTER = 'moorage_usage_resource_seconds_total{resource="cpu"}'
 class OwnTimes:
     """Every pod takes one core, from its PodScheduled time until it was no longer Ready."""
 
-    def __init__(self):
+    def __init__(self, kubelet):
         self._began = time.time()
-        self._queues, self._runs = {}, {}
+        self._queues, self._runs, self._finished = {}, {}, {}
+        finish = kubelet.finish
+
+        async def noting(pod, **how):
+            self._finished.setdefault(pod["metadata"]["uid"], time.time() // 1)
+            await finish(pod, **how)
+
+        kubelet.finish = noting
 
     def note(self, change, item):
         if item["kind"] == "Workload":
@@ -33,9 +40,9 @@ class OwnTimes:
                 run.setdefault("end", time.time() // 1)
 
     def listed(self, pods):
-        """Those that are missing went as the API server did."""
+        """Those that are missing went as the API server did. Their kubelet knows their ends."""
         for uid in self._runs.keys() - {pod["metadata"]["uid"] for pod in pods}:
-            self._runs[uid].setdefault("end", time.time() // 1)
+            self._runs[uid].setdefault("end", self._finished.get(uid, time.time() // 1))
 
     async def check(self, kubeconfig, prometheus):
         """Call it once every pod has been told to go. Returns the figures, in core-seconds."""

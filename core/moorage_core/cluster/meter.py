@@ -26,6 +26,8 @@ class Run:
     load: Load
     start: float
     end: float = inf
+    is_presumed: bool = False
+    """Its end is only when it was last known to run."""
 
 
 @lru_cache(maxsize=1 << 14)
@@ -66,11 +68,11 @@ class Meter:
             ask.metered = max(ask.metered, earlier.end)
         if not self.stored:
             start = earlier.start if earlier else max(start, seen)
-        elif not ask.running:  # its bind may be slow, or never happen: `correct` will say
+        elif ask.blocked or not ask.running:  # its bind may be slow, or fail: `correct` will say
             start = inf
         self.runs[ask.key] = Run(ask.load, start)
 
-    def stop(self, ask: Ask, end: float) -> None:
+    def stop(self, ask: Ask, end: float, is_presumed: bool = False) -> None:
         self.start(ask)
         load, ask.load = ask.load, None
         if load is None:
@@ -79,7 +81,7 @@ class Meter:
         if (run := self.runs.get(ask.key)) is None:
             self._count(load, -1)
             run = self.runs[ask.key] = Run(load, min(ask.binding.bind_time, self.until))
-        run.end = end
+        run.end, run.is_presumed = end, is_presumed
 
     def cancel(self, ask: Ask) -> None:
         """It never ran after all."""
@@ -110,8 +112,15 @@ class Meter:
         if (run := self.runs.get(key)) is not None:
             run.start = start
             if end and run.end < inf:
-                run.end = end
+                run.end, run.is_presumed = end, False
         return run is not None
+
+    def estimate_ends(self, latest: float) -> None:
+        """No more will be told of the pods that vanished before then. Each ended halfway."""
+        for run in self.runs.values():
+            if run.is_presumed and run.end < latest:
+                # In whole seconds, as its start is.
+                run.end, run.is_presumed = (run.end + latest) / 2 // 1, False
 
     def between(self, since: float, until: float) -> dict[Load, float]:
         """The seconds that each kind of pod has run. Nothing before `self.until` is known."""

@@ -39,6 +39,8 @@ class Record:
             is_known = meter.correct(pod.key, pod.start, pod.end)
             if pod.end > meter.until and pod.key not in self._cluster.partition.asks:
                 self._ended(pod, is_known)
+        if message.unseen_until > meter.until:
+            meter.estimate_ends(message.unseen_until)
         if message.report_until > meter.until and meter.stored:
             self._report(message.report_until)
 
@@ -47,7 +49,7 @@ class Record:
         cluster, old = self._cluster, earlier._cluster
         old.meter.catch_up()
         for ask in old.partition.asks.values():
-            old.meter.stop(ask, heard)
+            old.meter.stop(ask, heard, is_presumed=True)
         cluster.meter.until, cluster.meter.runs = old.meter.until, dict(old.meter.runs)
         cluster.totals, self.runs.ended = old.totals, earlier.runs.ended
         past = pb.UsageTotals()
@@ -121,6 +123,7 @@ class Record:
 def _check(message: pb.UsageUpdate) -> None:
     stored, pods = message.stored, message.pods
     times = [stored.until, message.report_until, *(each.time for each in stored.decayed)]
+    times.append(message.unseen_until)
     times += (time for pod in pods for time in (pod.start, pod.end, pod.created))
     if not all(0 <= time < LATEST_TIME for time in times):
         raise Refusal("a time in the usage record is negative, or no date")

@@ -36,7 +36,12 @@ class UsageUpdate(_message.Message):
 
     STORED_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
+    UNSEEN_UNTIL_FIELD_NUMBER: _builtins.int
     REPORT_UNTIL_FIELD_NUMBER: _builtins.int
+    unseen_until: _builtins.float
+    """The client cannot tell when pods went before this time. One that a snapshot lacked, and that has
+    had no end, counts for half the time from when its client was last heard until then.
+    """
     report_until: _builtins.float
     """Above 0: answer with a `UsageReport` up to this time at most."""
     @_builtins.property
@@ -45,18 +50,19 @@ class UsageUpdate(_message.Message):
 
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodTimes]:
-        """In a snapshot, send again those that ended after `stored.until`."""
+        """In a snapshot, send again those whose end was first sent after `stored.until`."""
 
     def __init__(
         self,
         *,
         stored: Global___UsageTotals | None = ...,
         pods: _abc.Iterable[Global___PodTimes] | None = ...,
+        unseen_until: _builtins.float = ...,
         report_until: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods", "report_until", b"report_until", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods", "report_until", b"report_until", "stored", b"stored", "unseen_until", b"unseen_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -119,6 +119,8 @@ class Watch(Generic[T]):
         self.heard_at = time.monotonic()
         #: When the open watch began, on the monotonic clock; infinite while there is none.
         self.live_since = math.inf
+        #: While it lists: `heard_at` from before. What the list lacks went at some time since.
+        self.missed_since = math.inf
         self._client = client
         self._namespace = namespace
         self._versions = kind, *older_versions
@@ -129,7 +131,7 @@ class Watch(Generic[T]):
         self._remembered: set[str] = set()
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {name: value for name, value in selectors.items() if value}
-        self._version = ""
+        self._version = self._first_version = ""
         self._reported = False
         self._backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, jitter=True)
 
@@ -147,6 +149,38 @@ class Watch(Generic[T]):
                 await self._recover(error)
             # Also after an early end, or a server that hangs up at once would be hammered.
             await anyio.sleep(self._backoff.pause())
+
+    @property
+    def version(self) -> str:
+        """The resource version that `objects` have reached; empty while they are listed."""
+        return self._version
+
+    async def replay(self, version: str, show: Callable[[T, bool], None]) -> None:
+        """Show each change from an earlier `version` to the first list, and if it was a deletion.
+
+        It leaves `objects` alone. Raises `GoneError` if the server has forgotten that far back.
+        """
+        path = self.kind.path(self._namespace)
+        while _is_before(version, self._first_version):
+            began, first, rest = time.monotonic(), version, b""
+            query = self._watch_query(version, SHORTEST_WATCH_SECONDS)
+            async with self._client.stream(path, query, OVERDUE_SECONDS) as body:
+                while chunk := await body.readany():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(_event, lines):
+                        version = identify(event.object)[1]
+                        if _is_before(self._first_version, version):
+                            return
+                        if event.type != "BOOKMARK":
+                            with suppress(msgspec.DecodeError):
+                                show(self._decode(event.object), event.type == "DELETED")
+                    if version == self._first_version:
+                        return
+                    await checkpoint()
+            if version == first:  # A list's version may be that of a change to another kind.
+                if time.monotonic() - began < SHORTEST_WATCH_SECONDS / 2:
+                    raise KubeError("the watch ended early")
+                return
 
     async def _recover(self, error: KubeError) -> None:
         self.tried.set()
@@ -176,12 +210,14 @@ class Watch(Generic[T]):
 
     async def _list_version(self) -> None:
         seen: set[str] = set()
+        self.missed_since = min(self.missed_since, self.heard_at)
         async for page in pages(self._client, self.kind.path(self._namespace), self._selectors):
             # Copied, or a `Raw` field in one object would keep the whole page alive.
             seen.update(self._put(bytes(item))[0] for item in page.items or ())
             self.heard_at = time.monotonic()
         self._keep_only(seen)
-        self._version = page.metadata.resource_version
+        self._version, self.missed_since = page.metadata.resource_version, math.inf
+        self._first_version = self._first_version or self._version
         self.served = True
         self.synced.set()
         self.tried.set()
@@ -191,13 +227,7 @@ class Watch(Generic[T]):
         began = time.monotonic()
         seconds = random.randint(*WATCH_SECONDS) - int(began - self.heard_at)
         seconds = max(seconds, SHORTEST_WATCH_SECONDS)
-        query = {
-            **self._selectors,
-            "watch": "1",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": self._version,
-            "timeoutSeconds": str(seconds),
-        }
+        query = self._watch_query(self._version, seconds)
         async with self._client.stream(
             self.kind.path(self._namespace), query, seconds + OVERDUE_SECONDS
         ) as body:
@@ -217,15 +247,19 @@ class Watch(Generic[T]):
             self._backoff.reset()
         return whole
 
+    def _watch_query(self, version: str, seconds: int) -> Query:
+        return {
+            **self._selectors,
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(seconds),
+        }
+
     def _apply(self, line: bytes) -> None:
-        try:
-            event = _decode_event(line)
-        except msgspec.DecodeError:
-            raise KubeError("the watch sent something that is not an event") from None
+        event = _event(line)
         if event.type in ("ADDED", "MODIFIED"):
             self._version = self._put(event.object)[1]
-        elif event.type == "ERROR":
-            raise api_error(bytes(event.object))
         else:
             key, self._version = identify(event.object)
             if event.type == "DELETED":
@@ -280,6 +314,20 @@ class Watch(Generic[T]):
     def _keep_only(self, keys: set[str]) -> None:
         for key in (self.objects.keys() | self._remembered) - keys:
             self._remove(key)
+
+
+def _is_before(version: str, other: str) -> bool:
+    return (len(version), version) < (len(other), other)
+
+
+def _event(line: bytes) -> _Event:
+    try:
+        event = _decode_event(line)
+    except msgspec.DecodeError:
+        raise KubeError("the watch sent something that is not an event") from None
+    if event.type == "ERROR":
+        raise api_error(bytes(event.object))
+    return event
 
 
 async def pages(client: KubeClient, path: str, query: Query) -> AsyncIterator[Page]:

@@ -90,6 +90,7 @@ class Head(msgspec.Struct):
     latest: bytes = b""  # a moorage.v1.JobRuns
     days: Position = Position()
     jobs: Position = Position()
+    pods_version: str = ""  # a watch on pods from there shows all that is not counted yet
 
 
 class Page(msgspec.Struct):

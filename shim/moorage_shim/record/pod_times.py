@@ -12,12 +12,14 @@ from moorage_api.errors import MoorageError
 from moorage_api.v1 import usage_pb2 as pb
 from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
+from moorage_shim.kube.watch import Watch
 from moorage_shim.plugin import Payer
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
 from moorage_shim.translate.pods import application_key, bind_time
 from moorage_shim.translate.submission import submission
+from moorage_shim.workloads.api.names import CLUSTER_QUEUE_LABEL, WORKLOAD_ANNOTATION
 
 MAX_ENDED = 100_000
 # One pod must not make a command too large for the core, and so cost the others their times.
@@ -26,15 +28,20 @@ _MOST_ITEMS, _LONGEST = 16, 253
 
 class PodTimes:
     def __init__(
-        self, schedules: Callable[[Pod], bool], payer_of: Callable[[Pod], Payer | None]
+        self,
+        schedules: Callable[[Pod], bool],
+        payer_of: Callable[[Pod], Payer | None],
+        watch: Watch[Pod],
     ) -> None:
-        self._schedules, self._payer_of = schedules, payer_of
+        self._schedules, self._payer_of, self._watch = schedules, payer_of, watch
         self._until = 0.0
         #: Not looked at yet, by UID: pods that have a node, each with its end or 0.
         self._news: dict[str, tuple[Pod, float]] = {}
         #: Those of them that had been seen without a node, which the core may have placed.
         self._bound: set[str] = set()
-        self._ended: dict[str, pb.PodTimes] = {}
+        #: Each with the time at which it was first told. A core may have counted it until then,
+        #: so it is kept until the record has passed that time, and not only its end.
+        self._ended: dict[str, tuple[pb.PodTimes, float]] = {}
         #: Of running pods. A deleted Job's Workload may go before they do.
         self._payers: dict[str, Payer] = {}
 
@@ -45,10 +52,10 @@ class PodTimes:
                 self._news[new.metadata.uid] = (new, 0)
                 self._bound.update([new.metadata.uid] if old else ())
         elif old is not None and old.spec.node_name:
-            deadline = parse_time(old.metadata.deletion_timestamp) or time.time()
             if payer := self._payer_of(old):
                 self._payers[old.metadata.uid] = payer
-            self._end(old, _own_end(old) or min(deadline, time.time()) // 1)
+            unseen = max(time.monotonic() - self._watch.missed_since, 0)
+            self._end(old, _own_end(old) or _likely_end(old, unseen))
 
     def on_finished(self, pod: Pod) -> bool:
         """It may have finished while no shim was watching."""
@@ -56,13 +63,20 @@ class PodTimes:
             self._end(pod, end)
         return False
 
+    def on_replayed(self, pod: Pod, was_deleted: bool) -> None:
+        """A version from before the first list."""
+        end = _likely_end(pod, 0) if was_deleted and not pod.finished else _own_end(pod)
+        if end and pod.spec.node_name:
+            self._end(pod, end)
+
     def stored(self, until: float) -> None:
         self._until = until
-        self._ended = {uid: each for uid, each in self._ended.items() if each.end > until}
+        self._ended = {uid: each for uid, each in self._ended.items() if each[1] > until}
 
     def take(self, *, again: bool = False) -> list[pb.PodTimes]:
         """What has happened since the last call; `again`, also all that the record lacks."""
-        times = list(self._ended.values()) if again else []
+        times = [each for each, _ in self._ended.values()] if again else []
+        now = time.time()
         news, bound, self._news, self._bound = self._news, self._bound, {}, set()
         for uid, (pod, end) in news.items():
             payer = self._payers.pop(uid, None) or self._payer_of(pod)
@@ -72,10 +86,10 @@ class PodTimes:
                 self._payers.update({uid: payer} if payer else {})
                 if uid in bound:
                     times.append(pb.PodTimes(key=uid, start=bind_time(pod)))
-            elif end > self._until and uid not in self._ended:
+            elif now > self._until and uid not in self._ended:
                 times.append(each := _describe(pod, end, payer))
                 if len(self._ended) < MAX_ENDED:
-                    self._ended[uid] = each
+                    self._ended[uid] = (each, now)
         return times
 
     def _end(self, pod: Pod, end: float) -> None:
@@ -95,6 +109,13 @@ def _own_end(pod: Pod) -> float:
     return last if pod.status.container_statuses else parse_time(pod.status.unready_since)
 
 
+def _likely_end(pod: Pod, unseen_seconds: float) -> float:
+    """Of one that has gone without a word: halfway through the time in which it can have ended."""
+    now = time.time()
+    latest = min(parse_time(pod.metadata.deletion_timestamp) or now, now)
+    return (min(now - unseen_seconds, latest) + latest) / 2 // 1  # whole seconds, as its start is
+
+
 def _describe(pod: Pod, end: float, payer: Payer | None) -> pb.PodTimes:
     meta = pod.metadata
     times = pb.PodTimes(key=meta.uid, start=bind_time(pod), end=end, node=pod.spec.node_name)
@@ -106,8 +127,11 @@ def _describe(pod: Pod, end: float, payer: Payer | None) -> pb.PodTimes:
         return times
     submitted = submission(pod)
     user, groups = yunikorn.parse_user(submitted.user_info)
-    times.queue, times.user = submitted.queue[:_LONGEST], user[:_LONGEST]
-    times.namespace = meta.namespace
+    times.user = user[:_LONGEST]
+    if WORKLOAD_ANNOTATION in meta.annotations and CLUSTER_QUEUE_LABEL in meta.labels:
+        times.cluster_queue = meta.labels[CLUSTER_QUEUE_LABEL]  # its Workload has been deleted
+        return times
+    times.queue, times.namespace = submitted.queue[:_LONGEST], meta.namespace
     times.groups.extend(each[:_LONGEST] for each in groups[:_MOST_ITEMS] or (user,))
     if not (TASK_GROUP_NAME in meta.annotations or application_key(pod, submitted).group):
         times.name, times.priority = meta.name, pod.spec.priority

@@ -58,10 +58,11 @@ class Store:
         self._client, self._namespace, self._name = client, namespace, name
         self._key = f"{namespace}/{name}"
 
-    async def add(self, stored: Stored, report: pb.UsageReport) -> None:
+    async def add(self, stored: Stored, report: pb.UsageReport, pods_version: str = "") -> None:
         """Raises `ConflictError` unless `stored` is still the head."""
         old, day = stored.head, int(report.since // DAY)
         head = Head(report.totals.SerializeToString(), days=old.days, jobs=old.jobs)
+        head.pods_version = pods_version
         rows, latest = dict(old.today.rows()), old.latest
         if rows and old.today.day != day:
             chunk = layout.pack(Day.of(old.today.day, rows.items(), scale=1))

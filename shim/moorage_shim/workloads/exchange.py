@@ -48,7 +48,7 @@ class Exchange:
         self.application = application
         self.refusal = ""
         self.refusal_ends = 0.0
-        #: As it was when it last had an admission.
+        #: As it was when it last had an admission; if none has been seen, as it is.
         self.admitted: pb.Workload | None = None
         self._verdicts = Verdicts()
         self._state: pb.Workload | None = None
@@ -116,7 +116,9 @@ class Exchange:
         if not (self._offer or state.HasField("admission")):
             self._verdicts.preemption, self._verdicts.overdue = None, ""
             self._verdicts.reassigned = None
-        if state.HasField("admission"):
+        if state.HasField("admission") or not (
+            self.admitted and self.admitted.HasField("admission")
+        ):
             self.admitted = state
         if state == self._state:
             return None

@@ -146,7 +146,8 @@ class WorkloadReconciler:
         if exchange is None or (state := exchange.admitted) is None:
             return None
         flavors = (dict(each.flavors) for each in state.admission.pod_sets if each.name == pod_set)
-        return Payer(state.admission.cluster_queue, state.user, next(flavors, {}))
+        queue = state.admission.cluster_queue or state.cluster_queue  # evicted before a restart
+        return Payer(queue, state.user, next(flavors, {})) if queue else None
 
     def forget(self, key: str) -> None:
         self._count(key, None)

@@ -82,14 +82,40 @@ def test_with_no_store_a_new_core_counts_only_what_it_has_seen():
     assert counter(rig) == 320
 
 
-def test_a_pod_that_vanished_counts_until_its_client_was_last_heard():
+@pytest.mark.parametrize(
+    ("own_end", "unseen", "seconds"), [(0, 0, 10), (0, 70, 40), (12, 70, 12), (65, 0, 65)]
+)
+def test_a_pod_that_vanished_counts_for_half_the_time_that_nobody_saw(own_end, unseen, seconds):
     rig = Stored()
     rig.pod("p", 2)
     rig.wait(10)
     rig.send(cmd.SetScheduling(False))
     rig.wait(HOUR)
-    rig.reconnect()
-    assert rig.recorded() == 20
+    rig.reconnect(pods=[{"key": "p", "start": MONDAY, "end": MONDAY + own_end}] if own_end else ())
+    for _ in range(2):
+        rig.update(unseen_until=MONDAY + unseen)
+    assert rig.recorded() == 2 * seconds
+
+
+def test_a_standby_that_heard_late_of_an_end_adds_nothing_to_what_the_leader_stored():
+    rig = Stored()
+    rig.pod("p")
+    rig.wait(20)
+    rig.end("p")
+    rig.totals = pb.UsageTotals(until=MONDAY + 15)
+    rig.update(stored=rig.totals, pods=[pb.PodTimes(key="p", start=MONDAY, end=MONDAY + 10)])
+    assert rig.recorded() == 0
+
+
+def test_a_pod_whose_bind_waits_for_a_volume_counts_from_its_bind():
+    rig = Stored()
+    rig.app("p")
+    rig.ask("p", "p", gpus(1), node="n", blocked="its volume is being made")
+    rig.wait(60)
+    assert rig.recorded() == 0
+    rig.update(pods=[pb.PodTimes(key="p", start=rig.now)])
+    rig.wait(10)
+    assert rig.recorded() == 10
 
 
 def test_a_pods_own_times_replace_the_cores_and_it_stays_in_its_queue():
@@ -285,6 +311,7 @@ def test_a_burst_of_endings_is_spread_over_several_reports(monkeypatch):
         {"stored": {"spending": [{"queue": "root", "gpu_seconds": [1]}]}},
         {"stored": {"series": [{"resource_seconds": {"cpu": -1}}]}},
         {"pods": [{"key": "p", "end": 1e300}]},
+        {"unseen_until": nan},
     ],
 )
 def test_a_malformed_record_is_refused_and_changes_nothing(fields):

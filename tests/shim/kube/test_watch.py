@@ -61,6 +61,23 @@ async def test_after_410_only_the_differences_are_reported(api, client, proxy, b
     assert changes == [(uids["again"], None), (None, again), (uids["gone"], None)]
 
 
+async def test_a_listener_can_tell_since_when_a_removal_was_missed(api, client, proxy, background):
+    await api.create_all(map(pod, ("gone", "again", "later")))
+    down, missed = proxy.hold("watch=1", times=1), []
+    pods = Watch(client, PODS, Pod, lambda _, new: new or missed.append(pods.missed_since))
+    background(pods.run())
+    await down.reached.wait()
+    heard = pods.heard_at
+    await api.delete("Pod", "gone")
+    await api.delete("Pod", "again")
+    await api.create(pod("again"))
+    down.expire()
+    await eventually(lambda: len(missed) == 2)
+    await api.delete("Pod", "later")
+    await eventually(lambda: len(missed) == 3)
+    assert missed == [heard, heard, float("inf")]
+
+
 class Size(Fields):
     size: int
 

@@ -25,6 +25,7 @@ from moorage_core.placement.timeline import Timeline
 
 _WAITING, _BOUND = AskState.WAITING, AskState.BOUND
 _ACCEPTED, _RUNNING = AppState.ACCEPTED, AppState.RUNNING
+_FAILED = (AppState.FAILING, AppState.FAILED)
 
 
 class Pods:
@@ -57,7 +58,7 @@ class Pods:
         ask = self._partition.asks.get(command.key)
         if app is None or ask is not None or command.node or not command.key:
             self._check(command, app, ask)
-        elif app.state is not _RUNNING and app.state in (AppState.FAILING, AppState.FAILED):
+        elif app.state in _FAILED:
             raise Refusal(f"application {app.id!r} has failed")
         shape = cluster.shapes.get(command.shape)
         if command.movable:

@@ -41,7 +41,8 @@ class Schedule:
         if self._allocate.placed is not None:
             self._allocate.allocate()
             return True
-        self._pending.catch_up()
+        if self._pending.catch_up():
+            return True
         if not self.enabled:
             return self._reporter.discard()
         clock = self._clock

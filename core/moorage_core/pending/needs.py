@@ -45,7 +45,7 @@ class UnreservedRoom(Need):
         if (found := holds(self._requests)) >= self._count:
             return None
         for name, amount in self._requests:
-            if (most := float(columns(name).max(initial=0, where=among))) < amount:
+            if not found and (most := float(columns(name).max(initial=0, where=among))) < amount:
                 return more_than(name, most)
             if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
                 return {name: amount, _PODS: alone + 1}

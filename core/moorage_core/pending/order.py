@@ -1,7 +1,7 @@
 """What is tried next. Unschedulable work is filed by cause, and is free until that changes."""
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sized
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Protocol
 
@@ -45,10 +45,15 @@ class Order:
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
+        self.backlog: Sized = self._stale
+        # In a rebuild, all lanes leave the old tree before the first joins the new one.
+        self.is_rebuilding = False
+        self._in_old_tree: deque[Lane] | None = None
+        self._detached: OrderedDict[Lane, None] = OrderedDict()
         self._balanced = Balanced(clock, self._stale.setdefault)
 
     def first(self) -> Lane | None:
-        """Not inside a transaction: the waitlists look at the room and quota that there is."""
+        """Not in a rebuild, nor in a transaction: waitlists look at the room and quota there is."""
         while True:
             while self._due:
                 self._call(self._due.popitem()[0])
@@ -93,13 +98,20 @@ class Order:
         lane = ask.lane
         assert isinstance(lane, PodLane)
         lane.remove(ask)
-        if lane.size:
-            self._stale[lane] = None
-        else:
+        if not lane.size:
             self.remove(lane)
+        elif lane.group is kinds.UNTRIED and not lane.balanced and len(self._lanes[lane.app]) == 1:
+            # Its head only settles ties with its application's other lanes.
+            self._stale[self._branches.get(lane.queue, lane)] = None
+        else:
+            self._stale[lane] = None
 
     def add(self, lane: Lane) -> None:
-        self._lanes.setdefault(lane.app, {})[lane.name] = lane
+        if (lanes := self._lanes.get(lane.app)) is None:
+            lanes = self._lanes[lane.app] = {}
+        elif len(lanes) == 1:  # see `remove_pod`
+            self.redated(lane.app)
+        lanes[lane.name] = lane
         self._attach(lane)
 
     def remove(self, lane: Lane) -> None:
@@ -195,21 +207,36 @@ class Order:
 
     def rebuild(self) -> None:
         """Queues' limits, settings or places have changed: rank and try everything afresh."""
-        lanes = list(self.lanes())
-        for lane in lanes:
-            self._detach(lane)
-        self._branches = {}
-        self._root = self._queue_branch(self._partition.root)
-        for lane in lanes:
-            lane.group = lane.home
-            self._attach(lane)
+        self.is_rebuilding, self._in_old_tree = True, deque(self.lanes())
+
+    def catch_up(self, most: int) -> bool:
+        """Go on with a rebuild, and with ranking, for so many lanes. True if there is more."""
+        for _ in range(most):
+            if self._in_old_tree:
+                if (lane := self._in_old_tree.popleft()).parent is not None:
+                    self._detach(lane)
+                    self._detached[lane] = None
+            elif self._in_old_tree is not None:
+                self._in_old_tree, self._branches = None, {}
+                self._root = self._queue_branch(self._partition.root)
+            elif self._detached:
+                lane = self._detached.popitem(last=False)[0]
+                lane.group = lane.home
+                self._attach(lane)
+            elif self.is_rebuilding:
+                self.is_rebuilding = False
+            elif len(self._stale) > most:
+                self._rerank(self._stale.popitem(last=False)[0])
+            else:
+                return False
+        return True
 
     def _add_pod(
         self, ask: Ask, app: Application, name: Hashable, home: Hashable, urgent: bool
     ) -> PodLane:
         lanes = self._lanes.get(app)
         lane = lanes.get(name) if lanes else None
-        if not isinstance(lane, PodLane):
+        if type(lane) is not PodLane:
             lane = PodLane(name, app, ask.priority, home, urgent)
             self.add(lane)
         lane.add(ask)
@@ -303,6 +330,9 @@ class Order:
         return branch
 
     def _attach(self, lane: Lane) -> None:
+        if self._in_old_tree is not None:
+            self._detached[lane] = None
+            return
         app = lane.app
         lane.queue = queue = app.queue
         above: Entry = self._urgent
@@ -355,6 +385,9 @@ class Order:
                 self._reopen(source)
 
     def _detach(self, lane: Lane) -> None:
+        if lane.parent is None:
+            del self._detached[lane]
+            return
         if not lane.urgent:
             leaf = self._branches[lane.queue]
             if leaf.blocker is not None:  # in a strict queue, this may have been the head
@@ -375,7 +408,7 @@ class Order:
         while (parent := entry.parent) is not None:
             self._stale.pop(entry, None)
             del parent.members[entry.key]
-            if isinstance(entry, kinds.LocalQueueBranch):
+            if type(entry) is kinds.LocalQueueBranch:
                 del self._by_local_queue[entry.key][entry]
                 if not self._by_local_queue[entry.key]:
                     del self._by_local_queue[entry.key]
@@ -388,7 +421,7 @@ class Order:
                 _prune(parent)
             if parent.members:
                 self._stale[parent] = None
-                bucket = parent.parent if isinstance(parent, kinds.LocalQueueBranch) else parent
+                bucket = parent.parent if type(parent) is kinds.LocalQueueBranch else parent
                 assert bucket is not None
                 bucket.borrowing, bucket.quota = 0, {}
                 return

@@ -17,6 +17,9 @@ from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.policies import Policies
 
+LANES_PER_STEP = 500
+JOBS_PER_STEP = 100
+
 
 class Pending:
     def __init__(
@@ -109,15 +112,18 @@ class Pending:
 
     # Changes
 
-    def catch_up(self) -> None:
-        """Requeue what the changes since the last step could help."""
+    def catch_up(self) -> bool:
+        """Requeue what the changes since the last step could help. True if there is more to do."""
         changes, order = self._changes, self.order
         if self.on_change and (changes.accounts or changes.queues or self._jobs.changed):
             self.on_change()
         if changes.queues:
             self._follow_queues()
-        if self._jobs.changed or self._timeline.ended:
-            self._follow_owners()
+        is_behind = False
+        if order.is_rebuilding or len(order.backlog) > LANES_PER_STEP:
+            is_behind = order.catch_up(LANES_PER_STEP)
+        if (self._jobs.changed or self._timeline.ended) and not is_behind:
+            is_behind = self._follow_owners()
         if changes.accounts or self._usage.shifted or self._past.moved:
             self._follow_usage()
         if changes.grown:
@@ -134,6 +140,7 @@ class Pending:
                 order.requeue(topic)
         while changes.sources:
             order.requeue(changes.sources.popitem()[0])
+        return is_behind
 
     def _follow_usage(self) -> None:
         usage = self._usage
@@ -177,18 +184,21 @@ class Pending:
         lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
         self._jobs.changed.update((lane.job, None) for lane in lanes)
 
-    def _follow_owners(self) -> None:
+    def _follow_owners(self) -> bool:
         changed, ended = self._jobs.changed, self._timeline.ended
-        while changed or ended:
+        for _ in range(JOBS_PER_STEP):
             if changed:
                 job = changed.popitem()[0]
                 self._place_job(job)
                 self._place_members(job)
+            elif not ended:
+                return False
             elif not isinstance(owner := ended.pop().owner, Ask):
                 if lane := self.order.job_lane(owner):
                     changed[lane.job] = None
             elif owner.lane is not None and owner not in self._timeline.of:
                 self.enqueue(owner)
+        return True
 
     def _place_job(self, job: Job) -> None:
         """It has a lane for as long as it asks for admission or for room."""

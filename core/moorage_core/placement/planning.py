@@ -40,7 +40,7 @@ class Planner:
         self._sizes = [len(each.indexes) for each in others]
         self._indexes = _joined([each.indexes for each in others])
         self._amounts = {
-            name: _joined([r.columns.get(name, 0 * r.indexes) for r in others])
+            name: _joined([r.columns[name] if name in r.columns else 0 * r.indexes for r in others])
             for name in request.requests
         }
 

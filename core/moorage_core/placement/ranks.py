@@ -80,7 +80,7 @@ class ByRank:
         """These are whole slices, or in none."""
         members, room, domains = self._members, self._room, self._domains
         if members.clearing is not None or not asks:
-            return all(members.place(ask, within) for ask in asks)
+            return all(members.place(ask, within) for ask in self._beyond_free_room(asks, within))
         planned = self._plan(self._part(len(asks), slices, whole=True), within)
         for ask, node in zip(asks, planned, strict=False):
             if room.admits(ask, node):
@@ -90,6 +90,21 @@ class ByRank:
             if not any(members.place(ask, each) for each in self._nearest_first(within & home)):
                 return False
         return bool(planned)
+
+    def _beyond_free_room(self, asks: list[Ask], within: int) -> list[Ask]:
+        """Where pods must go anyway, all the room that is free is used, so no node is chosen."""
+        kind, room, left = self._part(len(asks), (), whole=False), self._room, []
+        if len(asks) < 2:
+            return asks
+        capacity = kind.capacity(self._domains, room.column, within & kind.allowed(room))
+        if not 0 < (free := int(capacity.at[0][0])) < len(asks):
+            return asks
+        for ask, node in zip(asks, room.nodes.at(np.array(capacity.nodes_for(free))), strict=False):
+            if room.admits(ask, node):
+                self._members.put(ask, node)
+            else:
+                left.append(ask)
+        return left + asks[free:]
 
     def _plan(self, kind: Kind, within: int) -> list[Node]:
         room, layout = self._room, self._layout

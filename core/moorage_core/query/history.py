@@ -34,6 +34,10 @@ class Kind(StrEnum):
     WORKLOAD = "workload"
 
 
+# Looking a member up on its enum is slow, and these are on the path of every pod.
+_BOUND, _STATE = Kind.BOUND, Kind.STATE
+
+
 class Event(Struct, frozen=True, gc=False):
     """Sentences are made when an event is read: most never are."""
 
@@ -159,11 +163,11 @@ class History:
 
     def _bound(self, news: decisions.Bound, now: float) -> None:
         # Spelt out, because it runs once for every allocation.
-        ask = self._ask(news.partition, news.key)
+        key, node = news.key, news.binding.node
+        ask = node.asks.get(key) or self._ask(news.partition, key)
         pod, requests = (pod_name(ask), ask.shape.requests) if ask else ("", ())
-        node = news.binding.node.name
         self._add(
-            Event(now, news.partition, Kind.BOUND, news.application, news.key, pod, node, requests)
+            Event(now, news.partition, _BOUND, news.application, key, pod, node.name, requests)
         )
 
     def _waiting(self, news: decisions.Waiting, now: float) -> None:
@@ -208,7 +212,7 @@ class History:
         if self.rejected:
             self.rejected.pop((news.partition, news.application), None)
         state, text = str(news.state), news.message[:MAX_TEXT]
-        self._add(Event(now, news.partition, Kind.STATE, news.application, detail=state, text=text))
+        self._add(Event(now, news.partition, _STATE, news.application, detail=state, text=text))
 
     def _workload(self, news: decisions.WorkloadDecision, now: float) -> None:
         which = news.message.WhichOneof("decision") or ""

@@ -71,7 +71,8 @@ def line_of(s: Scheduler, queue: Queue) -> Sliced[list[tuple[SortKey, Applicatio
             return None
         above = lane.parent.parent if lane.parent else None
         share = above.rank_at(lane.priority) if isinstance(above, AccountBranch) else ()
-        return (not lane.urgent, share, lane.rank_in_bucket()), app
+        is_detached = lane.parent is None  # in a rebuild, when its rank is of another form
+        return (not lane.urgent, is_detached, share, lane.rank_in_bucket()), app
 
     return (yield from each(queue.applications.values(), ranked))
 

@@ -42,9 +42,10 @@ class Observer:
         remember, count = self._history.note, self._recorded.note
         for decision in decisions:
             remember(decision, now)
-            count(decision)
             if type(decision) is ApplicationChanged:
                 log_if_finished(self._engine, decision)
+            else:
+                count(decision)
 
     def stream_lag(self, seconds: float) -> None:
         self._recorded.stream_lag.observe(seconds)

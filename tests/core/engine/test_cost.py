@@ -7,8 +7,10 @@ from itertools import islice
 
 import pytest
 
+from moorage_cli.bench.admission import run_admission
 from moorage_cli.bench.growth import PLAYS
 from moorage_cli.bench.workload import Options
+from moorage_core.actions.attempt import Attempt
 from moorage_core.engine import Engine
 from moorage_core.engine import commands as cmd
 from tests.core.engine.rig import START, queue_file, shape
@@ -107,6 +109,24 @@ def test_an_event_takes_few_turns_behind_work_of_many_sizes(scenario):
         steps += sum(1 for _ in iter(lambda: driver.engine.run(driver.now, 1), False))
         driver.settle()
     assert steps < 20 * 15
+
+
+@pytest.mark.parametrize("scenario", ["admission", "admission-one-cohort"])
+def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, monkeypatch):
+    turns, decide = [], Attempt.decide
+    monkeypatch.setattr(Attempt, "decide", lambda *args: turns.append(1) or decide(*args))
+    run_admission(scenario, Options(queues=12, backlog=360))
+    assert len(turns) < 3.3 * 360
+
+
+def test_the_order_is_rebuilt_in_steps_of_one_size_after_a_reload():
+    def longest_step(backlog):
+        cluster = Cluster(nodes=0, apps=backlog)
+        cluster.ask(backlog)
+        cluster.send(cmd.SetConfig(cluster.engine.config))
+        return max(calls_made(lambda: cluster.engine.run(START, 1)) for _ in range(4))
+
+    assert longest_step(3000) < 2 * longest_step(1000)
 
 
 def test_a_backlog_at_rest_leaves_the_engine_nothing_to_do():

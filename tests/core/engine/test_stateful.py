@@ -15,6 +15,7 @@ from moorage_core.engine import commands as cmd
 from moorage_core.model import AskState
 from moorage_core.model.decisions import WorkloadDecision
 from moorage_core.model.resource import covers
+from moorage_core.pending import pending
 from moorage_core.pending.balanced import Balanced
 from moorage_core.pending.lanes import JobLane
 from moorage_core.pending.reporter import blocker_of_lane
@@ -27,7 +28,10 @@ MOVES_PER_STORM = 150
 
 
 @pytest.mark.parametrize("seed", range(STORMS))
-def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
+def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed, monkeypatch):
+    if seed % 3 == 2:  # commands fall in the middle of catching up, as with a long backlog
+        monkeypatch.setattr(pending, "LANES_PER_STEP", 2)
+        monkeypatch.setattr(pending, "JOBS_PER_STEP", 1)
     cluster = Cluster()
     moves = Moves(cluster, random.Random(seed))
     try:
@@ -51,7 +55,8 @@ def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed):
 def assert_no_waitlist_keeps_what_could_start(cluster):
     """Whenever the engine is at rest. While victims leave, their preemptors keep their plans."""
     s = cluster.s
-    s.pending.catch_up()
+    if s.pending.catch_up():
+        return
     s.clock.now = cluster.now
     is_due = s.clock.heap and s.clock.heap[0][0] <= cluster.now
     if not s.scheduling or is_due or s.allocate.placed or s.pending.order.first():

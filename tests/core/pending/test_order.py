@@ -35,6 +35,21 @@ def test_priority_goes_first_and_then_age():
     assert [key for key, _ in rig.bindings()] == ["urgent", "old", "young"]
 
 
+def test_a_refused_pod_keeps_its_place_among_those_of_its_application_that_are_untried():
+    rig = Rig()
+    rig.app("job")
+    rig.node("n", 2)
+    for age, key in ((9, "first"), (8, "second"), (1, "young")):
+        rig.ask(key, "job", created=START - age)
+    while len(rig.bindings()) < 2:
+        rig.step()
+    rig.ask("old", "job", created=START - 5)
+    rig.s.pending.enqueue(rig.s.partition.asks["old"])
+    rig.node("more", 1)
+    rig.settle()
+    assert [key for key, _ in rig.bindings()] == ["first", "second", "old"]
+
+
 def test_the_waiting_order_does_not_depend_on_the_order_of_arrival():
     orders = set()
     for seed in range(5):

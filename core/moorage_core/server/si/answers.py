@@ -10,6 +10,7 @@ from moorage_core.server.duplex import clipped
 from moorage_core.server.outbox import Outbox
 from moorage_core.server.si.resources import EchoedShape
 
+_NEW = AppState.NEW  # looking a member up on its enum is slow
 _TERMINATIONS = {
     ReleaseCause.TIMEOUT: si.TIMEOUT,
     ReleaseCause.PLACEHOLDER_REPLACED: si.PLACEHOLDER_REPLACED,
@@ -43,12 +44,12 @@ class Answers:
 
     def add(self, partition: Partition, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
-            if isinstance(decision, said.Bound):
+            if type(decision) is said.Bound:
                 ask = partition.asks.get(decision.key)
                 # Otherwise it was released or moved within the same slice of commands.
                 if ask is not None and ask.binding is decision.binding:
                     self.allocated(partition.name, ask)
-            elif isinstance(decision, said.ApplicationChanged):
+            elif type(decision) is said.ApplicationChanged:
                 self._application_changed(decision)
             else:
                 self._add_other(partition.name, decision)
@@ -92,7 +93,7 @@ class Answers:
                 self.rejected(decision)
 
     def _application_changed(self, change: said.ApplicationChanged) -> None:
-        if change.state is AppState.NEW:
+        if change.state is _NEW:
             self.applications.message("accepted").accepted.add(applicationID=change.application)
             return
         update = self.applications.message("updated").updated.add()

@@ -214,3 +214,29 @@ def test_a_preemptor_stays_with_the_flavor_that_it_preempted_for(rig):
     rig.delete("low")
     rig.settle()
     assert (rig.preempted(), rig.flavor_of("high")) == (["low"], ["default"])
+
+
+def test_a_workload_that_is_owed_anothers_victim_keeps_its_nomination(rig):
+    rig.queue("q", 2, cohort="all", reclaim_within_cohort=ANY)
+    rig.queue("meek", 2, cohort="all", within_cluster_queue=LOWER)
+    rig.queue("guest", 0, cohort="all")
+    for name, cores, queue in (("guest", 4, "guest"), ("owner", 2, "q"), ("owed", 2, "meek")):
+        rig.start(name, cores, queue=queue)
+    assert (rig.preempted(), rig.reason("owed")) == (["guest"], "PREEMPTION")
+    rig.give_up("guest")
+    rig.settle()
+    assert rig.admitted() == {"owner", "owed"}
+
+
+def test_what_waited_behind_a_preemptor_reclaims_once_that_has_gone(rig):
+    rig.queue("q", 4, cohort="all", reclaim_within_cohort=ANY)
+    rig.queue("guest", 0, cohort="all")
+    for name, cores, queue in (("own", 3, "q"), ("guest", 1, "guest"), ("large", 4, "q")):
+        rig.start(name, cores, queue=queue)
+    rig.submit("urgent", 4, priority=9)
+    rig.delete("own")
+    rig.settle()
+    assert (rig.reason("urgent"), rig.reason("large")) == ("PREEMPTION", "QUOTA")
+    rig.delete("urgent")
+    rig.settle()
+    assert rig.reason("large") == "PREEMPTION"

@@ -36,7 +36,7 @@ async def store_an_empty_report(api, scripted):
 async def test_a_new_shim_finds_the_pods_that_came_and_went_while_none_ran(
     api, kubelet, scripted, proxy, monkeypatch, is_remembered
 ):
-    monkeypatch.setattr(replay, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(replay, "RETRY_SECONDS", 1.5 if is_remembered else 0)  # reports must wait
     await scripted.start_shim()
     await store_an_empty_report(api, scripted)
     await scripted.stop_shim()

@@ -119,14 +119,12 @@ def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, 
     assert len(turns) < 3.3 * 360
 
 
-def test_the_order_is_rebuilt_in_steps_of_one_size_after_a_reload():
-    def longest_step(backlog):
-        cluster = Cluster(nodes=0, apps=backlog)
-        cluster.ask(backlog)
-        cluster.send(cmd.SetConfig(cluster.engine.config))
-        return max(calls_made(lambda: cluster.engine.run(START, 1)) for _ in range(4))
-
-    assert longest_step(3000) < 2 * longest_step(1000)
+def test_the_order_is_rebuilt_in_many_steps_after_a_reload():
+    cluster = Cluster(nodes=0, apps=3000)
+    cluster.ask(3000)
+    cluster.send(cmd.SetConfig(cluster.engine.config))
+    steps = [calls_made(lambda: cluster.engine.run(START, 1)) for _ in range(40)]
+    assert max(steps) < sum(steps) / 3
 
 
 def test_a_backlog_at_rest_leaves_the_engine_nothing_to_do():

@@ -44,6 +44,7 @@ class _Cluster:
         if self.size > per_block:
             raise BenchError(f"a gang must fit in one of {BLOCKS} blocks: lower --gang-size")
         self.engine = Engine(parse_config(queue_file(options)))
+        self.longest_step = 0.0
         self.chance = random.Random(options.seed)
         self.blocks = [[f"node-{b}-{n}" for n in range(per_block)] for b in range(BLOCKS)]
         self.taken: dict[str, str] = {}  # by node, what runs there
@@ -81,6 +82,7 @@ class _Cluster:
                 self._send(pb.WorkloadCommand(application=name, put_workload=workload))
                 self._apply(commands.PutAsk(name, name, _SHAPE, node=node, pod_set="main"))
         self._settle()
+        self.longest_step = 0.0
 
     def submit(self, name: str, priority: int) -> tuple[tuple[float, float], _Heard]:
         """Timed from its arrival until the engine has nothing left to do."""
@@ -101,8 +103,11 @@ class _Cluster:
             raise BenchError(f"the gang's {what} are not on {self.size} nodes of one block")
 
     def _settle(self) -> _Heard:
-        while self.engine.run(EPOCH, 1000):
-            pass
+        busy = True
+        while busy:
+            start = time.process_time()
+            busy = self.engine.run(EPOCH, 1)
+            self.longest_step = max(self.longest_step, time.process_time() - start)
         heard: _Heard = {}
         for decision in self.engine.drain():
             if isinstance(decision, Rejected):
@@ -184,5 +189,6 @@ def run_topology(scenario: str, options: Options) -> Result:
     cluster, cpu = _Cluster(options), time.process_time()
     figures, curves = summarise(_PLAYS[scenario](cluster))
     figures |= {"cpu_seconds": time.process_time() - cpu, "peak_mib": memory_mib(os.getpid())}
+    figures["longest_step_ms"] = 1000 * cluster.longest_step
     cluster.engine.check_invariants()
     return Result(scenario, "engine", options, figures, curves)

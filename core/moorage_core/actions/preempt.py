@@ -17,6 +17,7 @@ from moorage_core.pending.pending import Pending
 from moorage_core.pending.topics import AnyChange, At
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Floor, Need
+from moorage_core.placement.fit import place
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
 from moorage_core.placement.timeline import Timeline, is_giving_up, suppose_quota_at
@@ -161,13 +162,16 @@ class Preempt:
         if request.mode < Mode.PREEMPT:
             found.obstacle = "the Workloads that it may preempt free too little quota"
             return None
-        running, binding = cluster.running.by_kind(), timeline.binding(request)
+        binding = timeline.binding(request)
         is_nominated = bool((own := timeline.of.get(request.owner)) and own.is_preemptors)
         # Its own quota will be free once the victims of other preemptors have gone.
         is_owed = request.assignment is not None and not (request.refusal or request.borrowing)
         is_owed = is_owed and bool(request.app.account.refuses(request.quota.items()))
         with tx.trying():
             timeline.charge_nominations(tx, request)
+            if is_owed and not binding and (placements := place(tx, timeline, request)):
+                return Preemption(request, placements, [], [], VictimRule(), wait)
+            running = cluster.running.by_kind()
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
                 start = tx.checkpoint()
                 kept = [each for each in binding if not rule.displaces(each.app.queue)]

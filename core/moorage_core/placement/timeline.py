@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from math import inf
+from operator import attrgetter
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from moorage_core.quota.kueue.tree import suppose_preempted
 
 LATE = 1.0  # seconds after its date from which a reservation counts as late
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
+_KEPT = attrgetter("kept")
 
 
 class Timeline:
@@ -348,12 +350,13 @@ class Timeline:
         account, root = account_of(app), app.queue.lineage[-2]
         if (root, account.priority) not in self._kept:
             kept = self._kept[root, account.priority] = {}
-            for victim in self.victims_of(self.heads_in(root)):
+            for victim in self.victims_of(heads := self.heads_in(root)):
                 add(kept, account_of(victim).usage.items(), -1)
-            for queue, head in self.heads.items():
+            fairly = account.node.shares_fairly
+            for head in heads:
                 is_ahead = head.borrowing < 1 + (head.priority > account.priority)
-                is_ahead = head.is_preemptors if account.node.shares_fairly else is_ahead
-                if is_ahead and root in queue.lineage and not any(q.kept for q in queue.lineage):
+                is_ahead = head.is_preemptors if fairly else is_ahead
+                if is_ahead and not any(map(_KEPT, head.app.queue.lineage)):
                     add(kept, head.quota.items())
         own = self.heads.get(app.queue)  # it may have overtaken that one
         return self._kept[root, account.priority].get(key, 0) - (
@@ -384,9 +387,16 @@ class Timeline:
                     tx.charge(account, amounts.items())
             self._charge_moves(tx, queue, waived)
             return
+        if not (self.heads or self.moves):
+            return
         rivals = self.heads_in(queue.lineage[-2])
         preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
-        ahead = [r for r in rivals if _is_ahead(r, request, preempts) and r not in waived]
+        is_ahead = _is_ahead_fairly if account_of(request.app).node.shares_fairly else _is_ahead
+        ahead = [
+            each
+            for each in rivals
+            if each not in waived and (not request.assignment or is_ahead(each, request, preempts))
+        ]
         taken = ((each.app.queue, each.quota) for each in ahead)
         suppose_preempted(tx, taken, map(account_of, self.victims_of(ahead)))
         self._charge_moves(tx, queue, waived)
@@ -483,14 +493,17 @@ def label_keys(request: Request) -> frozenset[str]:
     return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
 
 
-def _is_ahead(head: Reservation, request: Request, preempts: bool) -> bool:
-    """Among the heads of a cohort's queues. `preempts`: the request has victims of its own."""
-    if request.assignment is None:
-        return True
+def _is_ahead(head: Reservation, request: Request, _: bool) -> bool:
+    """Among the heads of a cohort's queues."""
+    if head.borrowing != request.borrowing:
+        return head.borrowing < request.borrowing
+    return _seniority(head.app) < _seniority(request.app)
+
+
+def _is_ahead_fairly(head: Reservation, request: Request, preempts: bool) -> bool:
+    """`preempts`: the request has victims of its own."""
     ours, theirs = account_of(head.app).node, account_of(request.app).node
     is_senior = _seniority(head.app) < _seniority(request.app)
-    if not ours.shares_fairly:
-        return head.borrowing < request.borrowing + is_senior
     if ours is theirs:
         return is_senior
     # Shares move as victims leave, so only an owner passes a preemptor, or a victim could.

@@ -1,6 +1,6 @@
 """Gives each pod set one flavor per resource group, as the queue's flavor fungibility says."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import ceil
@@ -24,11 +24,7 @@ PodSets = Sequence[pb.WorkloadPodSet]
 class Member(NamedTuple):
     pod_set: pb.WorkloadPodSet
     assigned: pb.PodSetAssignment
-    charges: Mapping[str, float]  # of one pod
-
-    def requests(self) -> Resource:
-        count, each = self.assigned.count, sorted(self.charges.items())
-        return {name: amount * count for name, amount in each} | {"pods": count}
+    requests: Resource  # of all its pods
 
     def assign(self, name: str, flavor: str, amount: float) -> None:
         self.assigned.flavors[name], self.assigned.usage[name] = flavor, ceil(amount)
@@ -114,7 +110,9 @@ class FlavorAssigner:
         result, groups = Assignment(), dict[str | int, list[Member]]()
         for position, (pod_set, count) in enumerate(zip(pod_sets, counts, strict=True)):
             result.pod_sets.append(pb.PodSetAssignment(name=pod_set.name, count=count))
-            member = Member(pod_set, result.pod_sets[-1], self._workload.charges_of(pod_set))
+            charges = self._workload.charges_of(pod_set)
+            requests = {name: charges[name] * count for name in sorted(charges)} | {"pods": count}
+            member = Member(pod_set, result.pod_sets[-1], requests)
             groups.setdefault(pod_set.topology.group or position, []).append(member)
         for members in groups.values():
             self._assign_together(result, members, skipped)
@@ -126,7 +124,7 @@ class FlavorAssigner:
         """One pod set, or the pod sets of one group, which share their flavors."""
         left: Resource = {}
         for each in members:
-            for name, amount in each.requests().items():
+            for name, amount in each.requests.items():
                 left[name] = left.get(name, 0) + amount
         pod_sets = [each.pod_set for each in members]
         for group in self._spec.resource_groups:
@@ -139,7 +137,7 @@ class FlavorAssigner:
             if flavor is None:
                 return
             for each in members:
-                for name, amount in each.requests().items():
+                for name, amount in each.requests.items():
                     if name in wanted:
                         each.assign(name, flavor, amount)
             for name, amount in wanted.items():

@@ -73,4 +73,6 @@ class Domains:
 
 
 def sum_runs(values: Column, starts: Column) -> Column:
-    return np.diff(np.concatenate(([0], values.cumsum()))[starts])
+    before = np.concatenate(([0], values.cumsum()))[starts]
+    sums: Column = before[1:] - before[:-1]
+    return sums

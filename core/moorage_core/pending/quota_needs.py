@@ -76,7 +76,7 @@ class _Borrowed(Quota):
 
     def _unused(self, key: str) -> float:
         nominated = self._timeline.nominated_ahead_of(self._request.app, key)
-        return self._root.available(key) - max(nominated, 0)
+        return self._root.unused(key) - max(nominated, 0)
 
 
 class _OwnMeans(Quota):
@@ -93,7 +93,7 @@ class _OwnMeans(Quota):
     def _most_or_own(self, key: str) -> float:
         if not can_only_borrow(self._workload, key, inf):
             return inf
-        return max(self._queue.pool.get(key, 0) - self._queue.used(key), self._most(key))
+        return max(self._queue.unused(key), self._most(key))
 
 
 class UnusedQuota(Quota):

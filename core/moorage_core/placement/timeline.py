@@ -364,13 +364,14 @@ class Timeline:
         )
 
     def heads_in(self, root: Queue) -> list[Reservation]:
-        """The nominations in a tree of cohorts."""
+        """The nominations in a tree of cohorts, the oldest first."""
         return [head for queue, head in self.heads.items() if queue.lineage[-2] is root]
 
     @staticmethod
     def victims_of(heads: list[Reservation]) -> list[Application]:
-        """Those that have yet to give their quota up."""
-        return list(filter(is_giving_up, dict.fromkeys(chain(*(each.victims for each in heads)))))
+        """Those that have yet to give their quota up. Each head counts on the earlier ones' too."""
+        newest = next((each.victims for each in reversed(heads) if each.victims), [])
+        return list(filter(is_giving_up, newest))
 
     def usage_changed(self) -> None:
         self._kept.clear()

@@ -39,11 +39,10 @@ def test_a_refused_pod_keeps_its_place_among_those_of_its_application_that_are_u
     rig = Rig()
     rig.app("job")
     rig.node("n", 2)
-    for age, key in ((9, "first"), (8, "second"), (1, "young")):
+    for age, key in ((9, "first"), (8, "second"), (5, "old"), (1, "young")):
         rig.ask(key, "job", created=START - age)
     while len(rig.bindings()) < 2:
         rig.step()
-    rig.ask("old", "job", created=START - 5)
     rig.s.pending.enqueue(rig.s.partition.asks["old"])
     rig.node("more", 1)
     rig.settle()

@@ -66,8 +66,8 @@ class Headroom:
         queue = workload.node
         unused = available = queue.available(key)
         if nominated > 0:
-            *_, (_, in_cohort) = _within_pools(queue, key)
-            unused = min(available, max(_unused(queue, key), in_cohort - nominated))
+            _, in_cohort = _within_pools(queue, key)[-1]
+            unused = min(available, max(queue.unused(key), in_cohort - nominated))
         return max(unused, self._reclaimable(workload, key, available)) + own_victims(workload, key)
 
     def lacks_victims(self, workload: WorkloadInfo, quota: Resource) -> Resource | None:
@@ -89,8 +89,10 @@ class Headroom:
         if policy.reclaim_within_cohort == _NEVER or queue.parent is None:
             return -inf
         *levels, _ = _within_pools(queue, key)
-        most: float = max(amount + self._fair_excess(node, key) for node, amount in levels)
-        may_borrow = policy.borrow_within_cohort != _NEVER and not queue.shares_fairly
+        most, fairly = -inf, queue.shares_fairly
+        for node, amount in levels:
+            most = max(most, amount + self._fair_excess(node, key) if fairly else amount)
+        may_borrow = policy.borrow_within_cohort != _NEVER and not fairly
         if may_borrow and (lower := self._used_below(queue.root, key, priority)):
             most = max(most, available + lower)
         if policy.reclaim_within_cohort != _ANY:
@@ -98,11 +100,11 @@ class Headroom:
             lower = self._used_below(queue.root, key, priority)
             most = min(most, available + lower) if lower else -inf
         limit = queue.quotas.get(key, NO_QUOTA).borrowing_limit
-        return most if limit is None else min(most, _unused(queue, key) + limit)
+        return most if limit is None else min(most, queue.unused(key) + limit)
 
     def _fair_excess(self, node: QuotaNode, key: str) -> float:
         """How much it could borrow, and still have a lower share than one of its siblings."""
-        if not node.shares_fairly or node.parent is None:
+        if node.parent is None:
             return 0
         highest = self._highest_in(node.parent)
         if highest.infinite:
@@ -132,7 +134,7 @@ def can_only_borrow(workload: WorkloadInfo, key: str, amount: float) -> bool:
     queue = workload.node
     is_flat = queue.parent is not None and queue.parent.parent is None
     may_preempt = queue.shares_fairly or queue.spec.borrow_within_cohort != _NEVER
-    has_own = amount <= _unused(queue, key) or queue.kept_unused(key)
+    has_own = amount <= queue.unused(key) or queue.kept_unused(key)
     return is_flat and not (may_preempt or has_own or any(_own_candidates(workload)))
 
 
@@ -158,13 +160,12 @@ def _own_candidates(workload: WorkloadInfo) -> Iterator[WorkloadInfo]:
             yield each
 
 
-def _within_pools(queue: QuotaNode, key: str) -> Iterator[tuple[QuotaNode, float]]:
+def _within_pools(queue: QuotaNode, key: str) -> list[tuple[QuotaNode, float]]:
     """What it could take without borrowing from beyond itself, and from beyond each cohort."""
     kept: float = 0
-    for node in (queue, *queue.ancestors()):
-        yield node, kept + _unused(node, key)
+    levels = [(node := queue, queue.unused(key))]
+    while node.parent is not None:
         kept += node.kept_unused(key)
-
-
-def _unused(node: QuotaNode, key: str) -> float:
-    return node.pool.get(key, 0) - node.used(key)
+        node = node.parent
+        levels.append((node, kept + node.unused(key)))
+    return levels

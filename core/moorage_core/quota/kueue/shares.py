@@ -21,12 +21,17 @@ class Share(NamedTuple):
         return MAX_AMOUNT if self.infinite else min(ceil(self.value), MAX_AMOUNT)
 
 
-def share(node: QuotaNode) -> Share:
+_NONE = Share(False, 0.0)
+
+
+def share(node: QuotaNode, more: Resource | None = None) -> Share:
     borrowed: Resource = {}
-    for key, pool in node.pool.items() if node.parent else ():
-        if (above := node.used(key) - pool) > 0:
+    for key in node.pool if node.parent else ():
+        if (above := (more.get(key, 0) if more else 0) - node.unused(key)) > 0:
             resource = split_key(key)[1]
             borrowed[resource] = borrowed.get(resource, 0) + above
+    if not borrowed:
+        return _NONE
     lendable = node.parent.lendable if node.parent else {}
     ratio = max(
         (amount * 1000 / lendable[name] for name, amount in borrowed.items() if lendable.get(name)),
@@ -37,6 +42,8 @@ def share(node: QuotaNode) -> Share:
 
 def standing(node: QuotaNode, leaf: Queue, quota: Resource) -> tuple[bool, Share]:
     """A branch's place among its siblings, as if a Workload of `leaf` had been given `quota`."""
+    if node.queue is leaf:
+        return not node.within_pool({key: n for key, n in quota.items() if n}), share(node, quota)
     with supposing([(leaf, quota, 1)]):
         return not node.within_pool({key: 0 for key in quota if quota[key]}), share(node)
 
@@ -61,6 +68,8 @@ def passes(asker: WorkloadInfo, quota: Resource, reserver: WorkloadInfo) -> bool
 
 def branches(one: QuotaNode, other: QuotaNode) -> tuple[QuotaNode, QuotaNode]:
     """Where two ClusterQueues are compared: just below the cohort at which their paths meet."""
+    if one.parent is other.parent:
+        return one, other
     pairs = zip(path(one), path(other), strict=False)
     return next((pair for pair in pairs if pair[0] is not pair[1]), (one, other))
 

@@ -187,8 +187,13 @@ class QuotaNode:
         """What counts against its pool."""
         return self.queue.ledger.pooled.get(key, 0)
 
+    def unused(self, key: str) -> float:
+        """Of its pool. Negative if it borrows."""
+        return self.pool.get(key, 0) - self.queue.ledger.pooled.get(key, 0)
+
     def kept_unused(self, key: str) -> float:
-        return max(0, self.queue.kept.get(key, 0) - self.used(key))
+        kept = self.queue.kept
+        return max(0, kept.get(key, 0) - self.used(key)) if kept else 0
 
     def available(self, key: str) -> float:
         """Negative when quota was cut below what runs."""
@@ -196,7 +201,7 @@ class QuotaNode:
 
     def bottleneck(self, key: str) -> tuple[float, QuotaNode]:
         """What is available, and the queue or cohort whose limit allows no more."""
-        unused = self.pool.get(key, 0) - self.used(key)
+        unused = self.unused(key)
         if self.parent is None:
             return unused, self
         most, limiting = self.parent.bottleneck(key)
@@ -208,11 +213,11 @@ class QuotaNode:
 
     def within_pool(self, amounts: Resource) -> bool:
         """Whether it could take `amounts` more without borrowing."""
-        return all(self.used(key) + n <= self.pool.get(key, 0) for key, n in amounts.items())
+        return all(amount <= self.unused(key) for key, amount in amounts.items())
 
     def reach(self, key: str, amount: float) -> QuotaNode:
         """The lowest node whose pool covers `amount` more, or else the root."""
         node = self
-        while node.parent is not None and not node.within_pool({key: amount}):
+        while node.parent is not None and amount > node.unused(key):
             node, amount = node.parent, amount - node.kept_unused(key)
         return node

@@ -113,7 +113,7 @@ def lacking(queue: QuotaNode, wanted: Resource, borrowing: bool) -> Resource:
     for key, amount in wanted.items():
         available = queue.available(key)
         if not borrowing:
-            available = min(available, queue.pool.get(key, 0) - queue.used(key))
+            available = min(available, queue.unused(key))
         if amount > available:
             gaps[key] = amount - available
     return gaps

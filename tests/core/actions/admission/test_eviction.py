@@ -228,15 +228,18 @@ def test_a_workload_that_is_owed_anothers_victim_keeps_its_nomination(rig):
     assert rig.admitted() == {"owner", "owed"}
 
 
-def test_what_waited_behind_a_preemptor_reclaims_once_that_has_gone(rig):
-    rig.queue("q", 4, cohort="all", reclaim_within_cohort=ANY)
-    rig.queue("guest", 0, cohort="all")
-    for name, cores, queue in (("own", 3, "q"), ("guest", 1, "guest"), ("large", 4, "q")):
-        rig.start(name, cores, queue=queue)
-    rig.submit("urgent", 4, priority=9)
-    rig.delete("own")
-    rig.settle()
-    assert (rig.reason("urgent"), rig.reason("large")) == ("PREEMPTION", "QUOTA")
-    rig.delete("urgent")
-    rig.settle()
-    assert rig.reason("large") == "PREEMPTION"
+def test_what_waited_behind_a_preemptor_reclaims_once_that_has_lost_its_node(bare):
+    for name in "abcd":
+        bare.machine(name, 1)
+    bare.queue("q", 4, cohort="all", reclaim_within_cohort=ANY)
+    bare.queue("guest", 0, cohort="all")
+    for name, pods, queue in (("own", 3, "q"), ("guest", 1, "guest"), ("wide", 4, "q")):
+        bare.start(name, 1, pods, queue=queue)
+    bare.machine("large", 4)
+    bare.submit("urgent", 4, priority=9)
+    bare.delete("own")
+    bare.settle()
+    assert (bare.reason("urgent"), bare.reason("wide")) == ("PREEMPTION", "QUOTA")
+    bare.send(cmd.RemoveNode("large"))
+    bare.wait(10)
+    assert bare.reason("wide") == "PREEMPTION"

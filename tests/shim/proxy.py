@@ -106,7 +106,8 @@ class Proxy:
                 await rule.release.wait()
             if rule.status and not rule.applied:
                 return _status(rule.status)
-        headers = {k: request.headers[k] for k in ("Authorization", "Content-Type", "Accept")}
+        kept = "Authorization", "Content-Type", "Accept"
+        headers = {name: value for name, value in request.headers.items() if name in kept}
         url = self._plane.url + self.reroute(request.path_qs)
         try:
             async with self._session.request(request.method, url, data=body, headers=headers) as r:

@@ -1,18 +1,18 @@
-"""Requests to the API server, on kept-alive connections."""
+"""Requests to the API server."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import anyio
 import msgspec
-from aiohttp.connector import Connection
-from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
 from moorage_shim.backoff import Backoff
+from moorage_shim.kube.connections import Connections, Reply
 from moorage_shim.kube.credentials import Credentials
 from moorage_shim.kube.decoding import decoder
 from moorage_shim.kube.errors import KubeError, UnreachableError, api_error
@@ -31,13 +31,8 @@ APPLY_PATCH = "application/apply-patch+yaml"
 ATTEMPTS = 6
 FIRST_RETRY_SECONDS = 0.2
 MAX_RETRY_SECONDS = 10.0
-CONNECT_SECONDS = 10.0
 # The API server itself gives a request up after 60 s, and says so.
 REQUEST_SECONDS = 65.0
-# Shorter than any wait for an answer. So by the time that one connection is found to have died
-# silently, no idle one that died with it is left to be tried next.
-IDLE_SECONDS = 15.0
-_NO_ANSWER = (aiohttp.ClientError, OSError, ProxyError, ProxyConnectionError, ProxyTimeoutError)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -54,46 +49,18 @@ class KubeClient:
         #: For messages: the address without any password.
         self.server_name = str(URL(self.server).with_user(None))
         self._credentials = Credentials(config)
-        self._limits = _timeout(total=REQUEST_SECONDS)
 
     @classmethod
     def from_kubeconfig(cls, path: Path | None, gate: WriteGate | None = None) -> "KubeClient":
         return cls(load_config(path), gate)
 
     async def __aenter__(self) -> "KubeClient":
-        gate = self.gate
-
-        class GatedRequest(aiohttp.ClientRequest):
-            async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-                # Here, not earlier: connecting or waiting out a 429 can outlast the lease.
-                if self.method != "GET":
-                    gate.check()
-                return await super().send(conn)
-
-        # Callers bound their own concurrency; a limit here would queue binds behind watches.
-        pool: dict[str, Any] = {
-            "ssl": self._credentials.tls,
-            "limit": 0,
-            "keepalive_timeout": IDLE_SECONDS,
-        }
-        proxy = self.config.cluster.proxy_url
-        socks = proxy.startswith("socks5")
-        common = {"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"}
-        self._session = aiohttp.ClientSession(
-            connector=ProxyConnector.from_url(proxy, **pool)
-            if socks
-            else aiohttp.TCPConnector(**pool),
-            proxy=proxy if proxy and not socks else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            request_class=GatedRequest,
-            headers=[*common.items(), *self._credentials.impersonation],
-            read_bufsize=1 << 18,
-        )
+        self._connections = Connections(self.config, self._credentials)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         with anyio.CancelScope(shield=True):
-            await self._session.close()
+            await self._connections.close()
 
     async def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
         try:
@@ -134,15 +101,12 @@ class KubeClient:
         """Send `body` as JSON, unless it is bytes, and return the reply's bytes."""
         if method != "GET":
             self.gate.check()
-        data = body if body is None or isinstance(body, bytes) else _encode(body)
-        types = {"Content-Type": content_type, "Accept": accept}
+        data = b"" if body is None else body if isinstance(body, bytes) else _encode(body)
+        headers = {"Content-Type": content_type, "Content-Length": str(len(data)), "Accept": accept}
         try:
-            reply = await self._send(method, path, data, query, types, self._limits)
-            try:
-                return await reply.read()
-            finally:
-                reply.release()
-        except _NO_ANSWER as error:
+            reply = await self._send(method, path, query, headers, data, REQUEST_SECONDS)
+            return await self._read(reply)
+        except self._connections.failures as error:
             raise self._unreachable(error) from None
 
     @asynccontextmanager
@@ -150,54 +114,53 @@ class KubeClient:
         self, path: str, query: Query, seconds: float
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """A long GET, given up as dead once nothing has come for `seconds`."""
-        timeout = _timeout(sock_read=seconds)
         try:
-            async with await self._send(
-                "GET", path, None, query, {"Content-Type": JSON}, timeout
-            ) as reply:
-                yield reply.content
-        except _NO_ANSWER as error:
+            reply = await self._send("GET", path, query, {"Accept": JSON}, b"", seconds)
+            try:
+                yield reply.body
+            finally:
+                self._connections.release(reply)
+        except self._connections.failures as error:
             raise self._unreachable(error) from None
 
     async def _send(
         self,
         method: str,
         path: str,
-        data: bytes | None,
         query: Query | None,
-        types: Mapping[str, str],
-        limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
+        headers: dict[str, str],
+        data: bytes,
+        seconds: float,
+    ) -> Reply:
         """Retry only what the server certainly did not act on: a 429, and a first 401."""
-        url = URL(self.server + path, encoded=True)
+        target = f"{path}?{urlencode(query)}" if query else path
+        # Again at the last moment: connecting, or waiting out a 429, can outlast the lease.
+        check = None if method == "GET" else self.gate.check
         attempt, backoff = 0, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
             attempt += 1
-            headers = dict(types)
             if authorization := await self._credentials.authorization():
                 headers["Authorization"] = authorization
-            reply = await self._session.request(
-                method,
-                url,
-                params=query,
-                data=data,
-                headers=headers,
-                timeout=limits,
-                allow_redirects=False,
-                server_hostname=self.config.cluster.tls_server_name or None,
+            reply = await self._connections.send(
+                method, target, headers, data, check=check, silence=seconds
             )
             if reply.status < 300:
                 return reply
-            async with reply:
-                error = api_error(await reply.read(), reply.status)
+            error = api_error(await self._read(reply), reply.status)
             if reply.status == 429 and attempt < ATTEMPTS:
                 asked = reply.headers.get("Retry-After", "")
-                seconds = float(asked) if asked.isdecimal() else backoff.pause()
-                await anyio.sleep(min(seconds, MAX_RETRY_SECONDS))
+                pause = float(asked) if asked.isdecimal() else backoff.pause()
+                await anyio.sleep(min(pause, MAX_RETRY_SECONDS))
             elif reply.status == 401 and attempt == 1:
                 self._credentials.refused(authorization)
             else:
                 raise error
+
+    async def _read(self, reply: Reply) -> bytes:
+        try:
+            return await reply.body.read()
+        finally:
+            self._connections.release(reply)
 
     def _unreachable(self, error: Exception) -> UnreachableError:
         # Some of aiohttp's errors carry the request's headers, so none is quoted whole.
@@ -207,9 +170,3 @@ class KubeClient:
             cause = f"HTTP {error.status}"
         way = " through its proxy-url" if self.config.cluster.proxy_url else ""
         return UnreachableError(f"cannot reach the API server at {self.server_name}{way}: {cause}")
-
-
-def _timeout(total: float | None = None, sock_read: float | None = None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(
-        total=total, connect=CONNECT_SECONDS, sock_connect=CONNECT_SECONDS, sock_read=sock_read
-    )

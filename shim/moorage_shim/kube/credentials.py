@@ -12,13 +12,11 @@ from urllib.parse import quote
 
 import anyio
 import msgspec
-from lightkube.config.client_adapter import verify_cluster
-from lightkube.config.models import UserExec
 
 from moorage_api.errors import ConfigError
 from moorage_api.files import read_text
 from moorage_shim.kube.errors import KubeError
-from moorage_shim.kube.kubeconfig import Config, User
+from moorage_shim.kube.kubeconfig import Cluster, Config, Plugin, User
 
 TOKEN_FILE_SECONDS = 60.0
 PLUGIN_TIMEOUT_SECONDS = 60.0
@@ -52,13 +50,12 @@ class Credentials:
         if self._user.auth_provider:
             raise CredentialsError("auth-provider is not supported: use an exec plugin")
         try:
-            self.tls: ssl.SSLContext = verify_cluster(config.cluster, self._user, Path)
-        except (OSError, ValueError, TypeError) as error:
+            self.tls = _trusting(config.cluster)
+            user = config.user
+            if certificate := _pem(user.client_certificate, user.client_certificate_data):
+                self._present(certificate, _pem(user.client_key, user.client_key_data))
+        except (OSError, ValueError) as error:
             raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from None
-        # Verify as Go does. From 3.13 Python demands extensions that older clusters' authorities
-        # lack, and before it Python trusts no intermediate authority by itself.
-        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
 
     async def authorization(self) -> str:
         """The header's value; empty when a client certificate does the job."""
@@ -86,13 +83,13 @@ class Credentials:
         if user.exec:
             return self._adopt(await self._run_plugin(user.exec))
         if user.username:
-            pair = f"{user.username}:{user.password or ''}".encode()
+            pair = f"{user.username}:{user.password}".encode()
             return f"Basic {base64.b64encode(pair).decode()}", math.inf
         return "", math.inf
 
-    async def _run_plugin(self, plugin: UserExec) -> _Issued:
+    async def _run_plugin(self, plugin: Plugin) -> _Issued:
         request = {
-            "apiVersion": plugin.apiVersion,
+            "apiVersion": plugin.api_version,
             "kind": "ExecCredential",
             "spec": {"interactive": False},
         }
@@ -116,17 +113,38 @@ class Credentials:
 
     def _adopt(self, issued: _Issued) -> tuple[str, float]:
         if issued.client_certificate_data:
-            # The ssl module loads keys only from files.
-            with tempfile.TemporaryDirectory() as folder:
-                pem = Path(folder, "client.pem")
-                pem.write_text(f"{issued.client_certificate_data}\n{issued.client_key_data}")
-                try:
-                    self.tls.load_cert_chain(pem)
-                except ssl.SSLError:
-                    raise CredentialsError("the plugin's certificate is not usable") from None
+            try:
+                self._present(
+                    issued.client_certificate_data.encode(), issued.client_key_data.encode()
+                )
+            except ssl.SSLError:
+                raise CredentialsError("the plugin's certificate is not usable") from None
         end = issued.expiration_timestamp
         expires = end.timestamp() - EXPIRY_MARGIN_SECONDS if end else math.inf
         return _bearer(issued.token) if issued.token else "", expires
+
+    def _present(self, certificate: bytes, key: bytes) -> None:
+        with tempfile.NamedTemporaryFile() as pem:  # The ssl module loads keys only from files.
+            pem.write(certificate + b"\n" + key)
+            pem.flush()
+            self.tls.load_cert_chain(pem.name)
+
+
+def _pem(path: str, data: str) -> bytes:
+    return base64.b64decode(data) if data else Path(path).read_bytes() if path else b""
+
+
+def _trusting(cluster: Cluster) -> ssl.SSLContext:
+    path, data = cluster.certificate_authority, cluster.certificate_authority_data
+    inline = base64.b64decode(data).decode("ascii", "ignore")
+    tls = ssl.create_default_context(cafile=path or None, cadata=inline or None)
+    if cluster.insecure_skip_tls_verify and not (path or data):
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    # Verify as Go does. From 3.13 Python demands extensions that older clusters' authorities lack,
+    # and before it Python trusts no intermediate authority by itself.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return tls
 
 
 def _impersonation(user: User) -> list[tuple[str, str]]:

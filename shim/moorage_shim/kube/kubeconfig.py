@@ -1,8 +1,4 @@
-"""Finding the API server and who to be there: kubeconfig files, or the pod's service account.
-
-lightkube describes the file's entries. What kubectl does beyond it is added here: impersonation,
-proxies, another name in the server's certificate, and merging.
-"""
+"""Finding the API server and who to be there: kubeconfig files, or the pod's service account."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import yaml
-from lightkube.config import models
-from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig
-from lightkube.core.exceptions import ConfigError as AccountError
+from msgspec import field
 from yarl import URL
 
 from moorage_api.errors import ConfigError, MoorageError
@@ -23,19 +17,52 @@ from moorage_api.files import read_text
 
 T = TypeVar("T")
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class Cluster(models.Cluster):
-    proxy_url: str = msgspec.field(name="proxy-url", default="")
-    tls_server_name: str = msgspec.field(name="tls-server-name", default="")
+class Cluster(msgspec.Struct, rename="kebab"):
+    server: str = "http://localhost:8080"
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    proxy_url: str = ""
+    tls_server_name: str = ""
 
 
-class User(models.User):
-    act_as: str = msgspec.field(name="as", default="")
-    act_as_uid: str = msgspec.field(name="as-uid", default="")
-    act_as_groups: tuple[str, ...] = msgspec.field(name="as-groups", default=())
-    act_as_extra: dict[str, list[str]] = msgspec.field(name="as-user-extra", default={})
+class Variable(msgspec.Struct):
+    name: str
+    value: str
+
+
+class Plugin(msgspec.Struct, rename="camel"):
+    api_version: str
+    command: str
+    args: tuple[str, ...] | None = None
+    env: tuple[Variable, ...] | None = None
+
+
+class User(msgspec.Struct, rename="kebab"):
+    exec: Plugin | None = None
+    auth_provider: object = None
+    username: str = ""
+    password: str = ""
+    token: str = ""
+    token_file: str = field(name="tokenFile", default="")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    act_as: str = field(name="as", default="")
+    act_as_uid: str = field(name="as-uid", default="")
+    act_as_groups: tuple[str, ...] = field(name="as-groups", default=())
+    act_as_extra: dict[str, list[str]] = field(name="as-user-extra", default={})
+
+
+class _Context(msgspec.Struct):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +74,7 @@ class Config:
     namespace: str
 
 
-def load_config(path: Path | None, account: Path = Path(SERVICE_ACCOUNT)) -> Config:
+def load_config(path: Path | None, account: Path = SERVICE_ACCOUNT) -> Config:
     """The current context of `path`, $KUBECONFIG, the service account or ~/.kube/config."""
     if path is not None:
         return _from_files([path])
@@ -56,12 +83,19 @@ def load_config(path: Path | None, account: Path = Path(SERVICE_ACCOUNT)) -> Con
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
         return _from_files([Path("~/.kube/config")])
     try:
-        found = KubeConfig.from_service_account(account.absolute()).get()
-    except (AccountError, KeyError, OSError) as error:
+        return _from_account(account.absolute())
+    except (ConfigError, KeyError, ValueError) as error:
         raise MoorageError(f"cannot use the pod's service account: {error}") from None
-    assert found is not None
-    cluster, user = msgspec.to_builtins((found.cluster, found.user))
-    return Config(msgspec.convert(cluster, Cluster), msgspec.convert(user, User), found.namespace)
+
+
+def _from_account(folder: Path) -> Config:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = URL.build(scheme="https", host=host, port=int(port))
+    return Config(
+        Cluster(str(server), certificate_authority=str(folder / "ca.crt")),
+        User(token_file=str(folder / "token")),
+        read_text(folder / "namespace").strip(),
+    )
 
 
 def _from_files(paths: Sequence[Path]) -> Config:
@@ -132,7 +166,7 @@ def _chosen(current: str, entries: Mapping[tuple[str, str], dict[str, Any]]) -> 
         raise ConfigError("it has no clusters or contexts")
     if not current:
         raise ConfigError("current-context is not set")
-    context = entry("context", current, models.Context)
+    context = entry("context", current, _Context)
     cluster = entry("cluster", context.cluster, Cluster)
     user = entry("user", context.user, User) if context.user else User()
     _check_address("server", cluster.server, "https", "http")
@@ -145,8 +179,8 @@ def _chosen(current: str, entries: Mapping[tuple[str, str], dict[str, Any]]) -> 
     return Config(cluster, user, context.namespace or "default")
 
 
-def _check_address(field: str, text: str, *schemes: str) -> None:
+def _check_address(name: str, text: str, *schemes: str) -> None:
     address = URL(text)
     if address.scheme not in schemes or not address.host:
         forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
-        raise ConfigError(f"the cluster's {field} must be like {forms}")
+        raise ConfigError(f"the cluster's {name} must be like {forms}")

@@ -135,6 +135,13 @@ async def test_the_certificate_is_checked_against_tls_server_name(shared_control
         await connects(edited(shared_control_plane, tls_server_name="another.example"))
 
 
+async def test_an_unknown_authority_is_trusted_only_if_the_kubeconfig_says_so(shared_control_plane):
+    unknown = {"certificate_authority_data": ""}
+    with pytest.raises(UnreachableError, match="certificate verify failed"):
+        await connects(edited(shared_control_plane, **unknown))
+    assert await connects(edited(shared_control_plane, insecure_skip_tls_verify=True, **unknown))
+
+
 def test_authorities_without_the_newer_extensions_are_trusted(shared_control_plane, monkeypatch):
     create = ssl.create_default_context
 

@@ -85,7 +85,7 @@ class Shim:
         records = settings.usage_record and not settings.shadow
         self._keeper = keeper = Keeper(client, settings, cluster, plugin) if records else None
         context = Context(
-            settings, cluster, plugin, actions, events, self._queue_file, stand_ins, keeper
+            settings, cluster, plugin, actions, events, traffic, self._queue_file, stand_ins, keeper
         )
         self._contact = Contact(client, cluster.pod_watch, self.blindness)
         self._link = CoreLink(context, self._contact.report)

@@ -61,6 +61,11 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._backoffs: dict[K, Backoff] = {}
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether every worker is busy, and more keys wait."""
+        return bool(self._line.keys) and len(self._running) >= self._line.workers
+
     def add(self, key: K) -> None:
         self._cancel_timer(key)
         if key in self._running:

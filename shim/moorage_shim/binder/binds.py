@@ -72,7 +72,7 @@ class Binder:
         # It holds at most one entry for each decision about a pending pod.
         self._queue: asyncio.Queue[_Bind] = asyncio.Queue()
         self._groups = GroupChecks(cluster.groups)
-        self._pre_bind = PreBind(cluster)
+        self._pre_bind = PreBind(cluster, traffic)
         self.in_flight = 0
 
     def assumed_node(self, uid: str) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.errors import ApiError, ConflictError, KubeError
 from moorage_shim.work_queue import WorkQueue
 
 TIMEOUT_SECONDS = 600.0
-WRITERS = 16
+WRITERS = 64
 
 
 class StepError(KubeError):
@@ -57,7 +58,8 @@ class _Waiter:
 class PreBind:
     """It follows the watches, so a pod that waits costs no request."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._requeue_pod = cluster.requeue_pod
         self._waiters: dict[str, _Waiter] = {}
         self._waiting_on: dict[str, set[str]] = {}
@@ -95,6 +97,8 @@ class PreBind:
     async def _advance(self, uid: str) -> None:
         if (waiter := self._waiters.get(uid)) is None:
             return
+        if self._queue.is_backed_up:
+            self._traffic.congested()
         if cause := await self._take_steps(uid, waiter):
             for step in waiter.steps:
                 with suppress(KubeError):  # What cannot be undone stays valid for the next attempt.

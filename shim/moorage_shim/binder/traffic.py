@@ -7,7 +7,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 QUIET_SECONDS = 0.02
-PATIENCE_SECONDS = 0.5
+PATIENCE_SECONDS = 2.0
 SLOWDOWN = 4
 
 
@@ -22,6 +22,10 @@ class Traffic:
     def congested(self) -> None:
         """Called whenever one of them has to wait its turn."""
         self._busy_until = time.monotonic() + 10 * QUIET_SECONDS
+
+    @property
+    def is_congested(self) -> bool:
+        return time.monotonic() < self._busy_until
 
     def took(self, seconds: float) -> None:
         """Binds that stay much slower than the recent best show an API server with no time over."""

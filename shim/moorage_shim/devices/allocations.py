@@ -45,13 +45,18 @@ class Allocations:
     ) -> None:
         """The watch shows this. With no `version`, the object has gone."""
         stored = self._stored.pop(key, {})
+        is_first = not stored
         text = message.SerializeToString(deterministic=True) if message is not None else None
         changed = stored.pop(source, None) != text
         if text is not None:
             stored[source] = text
         if stored:
             self._stored[key] = stored
-        for each in list(self._assumed.get(key, ())):
+        assumed = list(self._assumed.get(key, ()))
+        if is_first and [each.message for each in assumed] == [message]:
+            self._drop(assumed[0])  # The core was told just this.
+            return
+        for each in assumed:
             if text is not None or (each.expiry and version not in each.before_write):
                 changed |= self._drop(each)
         if changed:

@@ -149,12 +149,10 @@ class Claims:
         for uid in before ^ after:
             if count := self._reserved.pop(uid, 0) + (1 if uid in after else -1):
                 self._reserved[uid] = count
-        for uid in (
-            *self._users.get(meta.key, ()),
-            *(before - after),
-            *filter(None, [claim.pod_uid]),
-        ):
-            self._requeue_pod(uid)
+        if not (old and new and _same_for_pods(old, new)):
+            users = *self._users.get(meta.key, ()), *(before - after), claim.pod_uid
+            for uid in filter(None, users):
+                self._requeue_pod(uid)
         self._changed(api.CLAIMS.path_of(meta))
 
     def _on_template(self, old: api.ClaimTemplate | None, new: api.ClaimTemplate | None) -> None:
@@ -174,6 +172,15 @@ class Claims:
 def extended_name(pod: Pod) -> str:
     """Always the same, so that a second attempt finds the first one's claim."""
     return f"{pod.metadata.name[:200].rstrip('.-')}-extended-resources-{pod.metadata.uid[:8]}"
+
+
+def _same_for_pods(old: api.ResourceClaim, new: api.ResourceClaim) -> bool:
+    """As it is when only a finalizer was added. The spec cannot change."""
+    before, after = (
+        (each.status, each.key, each.pod_uid, each.metadata.deletion_timestamp)
+        for each in (old, new)
+    )
+    return before == after
 
 
 def _names(pod: Pod | None) -> set[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from moorage_shim.binder.actions import Actions
 from moorage_shim.binder.events import EventRecorder
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.cluster import Cluster
 from moorage_shim.plugin import Plugin
 from moorage_shim.record.keeper import Keeper
@@ -19,6 +20,7 @@ class Context:
     plugin: Plugin
     actions: Actions
     events: EventRecorder
+    traffic: Traffic
     queue_file: QueueFile
     stand_ins: StandIns
     keeper: Keeper | None = None

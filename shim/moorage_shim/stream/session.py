@@ -22,6 +22,8 @@ RECONNECT_SECONDS = 0.2
 CONTACT_SECONDS = 2.0
 RETRY_REFUSED_SECONDS = 30.0
 SETTLING_ROUNDS = 4
+# While writes queue, a decision would only join them. Larger batches cost both sides less.
+GATHER_SECONDS = 0.05
 # Connecting again cannot help, or would fence off the shim that has just fenced off this one.
 FATAL = frozenset(
     {
@@ -143,6 +145,7 @@ class CoreLink:
 class _Stream:
     def __init__(self, context: Context, session: Session) -> None:
         self._session = session
+        self._traffic = context.traffic
         self._config_in_force: pb.SetConfig | None = None
         self.mirror = Mirror(context)
         self.decisions = Decisions(context, self.mirror)
@@ -151,10 +154,13 @@ class _Stream:
     async def send(self) -> None:
         while await self.mirror.changes.waiting.wait():
             commands, flushed = self.mirror.take()
+            is_all = not self.mirror.changes.waiting.is_set()
             self.mirror.asks.applications.sent(await self._session.send(commands))
             for event in flushed:
                 event.set()
             await checkpoint()
+            if self._traffic.is_congested and is_all:
+                await anyio.sleep(GATHER_SECONDS)
 
     async def receive(self) -> NoReturn:
         while True:

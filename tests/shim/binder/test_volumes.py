@@ -6,6 +6,7 @@ import pytest
 
 from moorage_api.v1.constraints_pb2 import VolumeChoice
 from moorage_shim.binder.pre_bind import PreBind
+from moorage_shim.binder.traffic import Traffic
 from moorage_shim.binder.volumes import VolumeStep
 from moorage_shim.cluster import Cluster
 from moorage_shim.kube.client import KubeClient
@@ -38,7 +39,7 @@ async def bind(api, proxy, background):
 
     async with KubeClient.from_kubeconfig(proxy.kubeconfig) as client:
         cluster = Cluster(client)
-        binder = PreBind(cluster)
+        binder = PreBind(cluster, Traffic())
         background(binder.run())
         for watch in cluster.watches():
             if watch.kind in (CLAIMS, VOLUMES):

@@ -73,7 +73,9 @@ class WorkloadController:
         self._job_watches = self._watch_jobs()
         self._workloads = self._watch(names.WORKLOADS, Workload, self._on_workload)
         self._view = view = self._watch_the_rest()
-        costing = Costing(view, settings.excluded_resource_prefixes, host.per_term_default)
+        self._costing = costing = Costing(
+            view, settings.excluded_resource_prefixes, host.per_term_default
+        )
         self._members = Members(costing.charges)
         self._jobs = JobIndex(
             host.client, settings, view, self._members, lambda: self._workloads.served
@@ -195,7 +197,10 @@ class WorkloadController:
         self._reconciler.take_up_backlog()
         self._provisioning.review()
         self._pods.leftovers.wake()
-        self._wake_all()
+        if self._in_snapshot.is_set():
+            self._default.wake("")
+            for key in self._keys():
+                self._reconciler.queue.add(key)
         self._queues.on_leading()
 
     def on_namespace(self, name: str) -> None:
@@ -421,7 +426,7 @@ class WorkloadController:
         self._queues.review()
         for key, workload in self._workloads.objects.items():
             if self._view.cluster_queue_name(workload) == name:
-                self._reconciler.queue.add(key)
+                self._review(key)
 
     def _on_local_queue(self, key: str) -> None:
         namespace, _, name = key.partition("/")
@@ -438,13 +443,18 @@ class WorkloadController:
     def _wake(self, prefix: str) -> None:
         if self._in_snapshot.is_set():
             self._default.wake(prefix)
-            for key in (
-                *self._workloads.objects,
-                *self._jobs.without_workload(),
-                *self._pods.without_workload(),
-            ):
+            for key in self._keys():
                 if key.startswith(prefix):
-                    self._reconciler.queue.add(key)
+                    self._review(key)
+
+    def _review(self, key: str) -> None:
+        """Something in the view has changed."""
+        self._costing.forget(key)
+        self._reconciler.queue.add(key)
+
+    def _keys(self) -> list[str]:
+        without = *self._jobs.without_workload(), *self._pods.without_workload()
+        return [*self._workloads.objects, *without]
 
     def _requeue(self, pods: Iterable[str]) -> None:
         for uid in list(pods):

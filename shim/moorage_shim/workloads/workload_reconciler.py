@@ -47,7 +47,7 @@ from moorage_shim.workloads.workload_messages import bare_message, workload_mess
 from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Note, Write
 
-WORKERS = 8
+WORKERS = 32
 REASON_WRITERS = 2
 RECHECK_SECONDS = 2.0
 
@@ -151,6 +151,7 @@ class WorkloadReconciler:
 
     def forget(self, key: str) -> None:
         self._count(key, None)
+        self._costing.forget(key)
         self.queue.discard(key)
         if exchange := self._exchanges.pop(key, None):
             name = exchange.application

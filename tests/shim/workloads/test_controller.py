@@ -152,6 +152,20 @@ async def test_a_refused_admission_gives_its_quota_to_others(api, control_plane)
     assert "a webhook said no" in answer.blocked
 
 
+async def test_a_waiting_workloads_cost_follows_its_namespaces_defaults(api, control_plane):
+    await submit(api, "Workload")
+    limits = [{"type": "Container", "defaultRequest": {"ephemeral-storage": "1Ki"}}]
+    defaults = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}}
+    async with started(control_plane) as core:
+
+        def storage():
+            return dict(core.puts[-1].put_workload.pod_sets[0].requests).get("ephemeral-storage")
+
+        assert storage() is None
+        await api.create(defaults | {"spec": {"limits": limits}})
+        await eventually(lambda: storage() == 1024, timeout=10)
+
+
 async def test_a_new_leader_whose_watch_is_behind_stops_no_admitted_job(api, control_plane):
     async def is_suspended():
         return (await api.get("Job", "a"))["spec"]["suspend"]

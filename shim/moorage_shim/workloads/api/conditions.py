@@ -80,7 +80,10 @@ class Conditions(Fields):
     conditions: tuple[Condition, ...] = ()
 
     def get(self, kind: str) -> Condition | None:
-        return next((one for one in self.conditions if one.type == kind), None)
+        for one in self.conditions:
+            if one.type == kind:
+                return one
+        return None
 
     def true(self, kind: str) -> Condition | None:
         return found if (found := self.get(kind)) and found.status == "True" else None

@@ -10,11 +10,11 @@ from typing import get_type_hints
 
 import msgspec
 
-from moorage_cli.main import LogLevel, moorage, run_command
+from moorage_cli.main import run_command, start_logging
 
 
 def _run(name: str, log_level: str, options: str) -> None:
-    moorage(LogLevel(log_level))
+    start_logging(log_level)
     command = getattr(importlib.import_module(f"moorage_cli.commands.{name}"), name)
     types = get_type_hints(command)
     command(

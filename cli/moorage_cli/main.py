@@ -1,17 +1,17 @@
 """The entry point: finds the subcommand, runs it, and turns failures into one line."""
 
-import contextlib
 import enum
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
-from typing import Annotated, cast
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
 from moorage_api.errors import MoorageError
 from moorage_cli import __version__
+from moorage_cli.imports import hidden
 from moorage_cli.subcommands import LazyCommands
 
 
@@ -36,20 +36,9 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@contextlib.contextmanager
-def _hidden(module: str) -> Iterator[None]:
-    """Make importing `module` fail for a while, unless it is loaded already."""
-    modules = cast("dict[str, object]", sys.modules)
-    modules.setdefault(module, None)
-    try:
-        yield
-    finally:
-        if modules[module] is None:
-            del modules[module]
-
-
 @app.callback()
 def moorage(
+    context: typer.Context,
     log_level: Annotated[
         LogLevel, typer.Option(envvar="MOORAGE_LOG_LEVEL", help="Least severe level to log.")
     ] = LogLevel.INFO,
@@ -61,10 +50,15 @@ def moorage(
     ] = False,
 ) -> None:
     """A batch and AI scheduler for Kubernetes."""
-    with _hidden("rich"):  # structlog would load it for tracebacks, at 3 MiB a process.
+    if context.invoked_subcommand != "run":  # Its children log, and it has no time to lose.
+        start_logging(log_level)
+
+
+def start_logging(level: str) -> None:
+    with hidden("rich"), hidden("greenlet"):  # structlog would load them, at 4 MiB a process.
         from moorage_cli.logs import configure_logging
 
-    configure_logging(log_level)
+    configure_logging(level)
 
 
 def _user_error(error: BaseException) -> MoorageError | None:

@@ -45,8 +45,8 @@ def check_size(size: int, limit: int = MAX_BYTES, source: str = "") -> None:
 
 def to_text(data: bytes) -> str:
     """A byte order mark decides, and is dropped. Without one: UTF-8, else Windows-1252."""
-    if not data:
-        return ""  # The library would log a warning.
-    from bs4.dammit import UnicodeDammit  # Most processes read no file, and need not load it.
+    if data.isascii():
+        return data.decode()  # So a server seldom loads the library, which takes 4 MiB.
+    from bs4.dammit import UnicodeDammit
 
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

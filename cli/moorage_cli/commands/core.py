@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from moorage_api.address import DEFAULT_CORE_ADDRESS, DEFAULT_HTTP_ADDRESS
+from moorage_cli.imports import import_aiohttp
 
 if TYPE_CHECKING:
     from moorage_core.server.core import Settings
@@ -50,6 +52,8 @@ def core(
     ] = None,
 ) -> None:
     """Run the core alone, serving moorage.v1, si.v1 and HTTP."""
+    gc.disable()  # until it serves: loading makes many objects, and no garbage
+    import_aiohttp()
     from moorage_api.tls import TlsFiles
     from moorage_cli.signals import run_until_stopped
     from moorage_core.server.core import Settings

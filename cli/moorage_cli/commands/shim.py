@@ -11,6 +11,7 @@ import typer
 from moorage_api.address import DEFAULT_CORE_ADDRESS, Address
 from moorage_api.errors import MoorageError
 from moorage_cli.core_options import CoreAddress, TlsCa, TlsCert, TlsKey
+from moorage_cli.imports import import_aiohttp
 
 app = typer.Typer()
 
@@ -90,6 +91,9 @@ def shim(
     tls_key: TlsKey = None,
 ) -> None:
     """Run the shim: watch a cluster, stream it to a core, and carry out the core's decisions."""
+    # Loading, and a burst, make many objects and few cycles; the default would collect throughout.
+    gc.set_threshold(20_000, 20, 20)
+    import_aiohttp()
     import uvloop
 
     from moorage_api.tls import TlsFiles
@@ -123,8 +127,6 @@ def shim(
         pod_namespace=pod_namespace and _name("--pod-namespace", pod_namespace),
         http=Address.parse(shim_http) if shim_http else None,
     )
-    # A burst makes many objects and almost no cycles; the default would collect all through it.
-    gc.set_threshold(20_000, 20, 20)
     uvloop.run(serve(settings))
 
 

@@ -13,10 +13,11 @@ K = TypeVar("K", bound=Hashable)
 REMEMBERED_SETS = 4096
 REMEMBERED_CHANGES = 256
 _NO_VALUES: NodeSets[str] = NodeSets()
+_NO_TAINTS: frozenset[Taint] = frozenset()
 
 
 class NodeFacts(NamedTuple):
-    """A copy of what the rules read, since the engine changes its nodes in place."""
+    """What the rules read, as it was: the engine gives its nodes new values in place."""
 
     name: str
     labels: dict[str, str]
@@ -27,9 +28,9 @@ class NodeFacts(NamedTuple):
 
     @classmethod
     def of(cls, node: Node) -> "NodeFacts":
-        labels, taints = dict(node.labels), frozenset(node.taints)
+        taints = frozenset(node.taints) or _NO_TAINTS
         extended = tuple(name for name, n in node.advertised.items() if n and "/" in name)
-        return cls(node.name, labels, taints, node.unschedulable, node.not_ready, extended)
+        return cls(node.name, node.labels, taints, node.unschedulable, node.not_ready, extended)
 
 
 class NodeIndex:

@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
+from functools import lru_cache
 from itertools import count, islice
 from typing import Any
 
@@ -97,6 +98,11 @@ def pod_name(ask: Ask) -> str:
     """`namespace/name`, or the key for a client that gives no names."""
     namespace = ask.labels.namespace
     return f"{namespace}/{ask.name}" if namespace and ask.name else ask.name or ask.key
+
+
+@lru_cache(maxsize=256)
+def _shared(amounts: Amounts) -> Amounts:
+    return amounts
 
 
 class History:
@@ -252,7 +258,7 @@ class History:
     def _add_for_node(self, now: float, partition: str, kind: Kind, uid: str) -> None:
         scheduler = self._engine.partitions.get(partition)
         if node := scheduler and scheduler.partition.nodes.get(uid):
-            capacity = amounts_of(node.capacity)
+            capacity = _shared(amounts_of(node.capacity))
             self._add(Event(now, partition, kind, node=node.name, requests=capacity))
 
     def _config(self, news: decisions.ConfigApplied, now: float) -> None:

@@ -102,6 +102,7 @@ def tune_garbage_collector() -> None:
     """Asks live long and form few cycles: by default a burst spends much of its time on marking."""
     gc.freeze()
     gc.set_threshold(150_000, 2, 4)
+    gc.enable()
 
 
 def _http_address(settings: Settings) -> Address:

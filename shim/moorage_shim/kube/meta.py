@@ -41,6 +41,7 @@ class Meta(Fields):
 
     def __post_init__(self) -> None:
         self.namespace = intern(self.namespace)
+        self.creation_timestamp = self.creation_timestamp and intern(self.creation_timestamp)
         # A second copy of the whole object, which nothing here reads.
         self.annotations.pop(_LAST_APPLIED, None)
 
@@ -51,7 +52,10 @@ class Meta(Fields):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
 
 class Object(Fields):

@@ -28,6 +28,7 @@ SUBMITTED = "moorage.io/SubmittedAs"
 CAPPED = "moorage.io/RuntimeCapExceeded"
 
 _ABSENT = Raw()
+_NO_ANNOTATIONS: dict[str, str] = {}
 _FINISHED = ("Succeeded", "Failed")
 _CONDITIONS_READ = frozenset(
     {"PodScheduled", "PodResizePending", "DisruptionTarget", SUBMITTED, CAPPED}
@@ -190,6 +191,7 @@ class Pod(Object):
     def __post_init__(self) -> None:
         spec, status, meta = self.spec, self.status, self.metadata
         [meta.labels] = _share((meta.labels,))
+        meta.annotations = meta.annotations or _NO_ANNOTATIONS
         spec.containers = _share(spec.containers)
         spec.init_containers = _share(spec.init_containers)
         status.conditions = _share(status.conditions)

@@ -1,5 +1,6 @@
 """A local copy of one collection, kept current by listing and then watching."""
 
+import asyncio
 import math
 import random
 import time
@@ -289,6 +290,8 @@ class Watch(Generic[T]):
                 del self.objects[key]
                 self._report(new, None)
         elif old is None or old.metadata.resource_version != meta.resource_version:
+            if old is not None:  # The first version's strings live on as keys.
+                meta.uid, meta.name = old.metadata.uid, old.metadata.name
             self.objects[key] = new
             self._report(old, new)
         return key, meta.resource_version
@@ -331,14 +334,18 @@ def _event(line: bytes) -> _Event:
 
 
 async def pages(client: KubeClient, path: str, query: Query) -> AsyncIterator[Page]:
-    """One consistent list, a page at a time."""
+    """One consistent list, a page at a time. The server makes the next while one is read."""
     query = {**query, "limit": str(PAGE_SIZE)}
-    while True:
-        page = await client.get(path, Page, query)
-        yield page
-        if not page.metadata.next_page:
-            return
-        query["continue"] = page.metadata.next_page
+    page = await client.get(path, Page, query)
+    while token := page.metadata.next_page:
+        coming = asyncio.create_task(client.get(path, Page, {**query, "continue": token}))
+        try:
+            await checkpoint()
+            yield page
+            page = await coming
+        finally:
+            coming.cancel()
+    yield page
 
 
 def identify(text: bytes | msgspec.Raw) -> tuple[str, str]:

@@ -1,5 +1,7 @@
 """The core's decisions, checked against what has happened since and passed on to be written."""
 
+from sys import intern
+
 import structlog
 
 from moorage_api.v1 import scheduler_pb2 as pb
@@ -88,7 +90,7 @@ class Decisions:
         plan = self._asks.sent[binding.key].plan
         if plan.application != binding.application:
             return
-        plan.node = binding.node
+        plan.node = intern(binding.node)
         if self._actions.assumed_node(binding.key):
             self._mirror.changes.pod(binding.key)  # tells the core where the pod is going
             return

@@ -44,14 +44,25 @@ class ShapeCompiler:
         self._per_term_default = per_term_default
         self._rules: dict[Hashable, _Rules] = {}
         self._compiled: dict[Hashable, bytes] = {}
+        self._last_cost: tuple[object, Amounts] = (None, {})
 
     def shape(
         self, pod: Pod, *, foreign: bool = False, required_node: str = "", claims: bytes = b""
     ) -> Shape:
         """A `foreign` pod is never placed here, so only its effect on others matters."""
-        cost = pod_cost(pod.spec, pod.status)
-        cost, shares = with_shares(cost, pod.metadata.annotations, pod.spec)
+        cost, shares = with_shares(self._cost(pod), pod.metadata.annotations, pod.spec)
         return Shape.of(cost, self._constraints(pod, foreign) + claims + shares, required_node)
+
+    def _cost(self, pod: Pod) -> Amounts:
+        """A job's pods come in a row, and share these parts, so comparing them is quick."""
+        spec, status = pod.spec, pod.status
+        parts = (
+            *(spec.containers, spec.init_containers, spec.resources, spec.overhead),
+            *(status.container_statuses, status.init_container_statuses, status.conditions),
+        )
+        if parts != self._last_cost[0]:
+            self._last_cost = parts, pod_cost(spec, status)
+        return self._last_cost[1]
 
     def _constraints(self, pod: Pod, foreign: bool) -> bytes:
         meta, raw = pod.metadata, _raw_rules(pod.spec)

@@ -1,6 +1,7 @@
 """What a pod's labels and annotations ask for: its application, queue, user and limit."""
 
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -23,6 +24,7 @@ class Submission(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_def
 
 _BLANK = Submission(max_runtime="")
 _decode = decoder(Submission)
+_shared = lru_cache(maxsize=1024)(Submission)
 
 
 def submission(pod: Pod) -> Submission:
@@ -33,7 +35,7 @@ def submission(pod: Pod) -> Submission:
     meta = pod.metadata
     if not (meta.labels or meta.annotations):
         return _BLANK
-    return Submission(
+    return _shared(
         yunikorn.declared_application(meta),
         pod_group_label(meta),
         yunikorn.queue_name(meta),

@@ -66,6 +66,20 @@ def test_the_cache_never_confuses_pods_whose_rules_differ():
     assert len(set(cached)) == len(pods)
 
 
+def test_each_pod_in_a_row_has_its_own_cost():
+    def asking(cpu):
+        return [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]
+
+    pods = [
+        decoded("a", containers=asking("1")),
+        decoded("b", containers=asking("2")),
+        decoded("c", containers=asking("2"), overhead={"cpu": "1"}),
+        decoded("d", containers=asking("2"), overhead={"cpu": "1"}, initContainers=asking("4")),
+    ]
+    compiler = ShapeCompiler()
+    assert [dict(compiler.shape(each).requests)["cpu"] for each in pods] == [1000, 2000, 3000, 5000]
+
+
 def test_equal_pods_share_their_containers():
     assert decoded("a").spec.containers is decoded("b").spec.containers
     assert decoded("a").spec.containers != decoded("b", cpu=2).spec.containers

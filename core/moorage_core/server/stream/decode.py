@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
+from sys import intern
 from typing import Any
 
 from moorage_api.times import MAX_WINDOWS
@@ -139,15 +141,15 @@ class Decoder:
         return shape
 
     def _add_node(self, node: pb.Node) -> Command:
-        return commands.AddNode(node.name, uid=node.uid, **self._node_fields(node))
+        return commands.AddNode(intern(node.name), uid=node.uid, **self._node_fields(node))
 
     def _update_node(self, node: pb.Node) -> Command:
         return commands.UpdateNode(node.uid or node.name, **self._node_fields(node))
 
     def _node_fields(self, node: pb.Node) -> dict[str, Any]:
         return {
-            "capacity": shared_keys(node.capacity),
-            "labels": shared_keys(node.labels),
+            "capacity": _capacity(tuple(sorted(node.capacity.items()))),
+            "labels": {intern(key): intern(value) for key, value in node.labels.items()},
             "taints": tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.taints),
             "unschedulable": node.unschedulable,
             "not_ready": node.not_ready,
@@ -228,6 +230,12 @@ class Decoder:
 def _labels(pod: pb.Ask | pb.PodSet) -> Labels:
     namespace, labels = pod.namespace, pod.labels
     return Labels.of(namespace, labels) if namespace or labels else NO_LABELS
+
+
+@lru_cache(maxsize=256)
+def _capacity(amounts: tuple[tuple[str, int], ...]) -> dict[str, int]:
+    """Nodes of one type have one copy."""
+    return {intern(name): amount for name, amount in amounts}
 
 
 def _windows(node: pb.Node) -> tuple[Window, ...]:

@@ -29,11 +29,13 @@ class _Line(Generic[K]):
     workers: int
     before_each: Callable[[], Awaitable[None]]
     keys: OrderedDict[K, None] = field(default_factory=OrderedDict)
-    filled: asyncio.Event = field(default_factory=asyncio.Event)
+    #: At least one for each key, so that a key wakes one worker and not all.
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
 
     def put(self, key: K) -> None:
-        self.keys[key] = None
-        self.filled.set()
+        if key not in self.keys:
+            self.keys[key] = None
+            self.turns.release()
 
 
 class WorkQueue(Generic[K]):
@@ -113,10 +115,9 @@ class WorkQueue(Generic[K]):
 
     async def _work(self, line: _Line[K]) -> None:
         while True:
-            await line.filled.wait()
+            await line.turns.acquire()
             await line.before_each()
             if not line.keys:
-                line.filled.clear()
                 continue
             key, _ = line.keys.popitem(last=False)
             if key in self._running:  # in a pass from the other line

@@ -149,8 +149,9 @@ def stored_admission(admission: pb.Admission) -> Admission:
 def _shares(usage: Quantities, pods: int) -> Iterator[tuple[str, float]]:
     """The resources of which each pod has less than one, or some other fraction."""
     for name, text in usage.items():
-        each = parse_nanos(str(text)) // 10**6 // max(pods, 1)
-        if each % 1000 and name != CPU and not is_bytes(name):
+        if name == CPU or is_bytes(name):
+            continue
+        if (each := parse_nanos(str(text)) // 10**6 // max(pods, 1)) % 1000:
             yield name, share(each) * pods
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import random
 
-from moorage_cli.bench.engine_driver import NODE_CORES, EngineDriver
+from moorage_cli.bench.engine_driver import NODE_CORES, EngineDriver, without_collections
 from moorage_cli.bench.ledger import BenchError
 from moorage_cli.bench.results import Figures, Result
 from moorage_cli.bench.usage import memory_mib
@@ -19,6 +19,7 @@ COHORT_QUEUES = 6
 SECONDS_A_WRITE = 0.004
 
 
+@without_collections()
 def run_admission(scenario: str, options: Options) -> Result:
     driver, chance = EngineDriver(options, 2 * options.queues), random.Random(options.seed)
     cohort = options.queues if scenario == "admission-one-cohort" else COHORT_QUEUES

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import random
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from moorage_api.v1 import workloads_pb2 as pb
@@ -27,6 +30,16 @@ _MIB = 1 << 20
 def sized(chance: random.Random, cores: int) -> dict[str, int]:
     """Hardly any two are alike."""
     return {"cpu": cores * CORE, "memory": chance.randint(1, 8192) * _MIB}
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A server collects garbage far less often than this process."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class EngineDriver:

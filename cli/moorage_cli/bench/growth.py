@@ -5,13 +5,19 @@ Hardly any two waiting pods or jobs are alike, as on a real cluster.
 
 from __future__ import annotations
 
-import gc
 import os
 import random
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 
-from moorage_cli.bench.engine_driver import EPOCH, NODE_CORES, RACK_NODES, EngineDriver, sized
+from moorage_cli.bench.engine_driver import (
+    EPOCH,
+    NODE_CORES,
+    RACK_NODES,
+    EngineDriver,
+    sized,
+    without_collections,
+)
 from moorage_cli.bench.results import Figures, Result
 from moorage_cli.bench.usage import memory_mib
 from moorage_cli.bench.workload import URGENT, Options
@@ -134,13 +140,12 @@ def _measure(play: Play, options: Options, size: int) -> Figures:
     cpu = longest = 0.0
     ended = reasons = 0
     for name in islice(events, options.events):
-        gc.disable()  # a server collects far less often than this process
         driver.cpu = driver.longest_step = driver.heard["reasons"] = 0
-        driver.finish(name)
-        driver.settle(SECONDS_BETWEEN_EVENTS)
+        with without_collections():
+            driver.finish(name)
+            driver.settle(SECONDS_BETWEEN_EVENTS)
         cpu, longest = cpu + driver.cpu, max(longest, driver.longest_step)
         ended, reasons = ended + 1, reasons + driver.heard["reasons"]
-        gc.enable()
     driver.engine.check_invariants()
     return {
         "seconds": cpu,

@@ -17,6 +17,7 @@ from moorage_api.v1.topology_pb2 import (
     TopologyDomain,
     TopologyRequest,
 )
+from moorage_cli.bench.engine_driver import without_collections
 from moorage_cli.bench.ledger import BenchError
 from moorage_cli.bench.results import Result, summarise
 from moorage_cli.bench.scenarios import Outcome
@@ -185,6 +186,7 @@ _PLAYS: dict[str, Callable[[_Cluster], Outcome]] = {
 }
 
 
+@without_collections()
 def run_topology(scenario: str, options: Options) -> Result:
     cluster, cpu = _Cluster(options), time.process_time()
     figures, curves = summarise(_PLAYS[scenario](cluster))

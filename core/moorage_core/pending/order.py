@@ -45,7 +45,7 @@ class Order:
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
-        self.backlog: Sized = self._stale
+        self.backlog: Sized = self._stale  # for whoever must keep a step short
         # In a rebuild, all lanes leave the old tree before the first joins the new one.
         self.is_rebuilding = False
         self._in_old_tree: deque[Lane] | None = None

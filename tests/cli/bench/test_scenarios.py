@@ -56,6 +56,14 @@ async def test_the_scenarios_of_one_event_run_at_two_sizes(more):
         assert figures["event_ms"] > 0 and figures["event_ms_at_a_tenth"] > 0
 
 
+async def test_a_whole_backlog_is_admitted():
+    for trial in plan(
+        ["admission", "admission-one-cohort"], [], {"queues": 7, "backlog": 70}, False
+    ):
+        figures = (await carry_out(trial, 1, None, None)).figures
+        assert 0 < figures["longest_step_ms"] < 70 * figures["workload_ms"]
+
+
 def test_the_command_reports_medians_versions_and_plots(tmp_path):
     page = tmp_path / "bench.html"
     sizes = ["--nodes", "10", "--pods", "20", "--seconds", "2", "--runs", "2"]

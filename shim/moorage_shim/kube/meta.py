@@ -98,4 +98,4 @@ def parse_time(text: str | None) -> float:
 def format_time(seconds: float, *, micro: bool = False) -> str:
     """The API's Time, or its MicroTime."""
     moment = datetime.fromtimestamp(seconds, UTC)
-    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ" if micro else "%Y-%m-%dT%H:%M:%SZ")
+    return moment.isoformat(timespec="microseconds" if micro else "seconds").replace("+00:00", "Z")

@@ -73,9 +73,7 @@ class WorkloadController:
         self._job_watches = self._watch_jobs()
         self._workloads = self._watch(names.WORKLOADS, Workload, self._on_workload)
         self._view = view = self._watch_the_rest()
-        self._costing = costing = Costing(
-            view, settings.excluded_resource_prefixes, host.per_term_default
-        )
+        costing = Costing(view, settings.excluded_resource_prefixes, host.per_term_default)
         self._members = Members(costing.charges)
         self._jobs = JobIndex(
             host.client, settings, view, self._members, lambda: self._workloads.served
@@ -426,7 +424,7 @@ class WorkloadController:
         self._queues.review()
         for key, workload in self._workloads.objects.items():
             if self._view.cluster_queue_name(workload) == name:
-                self._review(key)
+                self._reconciler.review(key)
 
     def _on_local_queue(self, key: str) -> None:
         namespace, _, name = key.partition("/")
@@ -445,12 +443,7 @@ class WorkloadController:
             self._default.wake(prefix)
             for key in self._keys():
                 if key.startswith(prefix):
-                    self._review(key)
-
-    def _review(self, key: str) -> None:
-        """Something in the view has changed."""
-        self._costing.forget(key)
-        self._reconciler.queue.add(key)
+                    self._reconciler.review(key)
 
     def _keys(self) -> list[str]:
         without = *self._jobs.without_workload(), *self._pods.without_workload()

@@ -1,7 +1,7 @@
 """What one pod of a pod set will cost and need once the API server has made it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -44,24 +44,9 @@ class Costing:
     view: View
     excluded_prefixes: tuple[str, ...] = ()
     per_term_default: bool = False
-    #: By key: the parts of the Workload that its costs were worked out from, and the costs.
-    _known: dict[str, tuple[object, list[Costed]]] = field(default_factory=dict)
 
     def of(self, workload: Workload) -> list[Costed]:
-        """They are kept until the Workload changes. For a change in the view, call `forget`."""
-        meta, status = workload.metadata, workload.status
-        queue = self.view.cluster_queue_name(workload)
-        parts = workload.spec.pod_sets, status.reclaimable_pods, status.admission_checks, queue
-        known = self._known.get(meta.key)
-        if known is None or known[0] != parts:
-            costs = [self._pod_set(workload, one) for one in workload.spec.pod_sets]
-        else:
-            costs = known[1]
-        self._known[meta.key] = parts, costs
-        return costs
-
-    def forget(self, key: str) -> None:
-        self._known.pop(key, None)
+        return [self._pod_set(workload, one) for one in workload.spec.pod_sets]
 
     def charges(self, workload: Workload, pod: Pod) -> bool:
         """Whether the Workload's queue would be charged for all that needs quota in the pod."""

@@ -1,5 +1,6 @@
 """One Workload's conversation with the core: the puts that go out, the decisions that come back."""
 
+from copy import copy
 from dataclasses import replace
 
 from moorage_api.v1 import workloads_pb2 as pb
@@ -110,6 +111,7 @@ class Exchange:
             outdated = state != self._state or offer.revision != self._revision
             if self._written_on == version:
                 if self._offer_predates_core:
+                    state = copy(state)
                     state.admission.CopyFrom(offer.admission)
             elif self._written_on or outdated or self._verdicts.preemption:
                 self._answered, self._offer, self._state = offer.revision, None, None

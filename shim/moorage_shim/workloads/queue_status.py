@@ -28,6 +28,7 @@ PENDING, RESERVING, ADMITTED = "pending", "reserving", "admitted"
 
 Tally = Counter[str]
 """Workloads by state."""
+_PENDING, _RESERVING, _ADMITTED = Tally([PENDING]), Tally([RESERVING]), Tally([RESERVING, ADMITTED])
 
 
 class Share(NamedTuple):
@@ -45,9 +46,8 @@ def share_of(workload: Workload, view: View) -> Share | None:
     if not status.reservation:
         local = view.local_queue(workload)
         queued = local and local.spec.stop_policy == NOT_STOPPED and not status.true(Type.SUSPENDED)
-        return Share(queues, Tally([PENDING])) if queued else None
-    states = (RESERVING, ADMITTED) if status.true(Type.ADMITTED) else (RESERVING,)
-    return Share(queues, Tally(states))
+        return Share(queues, _PENDING) if queued else None
+    return Share(queues, _ADMITTED if status.true(Type.ADMITTED) else _RESERVING)
 
 
 class Tallies:

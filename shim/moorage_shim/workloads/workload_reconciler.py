@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import structlog
 
-from moorage_api.v1.workloads_pb2 import Workload as WorkloadMessage
 from moorage_api.v1.workloads_pb2 import WorkloadCommand, WorkloadDecision
 from moorage_shim.binder.evictions import CAP_NEAR
 from moorage_shim.kube.errors import ForbiddenError, InvalidError
@@ -17,10 +16,8 @@ from moorage_shim.kube.meta import Meta
 from moorage_shim.plugin import Host, Payer
 from moorage_shim.work_queue import WorkQueue
 from moorage_shim.workloads import (
-    checks,
     children,
     deadlines,
-    facts,
     freshness,
     job_control,
     job_workload,
@@ -31,7 +28,7 @@ from moorage_shim.workloads.api.names import API_VERSION, WORKLOADS
 from moorage_shim.workloads.api.workload import Workload
 from moorage_shim.workloads.costing import Costing
 from moorage_shim.workloads.exchange import Exchange
-from moorage_shim.workloads.facts import MISCONFIGURED, ON_HOLD, Facts
+from moorage_shim.workloads.facts import MISCONFIGURED, Facts
 from moorage_shim.workloads.job_index import JobIndex
 from moorage_shim.workloads.kinds import built_in_owner
 from moorage_shim.workloads.kinds.base import JobError, QueuedJob
@@ -41,9 +38,10 @@ from moorage_shim.workloads.queue_status import Share, share_of
 from moorage_shim.workloads.queued_pods import control
 from moorage_shim.workloads.queued_pods.control import PodControl
 from moorage_shim.workloads.queued_pods.index import PodIndex
+from moorage_shim.workloads.readings import Readings
 from moorage_shim.workloads.settings import EVICTION_DEADLINE, Settings
 from moorage_shim.workloads.view import Cause
-from moorage_shim.workloads.workload_messages import bare_message, workload_message
+from moorage_shim.workloads.workload_messages import bare_message
 from moorage_shim.workloads.writer import Writer
 from moorage_shim.workloads.writes import Note, Write
 
@@ -72,7 +70,7 @@ class WorkloadReconciler:
         self._host, self._settings, self._view = host, settings, costing.view
         self._workloads, self._jobs, self._members = workloads, jobs, members
         self._writer, self._count = writer, count
-        self._costing = costing
+        self._readings = Readings(costing, host.serves)
         self._pods, self._pod_control = pods, PodControl(host, settings, costing.view, writer)
         self._exchanges: dict[str, Exchange] = {}
         self._keys: dict[str, str] = {}
@@ -105,6 +103,11 @@ class WorkloadReconciler:
 
     def _awaiting(self, key: str) -> QueuedJob | None:
         return self._jobs.awaiting(key) or self._pods.awaiting(key)
+
+    def review(self, key: str) -> None:
+        """Something in the view has changed."""
+        self._readings.forget(key)
+        self.queue.add(key)
 
     def void_offers(self) -> None:
         for exchange in self._exchanges.values():
@@ -151,7 +154,7 @@ class WorkloadReconciler:
 
     def forget(self, key: str) -> None:
         self._count(key, None)
-        self._costing.forget(key)
+        self._readings.forget(key)
         self.queue.discard(key)
         if exchange := self._exchanges.pop(key, None):
             name = exchange.application
@@ -177,7 +180,7 @@ class WorkloadReconciler:
             self._settings.eviction_deadline or EVICTION_DEADLINE,
         )
         try:
-            known, state = self._read(workload, known)
+            known, state = self._readings.of(workload, known)
         except Exception as error:
             log.exception("cannot read a Workload or its job", object=meta.key)
             exchange.refuse(f"It cannot be read: {type(error).__name__}", now)
@@ -188,33 +191,6 @@ class WorkloadReconciler:
             )
         self._count(meta.key, share_of(workload, self._view))
         return known, exchange.update(state, meta.resource_version)
-
-    def _read(self, workload: Workload, known: Facts) -> tuple[Facts, WorkloadMessage]:
-        view, job, costs = self._view, known.job, self._costing.of(workload)
-        local_stop_policy, cluster_stop_policy = facts.stop_policies(workload, view)
-        known = replace(
-            known,
-            suspended=facts.is_marked(workload, job),
-            local_stop_policy=local_stop_policy,
-            cluster_stop_policy=cluster_stop_policy,
-            obstacle=self._own_obstacle(workload)
-            or facts.find_obstacle(workload, job, costs, view),
-            check_rules=facts.check_rules(workload, view),
-            clash=checks.clash(workload, view.flavors) if job else "",
-            unsupported=facts.find_unsupported(workload, job),
-            flavors=view.flavors,
-        )
-        message = workload_message(workload, view.cluster_queue_name(workload), costs, known)
-        if (limit := facts.find_enforced_limit(workload, message.max_runtime, view)) is not None:
-            known, message.max_runtime = replace(known, enforced_limit=limit), limit
-        return known, message
-
-    def _own_obstacle(self, workload: Workload) -> Cause | None:
-        if not self._host.serves(workload.metadata.namespace):
-            return Cause(ON_HOLD, "Moorage does not serve its namespace")
-        if workload.metadata.deletion_timestamp:
-            return Cause(ON_HOLD, "It is being deleted")
-        return None
 
     async def _reconcile(self, key: str) -> None:
         in_line = self._backlog and key not in self._workloads

@@ -15,6 +15,8 @@ from math import ceil
 from moorage_api.errors import MoorageError
 
 CPU = "cpu"
+#: With a DeviceClass's name after it, the resource that stands for one of its devices.
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 MAX_AMOUNT = 2**63 - 1
 MAX_LENGTH = 128
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rich.console import RenderableType
 
-from moorage_api.quantity import CPU, human_quantity, is_bytes
+from moorage_api.quantity import CPU, DEVICE_CLASS, human_quantity, is_bytes
 from moorage_api.times import format_moment
 from moorage_api.v1.accelerators_pb2 import AcceleratorModel
 from moorage_api.v1.query_pb2 import ApplicationInfo, InstanceUsage, NodeInfo, QueueInfo
@@ -16,7 +16,6 @@ from moorage_cli.look.text import Cell, duration, estimate, literal, show, table
 Item = TypeVar("Item", QueueInfo, ApplicationInfo, NodeInfo, AcceleratorModel)
 
 _LONGEST_RESOURCE_NAME = 18
-_DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
 def show_by_partition(
@@ -119,7 +118,7 @@ def _node_row(node: NodeInfo) -> list[Cell]:
 
 
 def _without_domain(name: str) -> str:
-    return _short(name if name.startswith(_DEVICE_CLASS) else name.rpartition("/")[2])
+    return _short(name if name.startswith(DEVICE_CLASS) else name.rpartition("/")[2])
 
 
 def _node_state(node: NodeInfo) -> Cell:
@@ -135,7 +134,7 @@ def _node_state(node: NodeInfo) -> Cell:
 
 def _short(resource: str) -> str:
     """The end of a long name is what tells it from others, but the start of a device class's."""
-    if (name := resource.removeprefix(_DEVICE_CLASS)) != resource:
+    if (name := resource.removeprefix(DEVICE_CLASS)) != resource:
         fits = len(name) <= _LONGEST_RESOURCE_NAME
         return name if fits else name[: _LONGEST_RESOURCE_NAME - 1] + "…"
     if len(resource) <= _LONGEST_RESOURCE_NAME:

@@ -1,7 +1,8 @@
 """Device classes, and the resource that each one's devices count as on a node."""
 
+from moorage_api.quantity import DEVICE_CLASS
 from moorage_core.filters.devices.inventory import Inventory
-from moorage_core.filters.devices.objects import IMPLICIT, DeviceClass
+from moorage_core.filters.devices.objects import DeviceClass
 from moorage_core.filters.devices.selections import Selection, Selections
 from moorage_core.filters.nodes import NodeIndex
 from moorage_core.model import Resource
@@ -34,7 +35,7 @@ class Classes:
 
     def counted_as(self, device_class: DeviceClass) -> str:
         serves = device_class in self.serving[device_class.resource]
-        return device_class.resource if serves else IMPLICIT + device_class.name
+        return device_class.resource if serves else DEVICE_CLASS + device_class.name
 
     def is_counted(self, device_class: DeviceClass) -> bool:
         """Whether the nodes' capacity has all of its devices, so that a claim can take room."""
@@ -61,7 +62,7 @@ class Classes:
         self.forget(node)
         for each in self.named.values():
             name = self.counted_as(each)
-            if name.startswith(IMPLICIT):  # attached devices would count once for each node
+            if name.startswith(DEVICE_CLASS):  # attached devices would count once for each node
                 count = len(self.devices(each).at.get(node, ()))
             else:
                 count = self.count(each, node, index)

@@ -7,12 +7,12 @@ is the most. Once its devices are known, both are what it has.
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from moorage_api.quantity import share
+from moorage_api.quantity import DEVICE_CLASS, share
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1 import devices_pb2 as pb
 from moorage_core.filters.devices.classes import Classes
 from moorage_core.filters.devices.inventory import Inventory
-from moorage_core.filters.devices.objects import ATTACHED, IMPLICIT, Consumed, DeviceClass, Profile
+from moorage_core.filters.devices.objects import ATTACHED, Consumed, DeviceClass, Profile
 from moorage_core.filters.devices.selections import Selection, Selections
 from moorage_core.model import Amounts, Resource, amounts_of
 from moorage_core.model.devices import Allocation, ClaimSpec, DeviceClaim, Option
@@ -56,7 +56,7 @@ class Counting:
         }
         for each in classes.named.values():
             if classes.devices(each).at:
-                self.served[IMPLICIT + each.name] = (each,)
+                self.served[DEVICE_CLASS + each.name] = (each,)
         self._known = {spec: self._unallocated(spec) for spec in self._known}
         forgot, self._forgot = self._forgot, False
         return forgot or before != (self.served, {k: v[0] for k, v in self._known.items()})
@@ -69,7 +69,7 @@ class Counting:
             for each in self.served.get(name, ()):
                 if (claim := f"({each.protocol})") not in given:
                     asked = claims.setdefault(claim, constraints_pb2.DeviceClaim(name=claim))
-                    resource = "" if name.startswith(IMPLICIT) else name
+                    resource = "" if name.startswith(DEVICE_CLASS) else name
                     request = asked.requests.add(name=name, resource=resource)
                     request.options.add(device_class=each.name, count=min(int(amount), 1 << 31))
         return constraints_pb2.Constraints(device_claims=claims.values()).SerializeToString()
@@ -81,7 +81,7 @@ class Counting:
         allocation: Callable[[DeviceClaim], Allocation | None] = lambda _: None,
     ) -> Counted:
         # A request by a class's own name has become a claim like any other.
-        given = {k: n for k, n in requests if not (k.startswith(IMPLICIT) and k in self.served)}
+        given = {k: n for k, n in requests if not (k.startswith(DEVICE_CLASS) and k in self.served)}
         room, charges, mapped = dict(given), dict(given), Resource()
         add(mapped, ((self._mapped_name(name), amount) for name, amount in given.items()))
         for claim in claims:
@@ -117,7 +117,12 @@ class Counting:
         if option.admin_access:
             return {}, {}, {}
         known, mapping = self._classes.named.get(option.device_class), None
-        name, sizes, count, room = IMPLICIT + option.device_class, [], option.count or 1, Resource()
+        name, sizes, count, room = (
+            DEVICE_CLASS + option.device_class,
+            [],
+            option.count or 1,
+            Resource(),
+        )
         parts: list[int] = []
         if known is not None:
             used.append(selection := self._selections.of(known, option.selectors))
@@ -166,7 +171,7 @@ class Counting:
                 charge = _part_of_gpu(known, device.profile, charge)
             add(
                 charges,
-                [(known.resource if known else IMPLICIT + option.device_class, share(charge))],
+                [(known.resource if known else DEVICE_CLASS + option.device_class, share(charge))],
             )
             if known and device and device.place != ATTACHED and self._classes.is_counted(known):
                 is_counted = device in self._classes.devices(known).at.get(device.place, ())

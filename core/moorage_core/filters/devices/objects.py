@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
 
-from moorage_api.quantity import parse_nanos
+from moorage_api.quantity import DEVICE_CLASS, parse_nanos
 from moorage_api.v1 import devices_pb2 as pb
 from moorage_core.filters.devices.cel_values import version_value
 from moorage_core.model import Taint
@@ -14,7 +14,6 @@ from moorage_core.model.devices import Allocation, CapacityRequest, DeviceId, Re
 from moorage_core.model.selectors import NodeSelector, Value, read_node_selector
 
 ATTACHED = ""  # in place of a node's name, for devices that nodes reach over a network
-IMPLICIT = "deviceclass.resource.kubernetes.io/"
 
 # A version is bytes. A flag is in a tuple, or True would equal the number 1.
 Attribute = str | int | bytes | tuple[bool]
@@ -32,7 +31,7 @@ class DeviceClass(Value, frozen=True):
 
     @classmethod
     def read(cls, m: pb.DeviceClass) -> "DeviceClass":
-        resource = m.extended_resource or IMPLICIT + m.name
+        resource = m.extended_resource or DEVICE_CLASS + m.name
         return cls(m.name, tuple(m.selectors), m.driver, resource, m.created, m.protocol)
 
 

@@ -6,8 +6,9 @@ import os
 import ssl
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from pathlib import Path
 from urllib.parse import quote
 
 import anyio
@@ -49,13 +50,16 @@ class Credentials:
         self._lock = anyio.Lock()
         if self._user.auth_provider:
             raise CredentialsError("auth-provider is not supported: use an exec plugin")
-        try:
+        user = config.user
+        with _loading("certificate authority", config.cluster.certificate_authority):
             self.tls = _trusting(config.cluster)
-            user = config.user
-            if certificate := _pem(user.client_certificate, user.client_certificate_data):
-                self._present(certificate, _pem(user.client_key, user.client_key_data))
-        except (OSError, ValueError) as error:
-            raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from None
+        if user.client_certificate or user.client_certificate_data:
+            with (
+                _loading("client certificate and key", user.client_certificate, user.client_key),
+                _as_file(user.client_certificate_data, user.client_certificate) as certificate,
+                _as_file(user.client_key_data, user.client_key) as key,
+            ):
+                self._present(certificate, key)
 
     async def authorization(self) -> str:
         """The header's value; empty when a client certificate does the job."""
@@ -113,32 +117,53 @@ class Credentials:
 
     def _adopt(self, issued: _Issued) -> tuple[str, float]:
         if issued.client_certificate_data:
+            pem = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
             try:
-                self._present(
-                    issued.client_certificate_data.encode(), issued.client_key_data.encode()
-                )
+                with _in_file(pem) as path:
+                    self._present(path, "")
             except ssl.SSLError:
                 raise CredentialsError("the plugin's certificate is not usable") from None
         end = issued.expiration_timestamp
         expires = end.timestamp() - EXPIRY_MARGIN_SECONDS if end else math.inf
         return _bearer(issued.token) if issued.token else "", expires
 
-    def _present(self, certificate: bytes, key: bytes) -> None:
-        with tempfile.NamedTemporaryFile() as pem:  # The ssl module loads keys only from files.
-            pem.write(certificate + b"\n" + key)
-            pem.flush()
-            self.tls.load_cert_chain(pem.name)
+    def _present(self, certificate: str, key: str) -> None:
+        # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+        self.tls.load_cert_chain(certificate, key or None, password="")
 
 
-def _pem(path: str, data: str) -> bytes:
-    return base64.b64decode(data) if data else Path(path).read_bytes() if path else b""
+@contextmanager
+def _loading(what: str, *paths: str) -> Iterator[None]:
+    try:
+        yield
+        return
+    except ssl.SSLError:
+        cause = "it is not PEM, or a key is missing, encrypted or another certificate's"
+    except OSError as error:
+        cause = str(error.strerror)
+    except ValueError:
+        cause = "it is not base64"
+    where = " and ".join(filter(None, paths)) or "inline"
+    raise CredentialsError(f"cannot load the kubeconfig's {what} ({where}): {cause}")
+
+
+@contextmanager
+def _in_file(pem: bytes) -> Iterator[str]:
+    """The ssl module loads keys only from files."""
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(pem)
+        yield file.name
+
+
+def _as_file(inline: str, path: str) -> AbstractContextManager[str]:
+    return _in_file(base64.b64decode(inline)) if inline else nullcontext(path)
 
 
 def _trusting(cluster: Cluster) -> ssl.SSLContext:
-    path, data = cluster.certificate_authority, cluster.certificate_authority_data
-    inline = base64.b64decode(data).decode("ascii", "ignore")
-    tls = ssl.create_default_context(cafile=path or None, cadata=inline or None)
-    if cluster.insecure_skip_tls_verify and not (path or data):
+    path = cluster.certificate_authority
+    with _as_file("" if path else cluster.certificate_authority_data, path) as authority:
+        tls = ssl.create_default_context(cafile=authority or None)
+    if cluster.insecure_skip_tls_verify and not authority:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     # Verify as Go does. From 3.13 Python demands extensions that older clusters' authorities lack,
     # and before it Python trusts no intermediate authority by itself.

@@ -106,8 +106,9 @@ def _from_files(paths: Sequence[Path]) -> Config:
             document = _read(path)
             current = current or document.get("current-context", "")
             for kind in ("cluster", "user", "context"):
-                for entry in document.get(f"{kind}s", ()):
-                    entries.setdefault((kind, entry["name"]), _anchored(entry[kind], path.parent))
+                for entry in reversed(document.get(f"{kind}s", ())):  # within a file, the last
+                    fields = _anchored(entry.get(kind), path.parent)
+                    entries.setdefault((kind, entry["name"]), fields)
     with _naming(os.pathsep.join(map(str, paths))):
         return _chosen(current, entries)
 
@@ -151,7 +152,7 @@ def _anchored(entry: Mapping[str, Any] | None, folder: Path) -> dict[str, Any]:
     """A relative path starts at the file that holds it."""
     fields = _without_blanks(entry or {})
     fields |= {key: str(folder / fields[key]) for key in _FILE_FIELDS if key in fields}
-    if os.sep in (command := fields.get("exec", {}).get("command", "")):
+    if os.sep in (command := fields.get("exec", {}).get("command") or ""):
         fields["exec"] = fields["exec"] | {"command": str(folder / command)}
     return fields
 

@@ -57,6 +57,17 @@ async def test_a_client_certificate_is_read_inline_or_from_a_relative_file(share
     assert await connects(plane.write_kubeconfig("files", files))
 
 
+@pytest.mark.parametrize("text", [None, b"", b"junk"])
+async def test_a_certificate_file_that_is_of_no_use_is_named(shared_control_plane, tmp_path, text):
+    path = tmp_path / "some.crt"
+    if text is not None:
+        path.write_bytes(text)
+    with pytest.raises(MoorageError, match=r"client certificate and key .*some\.crt"):
+        await connects(edited(shared_control_plane, {"client-certificate": str(path)}))
+    with pytest.raises(MoorageError, match=r"certificate authority .*some\.crt"):
+        await connects(edited(shared_control_plane, certificate_authority=str(path)))
+
+
 @pytest.mark.parametrize(
     ("expiry", "runs"), [("2999-01-01T00:00:00Z", 1), ("2001-01-01T00:00:00Z", 2)]
 )

@@ -28,6 +28,7 @@ class Payer(NamedTuple):
     cluster_queue: str
     user: str
     flavors: Mapping[str, str]
+    application: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from math import inf
@@ -22,15 +23,32 @@ ROUNDING = 2.0
 """Creation times are whole seconds. What came within so many of one is dated by when it came."""
 
 
+@dataclass(slots=True)
+class _Unseen:
+    """A Workload's run from before this core, of which the core has seen no pod.
+
+    The Workload finishes only once Moorage is back, so its pods' own times say when the run ended.
+    """
+
+    start: float
+    longest_before: float
+    end: float = 0
+
+
 class JobRuns:
     def __init__(self, cluster: Cluster, jobs: Jobs) -> None:
         self._meter, self._clock, self._jobs = cluster.meter, cluster.clock, jobs
+        self._applications = cluster.partition.applications
         self.ended: dict[str, pb.JobRun] = {}
+        self.unseen: dict[str, _Unseen] = {}  # by application
 
     def pod_ends(self, ask: Ask) -> None:
         """Call it while the pod is still bound. A gang's run ends with its last pod."""
         app, now = ask.app, self._clock.now
-        if app is None or not _runs(ask) or app.queue.external:
+        if app is None or not _runs(ask):
+            return
+        if app.queue.external:
+            self.unseen.pop(app.id, None)
             return
         job = self._jobs.of.get(app)
         if not isinstance(job, Gang):
@@ -47,22 +65,49 @@ class JobRuns:
         is_unseen = not (ran or workload.run) and spec.past_seconds > workload.spec.past_seconds
         if is_unseen and 0 < spec.past_seconds < spec.past_until < inf:
             _recall(workload, spec)
+        app = workload.app
+        if is_new and spec.admission.time and not (spec.finished or spec.awaits_checks):
+            start = max(spec.admission.time, spec.checked_time)
+            self.unseen[app.id] = _Unseen(start, workload.run.runtime if workload.run else 0)
+        if ran and any(map(_runs, app.asks.values())):
+            self.unseen.pop(app.id, None)
         if ran and not workload.awaits_checks:
-            workload.run = self._of_workload(workload, now)
+            unseen = self.unseen.get(app.id)
+            workload.run = self._of_workload(workload, (unseen and unseen.end) or now)
         if is_new and spec.finished and spec.admission.time:  # it ended while no core knew it
-            run = _describe(workload.app, spec)
+            run = _describe(app, spec)
             run.started = max(spec.admission.time, spec.checked_time)
             _until(spec.finished_time, run)
             if earlier := workload.run:
                 run.started, run.runtime = earlier.started, max(run.runtime, earlier.runtime)
-            if workload.app.id not in self.ended:
-                self.keep(workload.app.id, run, spec.finished_time)
+            if app.id not in self.ended:
+                self.keep(app.id, run, spec.finished_time)
             workload.run = None
         elif workload.run and (spec.finished or workload.removed):
             is_dated = is_new or spec.finished_time > self._meter.until
             ended = spec.finished_time if is_dated else now
-            self.keep(workload.app.id, workload.run, ended)
+            self.keep(app.id, workload.run, ended)
             workload.run = None
+
+    def recall_pod(self, pod: pb.PodTimes, queue: str) -> None:
+        """One that is a job by itself, and that ended while no core knew it."""
+        run = pb.JobRun(
+            name=f"{pod.namespace}/{pod.name}",
+            queue=queue,
+            user=pod.user,
+            priority=pod.priority,
+            created=pod.created,
+            started=pod.start,
+            pod_sets=[_pod_set(1, pod.requests.items(), pod.constraints.SerializeToString())],
+        )
+        self.keep(pod.key, _until(pod.end, run), pod.end)
+
+    def recall_end(self, application: str, end: float) -> None:
+        """Of a Workload's pod. It may be told before or after the Workload finishes."""
+        if unseen := self.unseen.get(application):
+            unseen.end = max(unseen.end, end)
+            if run := self.ended.get(application):
+                run.runtime = max(unseen.longest_before, unseen.end - unseen.start)
 
     def keep(self, key: str, run: pb.JobRun, ended: float) -> None:
         if ended > self._meter.until:
@@ -72,6 +117,8 @@ class JobRuns:
 
     def stored(self, until: float) -> None:
         self.ended = {key: run for key, run in self.ended.items() if run.ended > until}
+        known = self._applications, self.ended
+        self.unseen = {k: v for k, v in self.unseen.items() if any(k in each for each in known)}
 
     def unfinished(self, app: Application, now: float) -> list[pb.JobRun]:
         """Its jobs that run or wait, with what they have run so far."""

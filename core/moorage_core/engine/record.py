@@ -73,18 +73,9 @@ class Record:
         if known := self.runs.ended.get(pod.key):  # the time by which any other core would go
             known.ended = pod.end
         elif pod.name:
-            run = pb.JobRun(
-                name=f"{pod.namespace}/{pod.name}",
-                queue=runs[pod.key].load.row.queue,
-                user=pod.user,
-                priority=pod.priority,
-                created=pod.created,
-                started=pod.start,
-                runtime=max(pod.end - pod.start, 0),
-            )
-            requests = {name: amount for name, amount in pod.requests.items() if name != "pods"}
-            run.pod_sets.add(count=1, requests=requests)
-            self.runs.keep(pod.key, run, pod.end)
+            self.runs.recall_pod(pod, runs[pod.key].load.row.queue)
+        elif pod.application:
+            self.runs.recall_end(pod.application, pod.end)
 
     def _load_of(self, pod: pb.PodTimes) -> Load:
         node = self._cluster.partition.nodes_by_name.get(pod.node)

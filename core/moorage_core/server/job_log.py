@@ -11,6 +11,7 @@ from moorage_core.model.decisions import ApplicationChanged
 from moorage_core.model.resource import gpus_of
 from moorage_core.query.names import owner_of
 from moorage_core.query.states import state_of
+from moorage_core.quota.kueue.account import account_of
 
 log = structlog.get_logger(__name__)
 
@@ -18,9 +19,9 @@ _ENDS = (AppState.COMPLETED, AppState.FAILED)
 
 
 def log_if_finished(engine: Engine, news: ApplicationChanged) -> None:
-    """A standby logs none, and nor does a snapshot for those that had finished before it."""
+    """A standby logs none, and nor does a snapshot for those whose pods had ended before it."""
     s = engine.partitions.get(news.partition) if news.state in _ENDS else None
-    if s is None or not s.scheduling:
+    if s is None or not s.scheduling or news.application in s.record.runs.unseen:
         return
     known = s.partition.applications.get(news.application)
     if (app := known or s.partition.finished.get(news.application)) is None:
@@ -34,7 +35,7 @@ def log_if_finished(engine: Engine, news: ApplicationChanged) -> None:
         application=app.id,
         kind=kind,
         name=name,
-        queue=news.queue,
+        queue=account_of(app).node.name if app.queue.external else news.queue,
         user=app.user,
         state=state_of(s, app).value,
         submitted=app.created,

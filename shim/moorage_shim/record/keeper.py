@@ -36,7 +36,7 @@ BYTES_PER_SECOND = 8 * 1024
 LAG_SECONDS = 2
 """The record stops so far short of now, for the news of a pod's end to arrive."""
 FIRST_RETRY_SECONDS = 0.05
-PODS_PER_COMMAND = 80
+PODS_PER_COMMAND = 50
 
 Send = Callable[[scheduler_pb2.Command], None]
 

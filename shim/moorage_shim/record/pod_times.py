@@ -18,12 +18,13 @@ from moorage_shim.translate import yunikorn
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
 from moorage_shim.translate.pods import application_key, bind_time
+from moorage_shim.translate.shapes import ShapeCompiler
 from moorage_shim.translate.submission import submission
 from moorage_shim.workloads.api.names import CLUSTER_QUEUE_LABEL, WORKLOAD_ANNOTATION
 
 MAX_ENDED = 100_000
 # One pod must not make a command too large for the core, and so cost the others their times.
-_MOST_ITEMS, _LONGEST = 16, 253
+_MOST_ITEMS, _LONGEST, _MOST_RULE_BYTES = 16, 253, 4096
 
 
 class PodTimes:
@@ -35,6 +36,7 @@ class PodTimes:
     ) -> None:
         self._schedules, self._payer_of, self._watch = schedules, payer_of, watch
         self._until = 0.0
+        self._shapes = ShapeCompiler()
         #: Not looked at yet, by UID: pods that have a node, each with its end or 0.
         self._news: dict[str, tuple[Pod, float]] = {}
         #: Those of them that had been seen without a node, which the core may have placed.
@@ -88,9 +90,17 @@ class PodTimes:
                     times.append(pb.PodTimes(key=uid, start=bind_time(pod)))
             elif now > self._until and uid not in self._ended:
                 times.append(each := _describe(pod, end, payer))
+                if each.name:
+                    self._add_rules(each, pod)
                 if len(self._ended) < MAX_ENDED:
                     self._ended[uid] = (each, now)
         return times
+
+    def _add_rules(self, times: pb.PodTimes, pod: Pod) -> None:
+        with suppress(MoorageError):
+            rules = self._shapes.shape(pod).constraints
+            if 0 < len(rules) <= _MOST_RULE_BYTES:
+                times.constraints.MergeFromString(rules)
 
     def _end(self, pod: Pod, end: float) -> None:
         self._bound.discard(uid := pod.metadata.uid)
@@ -124,6 +134,7 @@ def _describe(pod: Pod, end: float, payer: Payer | None) -> pb.PodTimes:
     if payer is not None:
         times.cluster_queue, times.user = payer.cluster_queue, payer.user[:_LONGEST]
         times.flavors.update(payer.flavors)
+        times.application = payer.application
         return times
     submitted = submission(pod)
     user, groups = yunikorn.parse_user(submitted.user_info)

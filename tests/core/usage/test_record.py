@@ -242,6 +242,59 @@ def test_a_workload_that_finished_while_no_core_ran_is_in_the_history():
     assert [(job.name, job.runtime) for job in rig.jobs] == [("ns/train", 60)]
 
 
+def ended(key, seconds, **fields):
+    return pb.PodTimes(key=key, start=MONDAY, end=MONDAY + seconds, **fields)
+
+
+@pytest.mark.parametrize("told_first", [True, False])
+@pytest.mark.parametrize("deleted", [True, False])
+def test_a_workload_that_finishes_after_an_outage_ran_as_long_as_its_pods(told_first, deleted):
+    rig = Stored()
+    rig.cluster_queue("q")
+    rig.job("train", count=2)
+    rig.wait(HOUR)
+    own = {"application": "train", "cluster_queue": "q"}
+    pods = [ended("train-0", 60, **own), ended("train-1", 40, **own)]
+    rig.reconnect(new_core=True, pods=pods if told_first else ())
+    if deleted:
+        rig.delete("train")
+    else:
+        rig.edit("train", finished=True, finished_time=rig.now)
+    with capture_logs() as lines:
+        log_if_finished(rig.engine, rig.of(ApplicationChanged)[-1])
+    assert lines == []
+    rig.update(pods=() if told_first else pods)
+    rig.save()
+    assert [(job.name, job.runtime) for job in rig.jobs] == [("ns/train", 60)]
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_a_workload_with_a_pod_that_outlived_an_outage_runs_until_it_finishes(released):
+    rig = Stored()
+    rig.cluster_queue("q")
+    rig.job("train", count=2)
+    rig.wait(100)
+    stays = cmd.PutAsk("train-1", "train", shape(gpus(1)), node="n", bind_time=MONDAY)
+    gone = ended("train-0", 60, application="train", cluster_queue="q")
+    rig.reconnect(stays, new_core=True, pods=[gone])
+    rig.wait(100)
+    if released:
+        rig.release("train-1")
+    rig.edit("train", finished=True, finished_time=rig.now)
+    assert last_line(rig)["queue"] == "q"
+    rig.save()
+    assert [job.runtime for job in rig.jobs] == [200]
+
+
+def test_a_pod_that_ended_while_no_core_ran_keeps_its_rules():
+    rig = Stored()
+    rig.wait(100)
+    rules = {"node_selector": [{"key": "type", "value": "a100"}]}
+    rig.reconnect(new_core=True, pods=[ended("p", 60, name="p", queue="root.q", constraints=rules)])
+    rig.save()
+    assert rig.jobs[0].pod_sets[0].constraints.node_selector[0].value == "a100"
+
+
 def last_line(rig):
     with capture_logs() as lines:
         log_if_finished(rig.engine, rig.of(ApplicationChanged)[-1])

@@ -51,6 +51,13 @@ def test_a_pod_that_finished_unseen_is_told_until_the_record_has_it(clock, ends,
     assert times.take(again=True) == []
 
 
+def test_an_ended_pod_is_told_with_its_rules(clock):
+    times, finished = PodTimes(lambda _: True, lambda _: None, LIVE), made("Succeeded")
+    finished.spec.node_selector = msgspec.Raw(b'{"type": "a100"}')
+    times.on_finished(finished)
+    assert [label.value for label in times.take()[0].constraints.node_selector] == ["a100"]
+
+
 def test_an_end_that_the_record_has_passed_is_told_until_it_passes_the_news_too(clock):
     """The core has counted the pod until now, and a snapshot would keep that."""
     times = PodTimes(lambda _: True, lambda _: None, LIVE)
@@ -81,7 +88,7 @@ def test_a_pod_whose_workload_was_never_seen_says_itself_which_cluster_queue_it_
 
 
 def test_a_pod_stays_its_cluster_queues_when_its_workload_goes_first():
-    payers = {"u": Payer("lab", "ann", {"cpu": "spot"})}
+    payers = {"u": Payer("lab", "ann", {"cpu": "spot"}, "train")}
     times = PodTimes(lambda _: True, lambda each: payers.get(each.metadata.uid), LIVE)
     times.on_pod(made(node=""), made())
     assert [each.start for each in times.take()] == [parse_time(START)]
@@ -89,6 +96,7 @@ def test_a_pod_stays_its_cluster_queues_when_its_workload_goes_first():
     times.on_pod(made("Failed", ends=[END]), None)
     [told] = times.take()
     assert (told.cluster_queue, told.user, told.name) == ("lab", "ann", "")
+    assert told.application == "train"
 
 
 async def test_a_record_of_a_later_format_is_left_alone_and_stops_no_scheduling(api, scripted):

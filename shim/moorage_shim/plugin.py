@@ -17,7 +17,8 @@ from moorage_shim.owners import Owners
 class Membership(NamedTuple):
     """The Workload that a pod belongs to."""
 
-    application: str
+    #: Its `namespace/name`.
+    workload: str
     pod_set: str
     rank: int | None = None
 
@@ -28,7 +29,8 @@ class Payer(NamedTuple):
     cluster_queue: str
     user: str
     flavors: Mapping[str, str]
-    application: str
+    #: Its `namespace/name`.
+    workload: str
 
 
 @dataclass(frozen=True, slots=True)

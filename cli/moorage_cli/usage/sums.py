@@ -9,13 +9,14 @@ from datetime import date, timedelta
 from moorage_cli.look.text import show, table
 from moorage_cli.simulate.sheet import as_cell
 from moorage_cli.usage.options import EPOCH
+from moorage_core.model.usage import queue_name
 from moorage_shim.record.layout import Day, Row
 
 Sums = dict[tuple[str, ...], list[float]]
 
 _HOURS = {"gpu_hours": "GPU-HOURS", "core_hours": "CORE-HOURS", "gib_hours": "GIB-HOURS"}
 _KEYS: dict[str, Callable[[date, Row], str]] = {
-    "queue": lambda _, row: _queue_name(row.queue),
+    "queue": lambda _, row: queue_name(row.queue),
     "user": lambda _, row: row.user,
     "type": lambda _, row: row.instance_type or row.flavor,
     "flavor": lambda _, row: row.flavor,
@@ -42,8 +43,10 @@ async def add_up(days: AsyncIterator[Day], first: date, last: date, by: Sequence
 
 
 def print_table(sums: Sums, by: Sequence[str], title: str) -> None:
+    digits = [1 if min(column) >= 10 else 3 for column in zip(*sums.values(), strict=True)]
+
     def figures(hours: Sequence[float]) -> list[str]:
-        return [f"{each:,.{1 if each >= 10 else 3}f}" for each in hours]
+        return [f"{each:,.{n}f}" for each, n in zip(hours, digits, strict=True)]
 
     rows = [[*(name or "-" for name in key), *figures(hours)] for key, hours in sums.items()]
     total = [sum(column) for column in zip(*sums.values(), strict=True)]
@@ -62,9 +65,3 @@ def print_csv(sums: Sums, by: Sequence[str]) -> None:
     writer.writerow([*by, *_HOURS])
     for key, hours in sums.items():
         writer.writerow([*map(as_cell, key), *(f"{each:.6f}" for each in hours)])
-
-
-def _queue_name(path: str) -> str:
-    """A ClusterQueue is one queue whatever cohorts it has been in."""
-    _, is_cluster_queue, name = path.rpartition(".cq=")
-    return name.replace("_dot_", ".") if is_cluster_queue else path

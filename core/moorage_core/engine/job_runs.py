@@ -41,6 +41,7 @@ class JobRuns:
         self._applications = cluster.partition.applications
         self.ended: dict[str, pb.JobRun] = {}
         self.unseen: dict[str, _Unseen] = {}  # by application
+        self._named: dict[str, str] = {}  # those applications, by `namespace/name`
 
     def pod_ends(self, ask: Ask) -> None:
         """Call it while the pod is still bound. A gang's run ends with its last pod."""
@@ -68,6 +69,7 @@ class JobRuns:
         app = workload.app
         if is_new and spec.admission.time and not (spec.finished or spec.awaits_checks):
             start = max(spec.admission.time, spec.checked_time)
+            self._named[f"{spec.namespace}/{spec.name}"] = app.id
             self.unseen[app.id] = _Unseen(start, workload.run.runtime if workload.run else 0)
         if ran and any(map(_runs, app.asks.values())):
             self.unseen.pop(app.id, None)
@@ -102,9 +104,10 @@ class JobRuns:
         )
         self.keep(pod.key, _until(pod.end, run), pod.end)
 
-    def recall_end(self, application: str, end: float) -> None:
+    def recall_end(self, workload: str, end: float) -> None:
         """Of a Workload's pod. It may be told before or after the Workload finishes."""
-        if unseen := self.unseen.get(application):
+        application = self._named.get(workload, "")
+        if (unseen := self.unseen.get(application)) and end > unseen.start:
             unseen.end = max(unseen.end, end)
             if run := self.ended.get(application):
                 run.runtime = max(unseen.longest_before, unseen.end - unseen.start)
@@ -117,8 +120,10 @@ class JobRuns:
 
     def stored(self, until: float) -> None:
         self.ended = {key: run for key, run in self.ended.items() if run.ended > until}
-        known = self._applications, self.ended
-        self.unseen = {k: v for k, v in self.unseen.items() if any(k in each for each in known)}
+        for application in self.unseen.keys() - self.ended.keys():
+            if application not in self._applications:
+                del self.unseen[application]
+        self._named = {name: app for name, app in self._named.items() if app in self.unseen}
 
     def unfinished(self, app: Application, now: float) -> list[pb.JobRun]:
         """Its jobs that run or wait, with what they have run so far."""

@@ -74,8 +74,8 @@ class Record:
             known.ended = pod.end
         elif pod.name:
             self.runs.recall_pod(pod, runs[pod.key].load.row.queue)
-        elif pod.application:
-            self.runs.recall_end(pod.application, pod.end)
+        elif pod.workload:
+            self.runs.recall_end(pod.workload, pod.end)
 
     def _load_of(self, pod: pb.PodTimes) -> Load:
         node = self._cluster.partition.nodes_by_name.get(pod.node)

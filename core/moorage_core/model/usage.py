@@ -34,6 +34,12 @@ class Load(NamedTuple):
     gpus: float
 
 
+def queue_name(path: str) -> str:
+    """As users know it. A ClusterQueue is one queue whatever cohorts it has been in."""
+    _, is_cluster_queue, name = path.rpartition(".cq=")
+    return name.replace("_dot_", ".") if is_cluster_queue else path
+
+
 def payer_of(path: str) -> str:
     """A ClusterQueue's path changes with its cohort, and what it has spent must not."""
     return path.rpartition(".")[2] if ".cq=" in path else path

@@ -9,9 +9,9 @@ from moorage_core.engine import Engine
 from moorage_core.model import AppState
 from moorage_core.model.decisions import ApplicationChanged
 from moorage_core.model.resource import gpus_of
+from moorage_core.model.usage import queue_name
 from moorage_core.query.names import owner_of
 from moorage_core.query.states import state_of
-from moorage_core.quota.kueue.account import account_of
 
 log = structlog.get_logger(__name__)
 
@@ -35,7 +35,7 @@ def log_if_finished(engine: Engine, news: ApplicationChanged) -> None:
         application=app.id,
         kind=kind,
         name=name,
-        queue=account_of(app).node.name if app.queue.external else news.queue,
+        queue=queue_name(news.queue),
         user=app.user,
         state=state_of(s, app).value,
         submitted=app.created,

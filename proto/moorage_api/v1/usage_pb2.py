@@ -27,7 +27,7 @@ from moorage_api.v1 import topology_pb2 as moorage_dot_v1_dot_topology__pb2
 from moorage_api.v1 import workloads_pb2 as moorage_dot_v1_dot_workloads__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16moorage/v1/usage.proto\x12\nmoorage.v1\x1a\x1cmoorage/v1/constraints.proto\x1a\x19moorage/v1/topology.proto\x1a\x1amoorage/v1/workloads.proto\"\x86\x01\n\x0bUsageUpdate\x12\'\n\x06stored\x18\x01 \x01(\x0b\x32\x17.moorage.v1.UsageTotals\x12\"\n\x04pods\x18\x02 \x03(\x0b\x32\x14.moorage.v1.PodTimes\x12\x14\n\x0cunseen_until\x18\x04 \x01(\x01\x12\x14\n\x0creport_until\x18\x03 \x01(\x01\"\xd7\x03\n\x08PodTimes\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x34\n\x08requests\x18\x05 \x03(\x0b\x32\".moorage.v1.PodTimes.RequestsEntry\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x15\n\rcluster_queue\x18\x07 \x01(\t\x12\x32\n\x07\x66lavors\x18\x08 \x03(\x0b\x32!.moorage.v1.PodTimes.FlavorsEntry\x12\r\n\x05queue\x18\t \x01(\t\x12\x0e\n\x06groups\x18\n \x03(\t\x12\x11\n\tnamespace\x18\x0b \x01(\t\x12\x0c\n\x04name\x18\x0c \x01(\t\x12\x0f\n\x07\x63reated\x18\r \x01(\x01\x12\x10\n\x08priority\x18\x0e \x01(\x05\x12,\n\x0b\x63onstraints\x18\x0f \x01(\x0b\x32\x17.moorage.v1.Constraints\x12\x13\n\x0b\x61pplication\x18\x10 \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\x0bUsageTotals\x12\r\n\x05until\x18\x01 \x01(\x01\x12\'\n\x06series\x18\x02 \x03(\x0b\x32\x17.moorage.v1.UsageSeries\x12+\n\x08spending\x18\x03 \x03(\x0b\x32\x19.moorage.v1.QueueSpending\x12)\n\x07\x64\x65\x63\x61yed\x18\x04 \x03(\x0b\x32\x18.moorage.v1.DecayedUsage\"\xd1\x01\n\x0bUsageSeries\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x15\n\rinstance_type\x18\x02 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x03 \x01(\t\x12\x46\n\x10resource_seconds\x18\x04 \x03(\x0b\x32,.moorage.v1.UsageSeries.ResourceSecondsEntry\x12\x0c\n\x04time\x18\x05 \x01(\x01\x1a\x36\n\x14ResourceSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"3\n\rQueueSpending\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x02 \x03(\x01\"\x94\x01\n\x0c\x44\x65\x63\x61yedUsage\x12\x0b\n\x03key\x18\x01 \x01(\x06\x12\x38\n\x08\x63onsumed\x18\x02 \x03(\x0b\x32&.moorage.v1.DecayedUsage.ConsumedEntry\x12\x0c\n\x04time\x18\x03 \x01(\x01\x1a/\n\rConsumedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\"\x8b\x01\n\x0bUsageReport\x12\r\n\x05since\x18\x01 \x01(\x01\x12\'\n\x06totals\x18\x02 \x01(\x0b\x32\x17.moorage.v1.UsageTotals\x12\"\n\x04rows\x18\x03 \x03(\x0b\x32\x14.moorage.v1.UsageRow\x12 \n\x04jobs\x18\x04 \x03(\x0b\x32\x12.moorage.v1.JobRun\"\x8e\x01\n\x08UsageRow\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x15\n\rinstance_type\x18\x03 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x04 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x05 \x01(\x01\x12\x14\n\x0c\x63ore_seconds\x18\x06 \x01(\x01\x12\x13\n\x0bgib_seconds\x18\x07 \x01(\x01\"\xe6\x01\n\x06JobRun\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x13\n\x0blocal_queue\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x0f\n\x07\x63reated\x18\x06 \x01(\x01\x12\x0f\n\x07started\x18\x07 \x01(\x01\x12\r\n\x05\x65nded\x18\x08 \x01(\x01\x12\x0f\n\x07runtime\x18\t \x01(\x01\x12\x13\n\x0bmax_runtime\x18\n \x01(\x01\x12%\n\x08pod_sets\x18\x0b \x03(\x0b\x32\x13.moorage.v1.JobPods\x12\x0c\n\x04gang\x18\x0c \x01(\x08\"\xdb\x01\n\x07JobPods\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x33\n\x08requests\x18\x02 \x03(\x0b\x32!.moorage.v1.JobPods.RequestsEntry\x12,\n\x0b\x63onstraints\x18\x03 \x01(\x0b\x32\x17.moorage.v1.Constraints\x12-\n\x08topology\x18\x04 \x01(\x0b\x32\x1b.moorage.v1.TopologyRequest\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"p\n\x07JobRuns\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.moorage.v1.JobRun\x12\x12\n\nqueue_file\x18\x02 \x01(\t\x12/\n\x08settings\x18\x03 \x01(\x0b\x32\x1d.moorage.v1.AdmissionSettings\"\x8a\x01\n\x06\x42udget\x12\x16\n\x0eused_gpu_hours\x18\x01 \x01(\x01\x12\x16\n\tgpu_hours\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06period\x18\x03 \x01(\t\x12\x0f\n\x07returns\x18\x04 \x01(\x01\x12\x12\n\nwhen_spent\x18\x05 \x01(\t\x12\r\n\x05spent\x18\x06 \x01(\x08\x42\x0c\n\n_gpu_hoursb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16moorage/v1/usage.proto\x12\nmoorage.v1\x1a\x1cmoorage/v1/constraints.proto\x1a\x19moorage/v1/topology.proto\x1a\x1amoorage/v1/workloads.proto\"\x86\x01\n\x0bUsageUpdate\x12\'\n\x06stored\x18\x01 \x01(\x0b\x32\x17.moorage.v1.UsageTotals\x12\"\n\x04pods\x18\x02 \x03(\x0b\x32\x14.moorage.v1.PodTimes\x12\x14\n\x0cunseen_until\x18\x04 \x01(\x01\x12\x14\n\x0creport_until\x18\x03 \x01(\x01\"\xd4\x03\n\x08PodTimes\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x34\n\x08requests\x18\x05 \x03(\x0b\x32\".moorage.v1.PodTimes.RequestsEntry\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x15\n\rcluster_queue\x18\x07 \x01(\t\x12\x32\n\x07\x66lavors\x18\x08 \x03(\x0b\x32!.moorage.v1.PodTimes.FlavorsEntry\x12\r\n\x05queue\x18\t \x01(\t\x12\x0e\n\x06groups\x18\n \x03(\t\x12\x11\n\tnamespace\x18\x0b \x01(\t\x12\x0c\n\x04name\x18\x0c \x01(\t\x12\x0f\n\x07\x63reated\x18\r \x01(\x01\x12\x10\n\x08priority\x18\x0e \x01(\x05\x12,\n\x0b\x63onstraints\x18\x0f \x01(\x0b\x32\x17.moorage.v1.Constraints\x12\x10\n\x08workload\x18\x10 \x01(\t\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\x0bUsageTotals\x12\r\n\x05until\x18\x01 \x01(\x01\x12\'\n\x06series\x18\x02 \x03(\x0b\x32\x17.moorage.v1.UsageSeries\x12+\n\x08spending\x18\x03 \x03(\x0b\x32\x19.moorage.v1.QueueSpending\x12)\n\x07\x64\x65\x63\x61yed\x18\x04 \x03(\x0b\x32\x18.moorage.v1.DecayedUsage\"\xd1\x01\n\x0bUsageSeries\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x15\n\rinstance_type\x18\x02 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x03 \x01(\t\x12\x46\n\x10resource_seconds\x18\x04 \x03(\x0b\x32,.moorage.v1.UsageSeries.ResourceSecondsEntry\x12\x0c\n\x04time\x18\x05 \x01(\x01\x1a\x36\n\x14ResourceSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"3\n\rQueueSpending\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x02 \x03(\x01\"\x94\x01\n\x0c\x44\x65\x63\x61yedUsage\x12\x0b\n\x03key\x18\x01 \x01(\x06\x12\x38\n\x08\x63onsumed\x18\x02 \x03(\x0b\x32&.moorage.v1.DecayedUsage.ConsumedEntry\x12\x0c\n\x04time\x18\x03 \x01(\x01\x1a/\n\rConsumedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\"\x8b\x01\n\x0bUsageReport\x12\r\n\x05since\x18\x01 \x01(\x01\x12\'\n\x06totals\x18\x02 \x01(\x0b\x32\x17.moorage.v1.UsageTotals\x12\"\n\x04rows\x18\x03 \x03(\x0b\x32\x14.moorage.v1.UsageRow\x12 \n\x04jobs\x18\x04 \x03(\x0b\x32\x12.moorage.v1.JobRun\"\x8e\x01\n\x08UsageRow\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x15\n\rinstance_type\x18\x03 \x01(\t\x12\x0e\n\x06\x66lavor\x18\x04 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x05 \x01(\x01\x12\x14\n\x0c\x63ore_seconds\x18\x06 \x01(\x01\x12\x13\n\x0bgib_seconds\x18\x07 \x01(\x01\"\xe6\x01\n\x06JobRun\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x13\n\x0blocal_queue\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x0f\n\x07\x63reated\x18\x06 \x01(\x01\x12\x0f\n\x07started\x18\x07 \x01(\x01\x12\r\n\x05\x65nded\x18\x08 \x01(\x01\x12\x0f\n\x07runtime\x18\t \x01(\x01\x12\x13\n\x0bmax_runtime\x18\n \x01(\x01\x12%\n\x08pod_sets\x18\x0b \x03(\x0b\x32\x13.moorage.v1.JobPods\x12\x0c\n\x04gang\x18\x0c \x01(\x08\"\xdb\x01\n\x07JobPods\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x33\n\x08requests\x18\x02 \x03(\x0b\x32!.moorage.v1.JobPods.RequestsEntry\x12,\n\x0b\x63onstraints\x18\x03 \x01(\x0b\x32\x17.moorage.v1.Constraints\x12-\n\x08topology\x18\x04 \x01(\x0b\x32\x1b.moorage.v1.TopologyRequest\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"p\n\x07JobRuns\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.moorage.v1.JobRun\x12\x12\n\nqueue_file\x18\x02 \x01(\t\x12/\n\x08settings\x18\x03 \x01(\x0b\x32\x1d.moorage.v1.AdmissionSettings\"\x8a\x01\n\x06\x42udget\x12\x16\n\x0eused_gpu_hours\x18\x01 \x01(\x01\x12\x16\n\tgpu_hours\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06period\x18\x03 \x01(\t\x12\x0f\n\x07returns\x18\x04 \x01(\x01\x12\x12\n\nwhen_spent\x18\x05 \x01(\t\x12\r\n\x05spent\x18\x06 \x01(\x08\x42\x0c\n\n_gpu_hoursb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,35 +47,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_USAGEUPDATE']._serialized_start=124
   _globals['_USAGEUPDATE']._serialized_end=258
   _globals['_PODTIMES']._serialized_start=261
-  _globals['_PODTIMES']._serialized_end=732
-  _globals['_PODTIMES_REQUESTSENTRY']._serialized_start=637
-  _globals['_PODTIMES_REQUESTSENTRY']._serialized_end=684
-  _globals['_PODTIMES_FLAVORSENTRY']._serialized_start=686
-  _globals['_PODTIMES_FLAVORSENTRY']._serialized_end=732
-  _globals['_USAGETOTALS']._serialized_start=735
-  _globals['_USAGETOTALS']._serialized_end=892
-  _globals['_USAGESERIES']._serialized_start=895
-  _globals['_USAGESERIES']._serialized_end=1104
-  _globals['_USAGESERIES_RESOURCESECONDSENTRY']._serialized_start=1050
-  _globals['_USAGESERIES_RESOURCESECONDSENTRY']._serialized_end=1104
-  _globals['_QUEUESPENDING']._serialized_start=1106
-  _globals['_QUEUESPENDING']._serialized_end=1157
-  _globals['_DECAYEDUSAGE']._serialized_start=1160
-  _globals['_DECAYEDUSAGE']._serialized_end=1308
-  _globals['_DECAYEDUSAGE_CONSUMEDENTRY']._serialized_start=1261
-  _globals['_DECAYEDUSAGE_CONSUMEDENTRY']._serialized_end=1308
-  _globals['_USAGEREPORT']._serialized_start=1311
-  _globals['_USAGEREPORT']._serialized_end=1450
-  _globals['_USAGEROW']._serialized_start=1453
-  _globals['_USAGEROW']._serialized_end=1595
-  _globals['_JOBRUN']._serialized_start=1598
-  _globals['_JOBRUN']._serialized_end=1828
-  _globals['_JOBPODS']._serialized_start=1831
-  _globals['_JOBPODS']._serialized_end=2050
-  _globals['_JOBPODS_REQUESTSENTRY']._serialized_start=637
-  _globals['_JOBPODS_REQUESTSENTRY']._serialized_end=684
-  _globals['_JOBRUNS']._serialized_start=2052
-  _globals['_JOBRUNS']._serialized_end=2164
-  _globals['_BUDGET']._serialized_start=2167
-  _globals['_BUDGET']._serialized_end=2305
+  _globals['_PODTIMES']._serialized_end=729
+  _globals['_PODTIMES_REQUESTSENTRY']._serialized_start=634
+  _globals['_PODTIMES_REQUESTSENTRY']._serialized_end=681
+  _globals['_PODTIMES_FLAVORSENTRY']._serialized_start=683
+  _globals['_PODTIMES_FLAVORSENTRY']._serialized_end=729
+  _globals['_USAGETOTALS']._serialized_start=732
+  _globals['_USAGETOTALS']._serialized_end=889
+  _globals['_USAGESERIES']._serialized_start=892
+  _globals['_USAGESERIES']._serialized_end=1101
+  _globals['_USAGESERIES_RESOURCESECONDSENTRY']._serialized_start=1047
+  _globals['_USAGESERIES_RESOURCESECONDSENTRY']._serialized_end=1101
+  _globals['_QUEUESPENDING']._serialized_start=1103
+  _globals['_QUEUESPENDING']._serialized_end=1154
+  _globals['_DECAYEDUSAGE']._serialized_start=1157
+  _globals['_DECAYEDUSAGE']._serialized_end=1305
+  _globals['_DECAYEDUSAGE_CONSUMEDENTRY']._serialized_start=1258
+  _globals['_DECAYEDUSAGE_CONSUMEDENTRY']._serialized_end=1305
+  _globals['_USAGEREPORT']._serialized_start=1308
+  _globals['_USAGEREPORT']._serialized_end=1447
+  _globals['_USAGEROW']._serialized_start=1450
+  _globals['_USAGEROW']._serialized_end=1592
+  _globals['_JOBRUN']._serialized_start=1595
+  _globals['_JOBRUN']._serialized_end=1825
+  _globals['_JOBPODS']._serialized_start=1828
+  _globals['_JOBPODS']._serialized_end=2047
+  _globals['_JOBPODS_REQUESTSENTRY']._serialized_start=634
+  _globals['_JOBPODS_REQUESTSENTRY']._serialized_end=681
+  _globals['_JOBRUNS']._serialized_start=2049
+  _globals['_JOBRUNS']._serialized_end=2161
+  _globals['_BUDGET']._serialized_start=2164
+  _globals['_BUDGET']._serialized_end=2302
 # @@protoc_insertion_point(module_scope)

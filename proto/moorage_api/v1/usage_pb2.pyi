@@ -131,7 +131,7 @@ class PodTimes(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
-    APPLICATION_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     start: _builtins.float
     end: _builtins.float
@@ -147,8 +147,8 @@ class PodTimes(_message.Message):
     """For the history. Empty for a member of a gang or a Workload."""
     created: _builtins.float
     priority: _builtins.int
-    application: _builtins.str
-    """For the history, of a Workload's pod: that Workload's application."""
+    workload: _builtins.str
+    """For the history, of a Workload's pod: that Workload's `namespace/name`."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -175,11 +175,11 @@ class PodTimes(_message.Message):
         created: _builtins.float = ...,
         priority: _builtins.int = ...,
         constraints: _constraints_pb2.Constraints | None = ...,
-        application: _builtins.str = ...,
+        workload: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "cluster_queue", b"cluster_queue", "constraints", b"constraints", "created", b"created", "end", b"end", "flavors", b"flavors", "groups", b"groups", "key", b"key", "name", b"name", "namespace", b"namespace", "node", b"node", "priority", b"priority", "queue", b"queue", "requests", b"requests", "start", b"start", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_queue", b"cluster_queue", "constraints", b"constraints", "created", b"created", "end", b"end", "flavors", b"flavors", "groups", b"groups", "key", b"key", "name", b"name", "namespace", b"namespace", "node", b"node", "priority", b"priority", "queue", b"queue", "requests", b"requests", "start", b"start", "user", b"user", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -134,13 +134,14 @@ def _describe(pod: Pod, end: float, payer: Payer | None) -> pb.PodTimes:
     if payer is not None:
         times.cluster_queue, times.user = payer.cluster_queue, payer.user[:_LONGEST]
         times.flavors.update(payer.flavors)
-        times.application = payer.application
+        times.workload = payer.workload
         return times
     submitted = submission(pod)
     user, groups = yunikorn.parse_user(submitted.user_info)
     times.user = user[:_LONGEST]
     if WORKLOAD_ANNOTATION in meta.annotations and CLUSTER_QUEUE_LABEL in meta.labels:
         times.cluster_queue = meta.labels[CLUSTER_QUEUE_LABEL]  # its Workload has been deleted
+        times.workload = f"{meta.namespace}/{meta.annotations[WORKLOAD_ANNOTATION][:_LONGEST]}"
         return times
     times.queue, times.namespace = submitted.queue[:_LONGEST], meta.namespace
     times.groups.extend(each[:_LONGEST] for each in groups[:_MOST_ITEMS] or (user,))

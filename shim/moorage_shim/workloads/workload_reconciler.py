@@ -150,7 +150,7 @@ class WorkloadReconciler:
             return None
         flavors = (dict(each.flavors) for each in state.admission.pod_sets if each.name == pod_set)
         queue = state.admission.cluster_queue or state.cluster_queue  # evicted before a restart
-        return Payer(queue, state.user, next(flavors, {}), exchange.application) if queue else None
+        return Payer(queue, state.user, next(flavors, {}), workload.metadata.key) if queue else None
 
     def forget(self, key: str) -> None:
         self._count(key, None)

@@ -253,7 +253,7 @@ def test_a_workload_that_finishes_after_an_outage_ran_as_long_as_its_pods(told_f
     rig.cluster_queue("q")
     rig.job("train", count=2)
     rig.wait(HOUR)
-    own = {"application": "train", "cluster_queue": "q"}
+    own = {"workload": "ns/train", "cluster_queue": "q"}
     pods = [ended("train-0", 60, **own), ended("train-1", 40, **own)]
     rig.reconnect(new_core=True, pods=pods if told_first else ())
     if deleted:
@@ -275,12 +275,14 @@ def test_a_workload_with_a_pod_that_outlived_an_outage_runs_until_it_finishes(re
     rig.job("train", count=2)
     rig.wait(100)
     stays = cmd.PutAsk("train-1", "train", shape(gpus(1)), node="n", bind_time=MONDAY)
-    gone = ended("train-0", 60, application="train", cluster_queue="q")
+    gone = ended("train-0", 60, workload="ns/train", cluster_queue="q")
     rig.reconnect(stays, new_core=True, pods=[gone])
     rig.wait(100)
     if released:
         rig.release("train-1")
-    rig.edit("train", finished=True, finished_time=rig.now)
+        rig.delete("train")
+    else:
+        rig.edit("train", finished=True, finished_time=rig.now)
     assert last_line(rig)["queue"] == "q"
     rig.save()
     assert [job.runtime for job in rig.jobs] == [200]

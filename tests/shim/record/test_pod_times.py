@@ -84,11 +84,13 @@ def test_a_pod_whose_workload_was_never_seen_says_itself_which_cluster_queue_it_
     times = PodTimes(lambda _: True, lambda _: None, LIVE)
     marks = {"labels": {CLUSTER_QUEUE_LABEL: "lab"}, "annotations": {WORKLOAD_ANNOTATION: "w"}}
     times.on_replayed(made("Failed", ends=[END], **marks), was_deleted=True)
-    assert [(each.cluster_queue, each.name) for each in times.take()] == [("lab", "")]
+    assert [(t.cluster_queue, t.workload, t.name) for t in times.take()] == [
+        ("lab", "default/w", "")
+    ]
 
 
 def test_a_pod_stays_its_cluster_queues_when_its_workload_goes_first():
-    payers = {"u": Payer("lab", "ann", {"cpu": "spot"}, "train")}
+    payers = {"u": Payer("lab", "ann", {"cpu": "spot"}, "default/train")}
     times = PodTimes(lambda _: True, lambda each: payers.get(each.metadata.uid), LIVE)
     times.on_pod(made(node=""), made())
     assert [each.start for each in times.take()] == [parse_time(START)]
@@ -96,7 +98,7 @@ def test_a_pod_stays_its_cluster_queues_when_its_workload_goes_first():
     times.on_pod(made("Failed", ends=[END]), None)
     [told] = times.take()
     assert (told.cluster_queue, told.user, told.name) == ("lab", "ann", "")
-    assert told.application == "train"
+    assert told.workload == "default/train"
 
 
 async def test_a_record_of_a_later_format_is_left_alone_and_stops_no_scheduling(api, scripted):

@@ -48,10 +48,7 @@ async def test_a_spent_budget_holds_new_jobs_across_a_restart_until_it_is_raised
     await api.delete("Pod", "first")
     await eventually(lambda: len(pair.events("job finished")) == 2)
     lines = {line["queue"]: line for line in pair.events("job finished")}
-    assert (lines["root.cq=lab"]["name"], lines["root.cq=lab"]["state"]) == (
-        "default/first",
-        "Deleted",
-    )
+    assert (lines["lab"]["name"], lines["lab"]["state"]) == ("default/first", "Deleted")
     assert all(line["gpu_seconds"] > 3.6 for line in lines.values())
 
     await api.delete("ConfigMap", "moorage-usage")

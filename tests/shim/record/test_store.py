@@ -120,7 +120,7 @@ async def test_version_1_opens_whole_and_is_printed(record, api, control_plane):
     ]
     by_type = json.loads(usage("--by", "type", "--until", "2024-10-04", "--json"))["rows"]
     assert [(row["type"], row["gpu_hours"]) for row in by_type] == [("h100", 2), ("p4d", 1)]
-    assert usage().splitlines()[-1].split() == ["Total", "3.500", "7.000", "10.5"]
+    assert usage().splitlines()[-1].split() == ["Total", "3.500", "7.000", "10.500"]
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,7 @@ from moorage_shim.owners import Owners
 class Membership(NamedTuple):
     """The Workload that a pod belongs to."""
 
-    #: Its `namespace/name`.
-    workload: str
+    application: str
     pod_set: str
     rank: int | None = None
 

@@ -93,9 +93,9 @@ class ByRank:
 
     def _beyond_free_room(self, asks: list[Ask], within: int) -> list[Ask]:
         """Where pods must go anyway, all the room that is free is used, so no node is chosen."""
-        kind, room, left = self._part(len(asks), (), whole=False), self._room, []
         if len(asks) < 2:
             return asks
+        kind, room, left = self._part(len(asks), (), whole=False), self._room, []
         capacity = kind.capacity(self._domains, room.column, within & kind.allowed(room))
         if not 0 < (free := int(capacity.at[0][0])) < len(asks):
             return asks

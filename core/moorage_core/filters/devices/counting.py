@@ -117,12 +117,8 @@ class Counting:
         if option.admin_access:
             return {}, {}, {}
         known, mapping = self._classes.named.get(option.device_class), None
-        name, sizes, count, room = (
-            DEVICE_CLASS + option.device_class,
-            [],
-            option.count or 1,
-            Resource(),
-        )
+        name, count = DEVICE_CLASS + option.device_class, option.count or 1
+        sizes, room = [], Resource()
         parts: list[int] = []
         if known is not None:
             used.append(selection := self._selections.of(known, option.selectors))

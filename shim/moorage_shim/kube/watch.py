@@ -36,7 +36,7 @@ WATCH_SECONDS = (30, 45)
 SHORTEST_WATCH_SECONDS = 2
 OVERDUE_SECONDS = 15.0
 FIRST_RETRY_SECONDS = 0.1
-MAX_RETRY_SECONDS = 5.0
+MAX_RETRY_SECONDS = 2.0
 ABSENT_KIND_SECONDS = 5.0
 
 log = structlog.get_logger()
@@ -122,6 +122,8 @@ class Watch(Generic[T]):
         self.live_since = math.inf
         #: While it lists: `heard_at` from before. What the list lacks went at some time since.
         self.missed_since = math.inf
+        #: The version that `objects` had reached then.
+        self.missed_version = ""
         self._client = client
         self._namespace = namespace
         self._versions = kind, *older_versions
@@ -139,13 +141,16 @@ class Watch(Generic[T]):
     async def run(self) -> None:
         """Run until cancelled. Raises only if the first list is forbidden."""
         while True:
+            resumes = bool(self._version)
             try:
-                if not self._version:
+                if not resumes:
                     await self._list()
                 if await self._follow():
                     continue
             except GoneError:
-                self._version = ""
+                self._lose_version()
+                if resumes:  # The server is back from a restart, and the pauses have grown long.
+                    continue
             except KubeError as error:
                 await self._recover(error)
             # Also after an early end, or a server that hangs up at once would be hammered.
@@ -183,6 +188,27 @@ class Watch(Generic[T]):
                     raise KubeError("the watch ended early")
                 return
 
+    async def last_state(self, gone: T, since: str) -> T:
+        """Of an object that was removed unseen, after the version `since`.
+
+        A restarted API server replays nothing, but etcd keeps some minutes of revisions. This
+        bisects them for the last that has the object, or raises `GoneError`.
+        """
+        meta, low, high = gone.metadata, int(since), int(self._version or since)
+        query = {"fieldSelector": f"metadata.name={meta.name}", "resourceVersionMatch": "Exact"}
+        while (middle := (low + high) // 2) > low:
+            at = query | {"resourceVersion": str(middle)}
+            page = await self._client.get(self.kind.path(meta.namespace), Page, at)
+            then = [self._decode(item) for item in page.items or ()]
+            if then and then[0].metadata.uid == meta.uid:
+                gone, low = then[0], middle
+            else:
+                high = middle
+        return gone
+
+    def _lose_version(self) -> None:
+        self.missed_version, self._version = self._version or self.missed_version, ""
+
     async def _recover(self, error: KubeError) -> None:
         self.tried.set()
         if isinstance(error, NotFoundError) and self.optional:
@@ -196,7 +222,7 @@ class Watch(Generic[T]):
         if isinstance(error, ForbiddenError | NotFoundError) and not self.synced.is_set():
             raise KubeError(f"cannot list {self.kind.plural}: {error}")
         if isinstance(error, ApiError) and error.code == 504:
-            self._version = ""  # "too large resource version": the store was restored
+            self._lose_version()  # "too large resource version": the store was restored
         if self._backoff.at_longest and not self._reported:
             self._reported = True
             log.warning("watch is down; trying again", kind=self.kind.plural, cause=str(error))

@@ -78,6 +78,7 @@ class Keeper:
         """For as long as one connection lasts, from the end of its snapshot."""
         again, seen, self._due = True, 0.0, 0.0
         while True:
+            await self._times.look_up_vanished()
             times = self._times.take(again=again)
             is_due = self._gate.is_open and time.monotonic() >= self._due
             asks = is_due and self._replay.is_over and self._sees()

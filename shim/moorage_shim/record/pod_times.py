@@ -8,8 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
+import anyio
+from msgspec import DecodeError
+
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import usage_pb2 as pb
+from moorage_shim.kube.errors import KubeError
 from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
@@ -23,6 +27,10 @@ from moorage_shim.translate.submission import submission
 from moorage_shim.workloads.api.names import CLUSTER_QUEUE_LABEL, WORKLOAD_ANNOTATION
 
 MAX_ENDED = 100_000
+MAX_VANISHED, LOOK_UP_SECONDS = 1000, 5.0
+"""The last states of so many pods are looked up, for so long. The others' ends are estimated."""
+SHORT_GAP_SECONDS = 0.5
+"""After a shorter gap in the watch, an estimate is as good."""
 # One pod must not make a command too large for the core, and so cost the others their times.
 _MOST_ITEMS, _LONGEST, _MOST_RULE_BYTES = 16, 253, 4096
 
@@ -46,6 +54,8 @@ class PodTimes:
         self._ended: dict[str, tuple[pb.PodTimes, float]] = {}
         #: Of running pods. A deleted Job's Workload may go before they do.
         self._payers: dict[str, Payer] = {}
+        #: Those that a list lacked: each as last seen, the watch's version then, and a likely end.
+        self._vanished: list[tuple[Pod, str, float]] = []
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Call it before the Workloads' controller, which forgets a pod that has gone."""
@@ -53,11 +63,19 @@ class PodTimes:
             if new.spec.node_name and not (old and old.spec.node_name):
                 self._news[new.metadata.uid] = (new, 0)
                 self._bound.update([new.metadata.uid] if old else ())
-        elif old is not None and old.spec.node_name:
-            if payer := self._payer_of(old):
-                self._payers[old.metadata.uid] = payer
-            unseen = max(time.monotonic() - self._watch.missed_since, 0)
-            self._end(old, _own_end(old) or _likely_end(old, unseen))
+        elif old is not None:
+            self._on_gone(old, max(time.monotonic() - self._watch.missed_since, 0))
+
+    async def look_up_vanished(self) -> None:
+        """Call it before `take`, which leaves them out until then."""
+        deadline, vanished = time.monotonic() + LOOK_UP_SECONDS, self._vanished
+        while vanished and self._watch.version:
+            pod, since, end = entry = vanished[0]
+            with suppress(KubeError, DecodeError), anyio.move_on_after(deadline - time.monotonic()):
+                pod = await self._watch.last_state(pod, since)
+                end = _own_end(pod) or _forced_end(pod) or end
+            vanished.remove(entry)
+            self._end(pod, end)
 
     def on_finished(self, pod: Pod) -> bool:
         """It may have finished while no shim was watching."""
@@ -102,9 +120,22 @@ class PodTimes:
             if 0 < len(rules) <= _MOST_RULE_BYTES:
                 times.constraints.MergeFromString(rules)
 
+    def _on_gone(self, pod: Pod, unseen_seconds: float) -> None:
+        is_unknown = unseen_seconds > SHORT_GAP_SECONDS and not pod.finished
+        if not (pod.spec.node_name or is_unknown):  # in a gap it may have been bound, too
+            return
+        if payer := self._payer_of(pod):
+            self._payers[pod.metadata.uid] = payer
+        end = _own_end(pod) or _likely_end(pod, unseen_seconds)
+        if is_unknown and (payer or self._schedules(pod)) and len(self._vanished) < MAX_VANISHED:
+            place = 0 if pod.spec.node_name else len(self._vanished)
+            self._vanished.insert(place, (pod, self._watch.missed_version, end))
+        else:
+            self._end(pod, end)
+
     def _end(self, pod: Pod, end: float) -> None:
         self._bound.discard(uid := pod.metadata.uid)
-        if len(self._news) < MAX_ENDED or uid in self._news:
+        if pod.spec.node_name and (len(self._news) < MAX_ENDED or uid in self._news):
             self._news[uid] = (pod, max(min(end, time.time()), bind_time(pod)))
         else:
             self._payers.pop(uid, None)
@@ -117,6 +148,12 @@ def _own_end(pod: Pod) -> float:
     ends = (each.state.terminated for each in pod.status.container_statuses if each.state)
     last = max((parse_time(each.finished_at) for each in ends if each), default=0)
     return last if pod.status.container_statuses else parse_time(pod.status.unready_since)
+
+
+def _forced_end(pod: Pod) -> float:
+    """When it was deleted with no grace period, or 0."""
+    meta = pod.metadata
+    return 0 if meta.deletion_grace_period_seconds else parse_time(meta.deletion_timestamp)
 
 
 def _likely_end(pod: Pod, unseen_seconds: float) -> float:

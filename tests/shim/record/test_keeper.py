@@ -1,5 +1,6 @@
 """A whole shim keeps the record, with a core that reports on cue."""
 
+import asyncio
 import time
 from types import SimpleNamespace
 
@@ -17,10 +18,10 @@ def asked(scripted):
     return [each for each in scripted.sent("usage") if each.report_until]
 
 
-def told(scripted):
-    """Up to the first request for a report."""
+def told(scripted, request=0):
+    """Up to that request for a report."""
     updates = scripted.sent("usage")
-    before = updates[: updates.index(asked(scripted)[0])]
+    before = updates[: updates.index(asked(scripted)[request])]
     return {each.name: each for update in before for each in update.pods}
 
 
@@ -54,6 +55,34 @@ async def test_a_new_shim_finds_the_pods_that_came_and_went_while_none_ran(
         assert format_time(told(scripted)["finished"].end) == own_end
     else:
         assert (told(scripted), first.unseen_until > restarted) == ({}, True)
+
+
+async def test_the_pods_that_went_while_the_watch_was_lost_count_by_their_own_times(
+    api, kubelet, scripted, proxy
+):
+    names = ("finished", "forced", "replaced")
+    await api.create_all([pod("bound-unseen"), pod("never-bound")])
+    await api.create_all(pod(name, nodeName="n") for name in names)
+    await scripted.start_shim()
+    down = proxy.hold(r"/pods\?.*watch=1", times=1)
+    proxy.cut_watches()
+    await down.reached.wait()
+    await asyncio.sleep(4)  # so that no estimate is right
+    binding = {"metadata": {"name": "bound-unseen"}, "target": {"name": "n"}}
+    await api.request("POST", "/api/v1/namespaces/default/pods/bound-unseen/binding", binding)
+    began = time.time() // 1
+    for name in ("finished", "replaced", "bound-unseen"):
+        await kubelet.finish(await api.get("Pod", name))
+    for name in (*names, "bound-unseen", "never-bound"):
+        await api.delete("Pod", name, grace=0)
+    ended = time.time()
+    await api.create(pod("replaced"))
+    before = len(asked(scripted))
+    down.expire()
+    await scripted.until(lambda: asked(scripted)[before:])
+    ends = {each.name: each.end for each in told(scripted, before).values() if each.end}
+    assert ends.keys() == {*names, "bound-unseen"}
+    assert all(began <= end <= ended for end in ends.values())
 
 
 def test_the_record_names_a_version_from_before_its_end():

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from moorage_shim.kube.errors import GoneError
 from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.plugin import Payer
@@ -72,11 +73,17 @@ def test_an_end_that_the_record_has_passed_is_told_until_it_passes_the_news_too(
 @pytest.mark.parametrize(
     ("unseen", "deadline", "ran"), [(-inf, None, 60), (49, None, 35), (49, END, 15), (9, END, 20)]
 )
-def test_a_pod_that_a_list_lacks_ended_halfway_through_the_time_unseen(
+async def test_a_pod_that_no_revision_shows_ended_halfway_through_the_time_unseen(
     clock, unseen, deadline, ran
 ):
-    times = PodTimes(lambda _: True, lambda _: None, SimpleNamespace(missed_since=100 - unseen))
+    async def forgotten(*_):
+        raise GoneError(410, "Expired", "compacted")
+
+    watch = SimpleNamespace(missed_since=100 - unseen, missed_version="1", version="9")
+    watch.last_state = forgotten
+    times = PodTimes(lambda _: True, lambda _: None, watch)
     times.on_pod(made(deletionTimestamp=deadline), None)
+    await times.look_up_vanished()
     assert [each.end - each.start for each in times.take()] == [ran]
 
 

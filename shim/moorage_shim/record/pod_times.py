@@ -13,11 +13,12 @@ from msgspec import DecodeError
 
 from moorage_api.errors import MoorageError
 from moorage_api.v1 import usage_pb2 as pb
-from moorage_shim.kube.errors import KubeError
+from moorage_shim.kube.errors import GoneError, KubeError
 from moorage_shim.kube.meta import parse_time
 from moorage_shim.kube.objects import Pod
 from moorage_shim.kube.watch import Watch
 from moorage_shim.plugin import Payer
+from moorage_shim.record.replay import RETRY_SECONDS
 from moorage_shim.translate import yunikorn
 from moorage_shim.translate.cost import pod_cost
 from moorage_shim.translate.gangs import TASK_GROUP_NAME
@@ -27,7 +28,7 @@ from moorage_shim.translate.submission import submission
 from moorage_shim.workloads.api.names import CLUSTER_QUEUE_LABEL, WORKLOAD_ANNOTATION
 
 MAX_ENDED = 100_000
-MAX_VANISHED, LOOK_UP_SECONDS = 1000, 5.0
+MAX_VANISHED, LOOK_UP_SECONDS = 1000, 10.0
 """The last states of so many pods are looked up, for so long. The others' ends are estimated."""
 SHORT_GAP_SECONDS = 0.5
 """After a shorter gap in the watch, an estimate is as good."""
@@ -71,8 +72,8 @@ class PodTimes:
         deadline, vanished = time.monotonic() + LOOK_UP_SECONDS, self._vanished
         while vanished and self._watch.version:
             pod, since, end = entry = vanished[0]
-            with suppress(KubeError, DecodeError), anyio.move_on_after(deadline - time.monotonic()):
-                pod = await self._watch.last_state(pod, since)
+            with suppress(GoneError, DecodeError), anyio.move_on_after(deadline - time.monotonic()):
+                pod = await self._last_state(pod, since)
                 end = _own_end(pod) or _forced_end(pod) or end
             vanished.remove(entry)
             self._end(pod, end)
@@ -119,6 +120,16 @@ class PodTimes:
             rules = self._shapes.shape(pod).constraints
             if 0 < len(rules) <= _MOST_RULE_BYTES:
                 times.constraints.MergeFromString(rules)
+
+    async def _last_state(self, pod: Pod, since: str) -> Pod:
+        """An API server that has just started refuses some requests."""
+        while True:
+            try:
+                return await self._watch.last_state(pod, since)
+            except GoneError:
+                raise
+            except KubeError:
+                await anyio.sleep(RETRY_SECONDS)
 
     def _on_gone(self, pod: Pod, unseen_seconds: float) -> None:
         is_unknown = unseen_seconds > SHORT_GAP_SECONDS and not pod.finished

@@ -40,8 +40,9 @@ class QueuedJobs:
         await self._api.delete("Job", owner(workload))
 
     async def _finish(self, workload):
-        for each in self._history.latest.bound_pods():
-            if owner(each) == owner(workload) and is_live(each):
+        """Not a pod that is yet to start: its kubelet would then report it as running again."""
+        for each in filter(is_live, self._history.latest.bound_pods()):
+            if owner(each) == owner(workload) and each["status"]["phase"] == "Running":
                 await self._kubelet.finish(each)
 
     async def _switch(self, workload):

@@ -78,6 +78,7 @@ async def test_the_pods_that_went_while_the_watch_was_lost_count_by_their_own_ti
     ended = time.time()
     await api.create(pod("replaced"))
     before = len(asked(scripted))
+    proxy.fail("resourceVersionMatch", 503, times=1)
     down.expire()
     await scripted.until(lambda: asked(scripted)[before:])
     ends = {each.name: each.end for each in told(scripted, before).values() if each.end}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -27,6 +28,7 @@ from moorage_cli.cluster.api import Api, Object
 from moorage_cli.cluster.control_plane import ControlPlane
 from moorage_cli.cluster.process import Process
 from moorage_cli.cluster.programs import ANY_PORTS, Program
+from moorage_shim.kube.client import KubeClient
 
 PODS = "/api/v1/namespaces/default/pods"
 WRITERS = 32
@@ -42,10 +44,11 @@ _PRIORITY_CLASS = {
 @asynccontextmanager
 async def drive_cluster(target: str, ledger: Ledger, options: Options) -> AsyncIterator[Driver]:
     with ControlPlane() as plane:
-        async with plane.api() as api, anyio.create_task_group() as tasks:
+        client = KubeClient.from_kubeconfig(plane.kubeconfig)
+        async with plane.api() as api, client, anyio.create_task_group() as tasks:
             await api.create_all([_PRIORITY_CLASS, *map(_node, ledger.nodes.values())])
             kind = LimitDriver if target == "limit" else ClusterDriver
-            driver = kind(ledger, options, plane, api, target)
+            driver = kind(ledger, options, plane, api, client, target)
             tasks.start_soon(driver.watch)
             tasks.start_soon(driver.supervise)
             try:
@@ -63,9 +66,17 @@ class ClusterDriver(Driver):
     """
 
     def __init__(
-        self, ledger: Ledger, options: Options, plane: ControlPlane, api: Api, target: str
+        self,
+        ledger: Ledger,
+        options: Options,
+        plane: ControlPlane,
+        api: Api,
+        client: KubeClient,
+        target: str,
     ) -> None:
         super().__init__(ledger)
+        self._client, self._writers = client, asyncio.Semaphore(WRITERS)
+        self._hosts = itertools.cycle(ledger.nodes)
         self._options, self._plane, self._api, self._target = options, plane, api, target
         self._name = "moorage" if target == "pair" else "default-scheduler"
         self._process: Process | None = None
@@ -127,7 +138,12 @@ class ClusterDriver(Driver):
         return min(self.ledger.placed_at.values())
 
     async def _create(self, pod: Pod) -> None:
-        await self._api.request("POST", PODS, _pod(pod, self._name))
+        await self._post(PODS, _pod(pod, self._name))
+
+    async def _post(self, path: str, body: Object) -> None:
+        """With the shim's client, which is the cheaper: the load shares the scheduler's cores."""
+        async with self._writers:
+            await self._client.create(path, body)
 
     def _launch(self) -> None:
         if self._process is not None:
@@ -146,12 +162,6 @@ class ClusterDriver(Driver):
 class LimitDriver(ClusterDriver):
     """Binds pods to the nodes in turn and decides nothing: the most the API server can take."""
 
-    def __init__(
-        self, ledger: Ledger, options: Options, plane: ControlPlane, api: Api, target: str
-    ) -> None:
-        super().__init__(ledger, options, plane, api, target)
-        self._hosts = itertools.cycle(ledger.nodes)
-
     def stage(self, pods: Sequence[Pod]) -> Send:
         async def send() -> None:
             await _each(pods, self._create)
@@ -168,10 +178,13 @@ class LimitDriver(ClusterDriver):
 
     async def _bind(self, pod: Pod) -> None:
         binding = {"metadata": {"name": pod.name}, "target": {"name": next(self._hosts)}}
-        await self._api.request("POST", f"{PODS}/{pod.name}/binding", binding)
+        await self._post(f"{PODS}/{pod.name}/binding", binding)
 
 
 async def _each(pods: Sequence[Pod], write: Callable[[Pod], Awaitable[None]]) -> None:
+    if len(pods) == 1:
+        await write(pods[0])
+        return
     remaining = iter(pods)
 
     async def writer() -> None:

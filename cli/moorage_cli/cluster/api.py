@@ -4,7 +4,6 @@ It shares no code with the shim's client, so that a test's view of the cluster i
 of the program under test.
 """
 
-import json
 import ssl
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any, Self
 
 import aiohttp
 import anyio
+import msgspec
 
 from moorage_api.errors import MoorageError
 
@@ -136,7 +136,7 @@ class Api:
         async with self._session.get(path, params={"watch": "1", **query}) as response:
             await _raise_for_status(response)
             async for line in response.content:
-                event = json.loads(line)
+                event = msgspec.json.decode(line)
                 if event["type"] == "ERROR":
                     return
                 yield event["type"], event["object"]

@@ -135,8 +135,10 @@ class Workloads:
         admission, sources = _charged(workload, spec), self._cluster.changes.sources
         if self._cluster.meter.stored:
             self._runs.workload_changes(workload, spec, bool(workload.admission and not admission))
-        self._move(workload, admission.cluster_queue if admission else spec.cluster_queue)
+        has_moved = self._move(workload, (admission or spec).cluster_queue)
         before, was_evicted = workload.admission, workload.spec.evicted
+        is_as_given = _given(before) == _given(admission)
+        same_size = is_as_given and not has_moved and _asked(workload.spec) == _asked(spec)
         has_ended = workload.spec.finished or app.outcome is Outcome.DELETED
         if admission is not None and spec.priority != workload.priority:
             sources[account.node.root.queue] = None  # it may have become someone's victim
@@ -155,9 +157,11 @@ class Workloads:
         app.owners, app.finished_time = _owners(spec, app.owners), spec.finished_time
         active = spec.active and not spec.finished and (admission is not None or not spec.blocked)
         self._applications.set_active(app, active)
-        workload.book(admission)
+        workload.book(admission, same_size)
         if admission is not None:
-            is_new = before is None or _quota_of(before) != _quota_of(admission)
+            is_new = before is None or not (
+                is_as_given or _quota_of(before) == _quota_of(admission)
+            )
             if spec.evicted and workload.unanswered is None:
                 workload.evict(min(spec.evicted_time or now, now))
             elif is_new or was_evicted or awaited_checks != workload.awaits_checks:
@@ -171,7 +175,7 @@ class Workloads:
         if not workload.wants_admission:
             workload.told = None
 
-    def _move(self, workload: Workload, name: str) -> None:
+    def _move(self, workload: Workload, name: str) -> bool:
         old = workload.account.node
         if old.name != name:
             workload.book(None)
@@ -179,6 +183,7 @@ class Workloads:
             workload.account.node = self._queues.named(name)
             self._applications.move(workload.app, workload.account.node.queue)
             self._queues.prune(old)
+        return old.name != name
 
 
 def _owners(spec: pb.Workload, known: tuple[OwnerName, ...]) -> tuple[OwnerName, ...]:
@@ -186,6 +191,14 @@ def _owners(spec: pb.Workload, known: tuple[OwnerName, ...]) -> tuple[OwnerName,
     named = ((spec.owner_kind, spec.owner_name), (spec.part_of_kind, spec.part_of_name))
     owners = tuple(OwnerName(kind, f"{spec.namespace}/{name}") for kind, name in named if name)
     return max(owners, known, key=len)
+
+
+def _asked(spec: pb.Workload) -> object:
+    return spec.namespace, spec.pod_sets
+
+
+def _given(admission: pb.Admission | None) -> object:
+    return admission and admission.pod_sets
 
 
 def _quota_of(admission: pb.Admission) -> list[object]:

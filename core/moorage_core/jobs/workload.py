@@ -145,8 +145,11 @@ class Workload(Job):
         admitted = pb.WorkloadAdmitted(revision=self.unanswered, admission=self.admission)
         self.emit(pb.WorkloadDecision(admitted=admitted))
 
-    def book(self, admission: pb.Admission | None) -> None:
-        """Follow the admission that counts, and all else that its charge depends on."""
+    def book(self, admission: pb.Admission | None, same_size: bool = False) -> None:
+        """Follow the admission that counts, and all else that its charge depends on.
+
+        `same_size`: its pod sets, and what the admission gives them, are as they were.
+        """
         cluster, account, before = self._cluster, self.account, self.admission
         self.admission = admission
         settings = account.queue.settings
@@ -164,16 +167,14 @@ class Workload(Job):
             self._on(Event.RESERVE_QUOTA)
         runs = admission is not None and not (self.awaits_checks or account.evicted)
         self.app.started = self.start_time if runs else inf
-        self.count_devices()
-        counts = self.counts()
-        cluster.changes.sources.update(dict.fromkeys(account.book(admission, counts)))
+        freed = account.settle() if same_size else self._resize()
+        cluster.changes.sources.update(dict.fromkeys(freed))
         cluster.changes.accounts[account] = cluster.changes.sources[account] = None
         if admission is not None and self.app.max_runtime and not self.awaits_checks:
             end = self.start_time + self.app.max_runtime
             cluster.queues.expect_end(account, end, self.app.queue, account.usage.items())
         else:
             cluster.queues.ends.discard(account)
-        self._size_pod_sets(counts)
         if not self.may_hold:
             self.stop_holding()
         self.review()
@@ -185,7 +186,7 @@ class Workload(Job):
             self.account.evicted = True
             clock.set((self, Workload), (since or clock.now) + self._patience, self._overdue)
             super().evict()
-            self.book(self.admission)
+            self.book(self.admission, same_size=True)
 
     def resume(self) -> None:
         """Its admission was not decided here and now, as after a restart, so no room is held."""
@@ -201,7 +202,7 @@ class Workload(Job):
                 self._count_bound(ask)
         self.stop_holding()
         self.restore(self.start_time)
-        self.book(self.admission)
+        self.book(self.admission, same_size=True)
 
     def emit(self, decision: pb.WorkloadDecision) -> None:
         decision.application = self.app.id
@@ -260,6 +261,13 @@ class Workload(Job):
     def _flavors(self, by_resource: Mapping[str, str]) -> list[pb.Flavor]:
         known = self._queues.flavors
         return [known[name] for name in sorted(known.keys() & set(by_resource.values()))]
+
+    def _resize(self) -> list[Hashable]:
+        """Returns the sources of blockers that this may lift."""
+        self.count_devices()
+        freed = self.account.book(self.admission, counts := self.counts())
+        self._size_pod_sets(counts)
+        return freed
 
     def _size_pod_sets(self, counts: dict[str, int]) -> None:
         assigned = self.admission.pod_sets if self.admission else ()

@@ -97,7 +97,7 @@ class _OwnMeans(Quota):
 
 
 class UnusedQuota(Quota):
-    """A preemptor keeps its plan, unless enough is free without the rest of its victims."""
+    """A preemptor waits for its victims, or for the rate limit, unless enough is free anyway."""
 
     def __init__(
         self, timeline: Timeline, headroom: Headroom, request: Request, least: dict[str, Least]

@@ -73,7 +73,8 @@ class Needs:
             named = {split_key(key)[1] for each in blockers for key, _ in each.wanted}
             can_be_freed = any(each.source for each in blockers)
             lacking = [{n: least[n] for n in least if n in named or not named}] * can_be_freed
-        kind, request = UnusedQuota if wait.nominated else Quota, wait.requests[0]
+        takes_no_victims = wait.nominated or wait.preempts_later
+        kind, request = UnusedQuota if takes_no_victims else Quota, wait.requests[0]
         needs = (kind(self._timeline, self._kueue.headroom, request, each) for each in lacking)
         return [part for each in needs for part in each.split()], sources
 

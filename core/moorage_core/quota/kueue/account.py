@@ -68,7 +68,20 @@ class WorkloadAccount(WorkloadInfo):
             self.node.admitted.pop(self, None)
         else:
             self.node.admitted[self] = None
-        return self._settle()
+        return self.settle()
+
+    def settle(self) -> list[Hashable]:
+        """Bring the ledgers up to date. Returns the sources of blockers that this may lift."""
+        before, self.usage, queue = self.usage, _usage(self._sets.values()), self.node.queue
+        if not self.released and self.usage != before:
+            queue.post(before.items(), -1)
+            queue.post(self.usage.items(), 1)
+        was_leaving, self._leaving = self._leaving, self.usage if self.evicted else {}
+        for each in queue.lineage if was_leaving or self._leaving else ():
+            add(each.ledger.leaving, was_leaving.items(), -1)
+            add(each.ledger.leaving, self._leaving.items())
+        freed = any(amount > self.usage.get(key, 0) for key, amount in before.items())
+        return [self.node.root.queue] if freed else []
 
     def is_charged_for(self, resource: str) -> bool:
         groups = self.node.spec.resource_groups
@@ -143,7 +156,7 @@ class WorkloadAccount(WorkloadInfo):
         add(pods.live, ask.shape.mapped, times)
         after = pods.usage(pods.placed, pods.live)
         changed = any(before.get(name) != after.get(name) for name in pods.flavors)
-        return [self, *(self._settle() if changed else ())]
+        return [self, *(self.settle() if changed else ())]
 
     def _set(self, name: str) -> _PodSet:
         if name not in self._sets:
@@ -162,18 +175,6 @@ class WorkloadAccount(WorkloadInfo):
         excluded = tuple(self._settings.excluded_resource_prefixes)
         free = resource == "pods" or resource.startswith(excluded)
         return "" if free else _NO_FLAVOR
-
-    def _settle(self) -> list[Hashable]:
-        before, self.usage, queue = self.usage, _usage(self._sets.values()), self.node.queue
-        if not self.released:
-            queue.post(before.items(), -1)
-            queue.post(self.usage.items(), 1)
-        was_leaving, self._leaving = self._leaving, self.usage if self.evicted else {}
-        for each in queue.lineage if was_leaving or self._leaving else ():
-            add(each.ledger.leaving, was_leaving.items(), -1)
-            add(each.ledger.leaving, self._leaving.items())
-        freed = any(amount > self.usage.get(key, 0) for key, amount in before.items())
-        return [self.node.root.queue] if freed else []
 
 
 def account_of(app: Application) -> WorkloadAccount:

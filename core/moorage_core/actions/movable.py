@@ -97,7 +97,7 @@ class Movable(VictimRule):
 
     def room_for(self, request: Request) -> Room:
         """None that is set aside, except for the job that is about to need it no more."""
-        others = [r for r in self._timeline.backfilled() if r.owner is not self._request.owner]
+        others = [r for r in self._timeline.backfilled if r.owner is not self._request.owner]
         room, now = self._timeline.room_for_preemptor(request, others), self._tx.cluster.clock.now
         # It starts again, so it has all of its run-time limit before it.
         return room.without(self._timeline.windows.between(now, now + request.runtime))

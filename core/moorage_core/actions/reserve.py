@@ -131,7 +131,7 @@ class Reserve:
         most = MAX_RESERVATIONS if position < PLACES else MAX_RESERVATIONS // 2
         if position >= places or (position and not ahead[0].is_dated):
             return position, line
-        if position == len(ahead) and len(timeline.backfilled()) >= most:
+        if position == len(ahead) and len(timeline.backfilled) >= most:
             return position, timeline
         is_paced = isinstance(request.owner, Ask) and not self._cluster.ends.rows
         return position, line if is_paced and self._clock.due((self, line)) is not None else None

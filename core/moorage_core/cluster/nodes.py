@@ -1,5 +1,6 @@
 """Room on nodes: what is free, what is reserved, and indexes to ask about all nodes at once."""
 
+from functools import lru_cache
 from heapq import heappop, heappush
 
 import numpy as np
@@ -155,7 +156,7 @@ class Nodes:
         return self.static(ask.shape) & self.filters.dynamic(ask.shape.rules, ask.labels, drained)
 
     def flags(self, nodes: int) -> Flags:
-        return flags(nodes, self.free.size).view(np.bool_)
+        return _flags(nodes, self.free.size).copy()
 
     def without(self, closed: int, column: Column) -> Column:
         """With nothing on those nodes."""
@@ -183,6 +184,11 @@ class Nodes:
 
     def at(self, indexes: Indexes) -> list[Node]:
         return [node for index in indexes.tolist() if (node := self.by_index[index])]
+
+
+@lru_cache(maxsize=8)
+def _flags(nodes: int, size: int) -> Flags:
+    return flags(nodes, size).view(np.bool_)
 
 
 def allocatable(node: Node) -> Resource:

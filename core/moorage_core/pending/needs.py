@@ -13,7 +13,7 @@ from moorage_core.pending.waitlist import Floor, Need, more_than
 from moorage_core.placement.capacity import Capacity
 from moorage_core.placement.kinds import Columns, Kind
 from moorage_core.placement.request import Request
-from moorage_core.placement.timeline import Timeline
+from moorage_core.placement.timeline import Timeline, goes_by_priority
 from moorage_core.quota.kueue.account import account_of
 
 # No resource has such a name.
@@ -45,7 +45,7 @@ class UnreservedRoom(Need):
         if (found := holds(self._requests)) >= self._count:
             return None
         for name, amount in self._requests:
-            if not found and (most := float(columns(name).max(initial=0, where=among))) < amount:
+            if not found and (most := float((columns(name) * among).max(initial=0))) < amount:
                 return more_than(name, most)
             if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
                 return {name: amount, _PODS: alone + 1}
@@ -126,10 +126,7 @@ class Room(UnreservedRoom):
 def _is_plain(request: Request) -> bool:
     """Whether its priority alone says which reservations bind it."""
     queue = request.app.queue
-    node = account_of(request.app).node if queue.external else None
-    if node and (node.shares_fairly or node.by_past_usage):
-        return False
-    is_special = queue.settings.evict_backfilled or queue.spent or queue.is_reranked()
+    is_special = queue.settings.evict_backfilled or queue.spent or not goes_by_priority(request.app)
     return not is_special and all(each.settings.sort_by_priority for each in queue.lineage)
 
 

@@ -176,6 +176,7 @@ class Pending:
         self._spending.review()
         self._policies.kueue.headroom.usage_changed()
         timeline.usage_changed()
+        timeline.lines_changed()
         self.order.rebuild()
         queues = self._cluster.partition.queues.values()
         self._cluster.running.may_move |= any(each.settings.movable for each in queues)

@@ -154,7 +154,7 @@ class Unschedulable:
     def _end_reservations_behind(self, head: Lane, branch: Branch) -> None:
         """Their owners get no turn, so they must keep nothing from the head."""
         timeline = self._timeline
-        for each in (*timeline.backfilled(), *filter(None, [timeline.heads.get(head.queue)])):
+        for each in (*timeline.backfilled, *filter(None, [timeline.heads.get(head.queue)])):
             owner = each.owner
             lane = lane_of(owner) if isinstance(owner, Ask) else self._order.job_lane(owner)
             in_leaf = lane and not lane.urgent and self._order.branch_of(lane.queue) is branch

@@ -7,7 +7,7 @@ A maintenance *window* takes whole nodes, binds everyone, and is lent on the sam
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from math import inf
 from operator import attrgetter
@@ -51,12 +51,25 @@ class Timeline:
         self.moves: dict[Reservation, Move] = {}
         self._kept: dict[tuple[Queue, int], Resource] = {}  # by cohort and the borrower's priority
 
+    @cached_property
     def backfilled(self) -> list[Reservation]:
+        """Those of all lines."""
         return [each for line in self.lines.values() for each in line]
+
+    @cached_property
+    def _lowest_priority(self) -> float:
+        """Of those. Minus infinity if more than priority can put a request before one."""
+        lowest = min((each.priority for each in self.backfilled), default=inf)
+        return lowest if all(goes_by_priority(each.app) for each in self.backfilled) else -inf
+
+    def lines_changed(self) -> None:
+        """Or the queues of their owners."""
+        for name in ("backfilled", "_lowest_priority"):
+            vars(self).pop(name, None)
 
     @property
     def has_dates(self) -> bool:
-        return any(each.is_dated for line in self.lines.values() for each in line)
+        return any(each.is_dated for each in self.backfilled)
 
     def is_plain_for(self, ask: Ask, account: Account) -> bool:
         """Whether all that the reservations mean to this pod is less room."""
@@ -75,6 +88,7 @@ class Timeline:
             for displaced in self.lines.get(reservation.line, [])[reservation.place :][:1]:
                 self.drop(displaced.owner)
             self.lines.setdefault(reservation.line, []).append(reservation)
+            self.lines_changed()
         elif reservation.app.queue.external:
             if head := self.heads.get(reservation.app.queue):
                 self.drop(head.owner)
@@ -88,7 +102,7 @@ class Timeline:
         for shape in reservation.shapes:
             cluster.shapes.acquire(shape)
         self._nodes.reserve(reservation, True)
-        for other in self.backfilled():
+        for other in self.backfilled:
             gives_way = reservation.nominated or other.place > reservation.place
             if gives_way and other.line != reservation.line and other.nodes & reservation.nodes:
                 self._break(other)
@@ -106,6 +120,7 @@ class Timeline:
             while line[-1] is not reservation:  # the order decides again who is next
                 self.drop(line[-1].owner)
             line.pop()
+            self.lines_changed()
             if not line:
                 del self.lines[reservation.line]
             changes.sources[reservation.line] = None
@@ -168,7 +183,7 @@ class Timeline:
 
     def quota_taken(self, request: Request) -> None:
         """Those that did not bind it must see whether their quota is still there."""
-        for each in self.backfilled() if request.app.account.limited else ():
+        for each in self.backfilled if request.app.account.limited else ():
             if overrides(request, each) or each.borrowing > request.borrowing:
                 self._cluster.changes.sources[each.owner] = None
 
@@ -191,16 +206,18 @@ class Timeline:
         sources = self._cluster.changes.sources
         for node in grown:
             for each in self._nodes.reserved.get(node, ()):
-                if isinstance(each.owner, Ask) or not each.nominated:  # a job watches its victims
+                # A job watches its victims. With no dates or guests, it watches the room itself.
+                is_timed = self._cluster.ends.rows or each.is_dated or each.borrowers
+                if isinstance(each.owner, Ask) or (is_timed and not each.nominated):
                     sources[each.owner] = None
-        for each in self.backfilled() if self._cluster.ends.rows else ():
+        for each in self.backfilled if self._cluster.ends.rows else ():
             if each.owner not in sources and any(self._could_help(n, each) for n in grown):
                 sources[each.owner] = None
 
     def shares_shifted(self) -> list[Node]:
         """Whom the Workloads' reservations bind follows from shares. Returns their nodes."""
         changes, nodes = self._cluster.changes, dict[Node, None]()
-        for each in (*self.backfilled(), *self.heads.values()):
+        for each in (*self.backfilled, *self.heads.values()):
             if each.app.queue.external:
                 changes.sources[self] = changes.sources[each.line] = None
                 nodes.update((node, None) for node in each.amounts if not node.removed)
@@ -224,14 +241,20 @@ class Timeline:
         own, now = self.of.get(request.owner), self._cluster.clock.now
         if own and own.is_preemptors:
             return []
-        return [
+        end, in_line = now + request.runtime, own if own and not own.nominated else None
+        binding = [
             each
-            for each in self.backfilled()
-            if each is not own
-            and not (own and not own.nominated and _follows(each, own, now))
-            and not now + request.runtime <= each.start < inf
-            and not (overriding and overrides(request, each))
+            for each in self.backfilled
+            if not (each is own or end <= each.start < inf)
+            and not (in_line and _follows(each, in_line, now))
         ]
+        return self._not_overridden(request, binding) if overriding else binding
+
+    def _not_overridden(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
+        is_plain = not (request.urgent or request.required_node) and goes_by_priority(request.app)
+        if is_plain and request.priority <= self._lowest_priority:
+            return binding
+        return [each for each in binding if not overrides(request, each)]
 
     def rooms(self, request: Request) -> Iterator[Room]:
         """The room that it may use, and then any that it may use as a last resort."""
@@ -241,7 +264,7 @@ class Timeline:
             return
         binding = self.binding(request, overriding=False)
         yield self._room(request, binding).without(closed)
-        fewer = self._unyielding(request, [r for r in binding if not overrides(request, r)])
+        fewer = self._unyielding(request, self._not_overridden(request, binding))
         if len(fewer) < len(binding):
             yield self._room(request, fewer).without(closed)
 
@@ -250,8 +273,9 @@ class Timeline:
         return self._room(request, self._unyielding(request, self.binding(request)))
 
     def _unyielding(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
-        now, guest = self._cluster.clock.now, request.app.queue.settings.evict_backfilled
-        return [each for each in binding if not (guest and now < each.start)]
+        if not request.app.queue.settings.evict_backfilled:
+            return binding
+        return [each for each in binding if each.start <= self._cluster.clock.now]
 
     def room_for(self, ask: Ask) -> Room:
         """Of a pod that every reservation binds."""
@@ -275,7 +299,7 @@ class Timeline:
 
     def _room(self, request: Request, binding: list[Reservation]) -> Room:
         nodes, bound = self._nodes, set(binding)
-        lenders = [each for each in self.backfilled() if each not in bound]
+        lenders = [each for each in self.backfilled if each not in bound]
         lent = union(each.nodes for each in (*lenders, *self._waived(request)))
         if not lent:
             return Room(nodes, None, *self._protected(request, binding))
@@ -472,6 +496,12 @@ def goes_before(request: Request, reservation: Reservation) -> bool:
     return request.app.queue.outranks(request.priority, reservation.app.queue, reservation.priority)
 
 
+def goes_by_priority(app: Application) -> bool:
+    """And not by shares, past usage, offsets or fences."""
+    node = account_of(app).node if app.queue.external else None
+    return not (app.queue.is_reranked() or (node and (node.shares_fairly or node.by_past_usage)))
+
+
 def shares_quota(one: Queue, other: Queue) -> bool:
     if one.external and other.external:
         return one.lineage[-2] is other.lineage[-2]
@@ -529,7 +559,7 @@ def _follows(other: Reservation, own: Reservation, now: float) -> bool:
     """
     if other.place != own.place:
         return other.place > own.place
-    if not (own.is_dated or other.is_dated):
+    if own.start == other.start == inf:
         return own.serial < other.serial
     return own.start + LATE <= now and own.start < other.start < inf
 

@@ -58,4 +58,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing Moorage and its dependencies into $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m compileall -q cli core proto shim # pip does so only for what it copies
 	@touch $@

@@ -88,7 +88,7 @@ class Attempt:
 
     def _behind_head(self, app: Application) -> Wait:
         source = head_of(app.queue)
-        need = Opening((source,), source, partial(self._timeline.is_behind_head, app))
+        need = Opening((source,), [source], partial(self._timeline.is_behind_head, app))
         return Wait(BEHIND, hopes=[([need], [source])])
 
     def _members(self, tx: Transaction, job: Job) -> Iterator[Request]:

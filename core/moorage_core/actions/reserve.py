@@ -5,7 +5,7 @@ quota blocks reserves nothing. One that lacks both does so only for a date that 
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from math import inf
 
@@ -65,7 +65,8 @@ class Reserve:
         timeline, lacks_quota = self._timeline, wait.blocker.reason is WaitReason.QUOTA
         line = self._line_of(first)
         if lacks_quota and not self._cluster.queues.ends.rows:
-            self._await_place(line, first, wait, self._cluster.queues.ends)
+            ends = self._cluster.queues.ends
+            _await(wait, first, (ends, line), lambda: not ends.rows, [ends])
             return False
         own = timeline.of.get(first.owner)
         own = own if own and own.line == line else None
@@ -111,9 +112,12 @@ class Reserve:
 
     def _place_in(self, line: Hashable, request: Request, wait: Wait) -> int | None:
         """None if it may not reserve yet. What would change that goes into `wait`."""
-        position, obstacle = self._next_place(line, request)
-        if obstacle is not None:
-            self._await_place(line, request, wait, obstacle)
+
+        def is_closed() -> bool:
+            return self._next_place(line, request) is None
+
+        if (position := self._next_place(line, request)) is None:
+            _await(wait, request, line, is_closed, [line, self._timeline])
             return None
         now, waits = self._clock.now, isinstance(request.owner, Ask) and not self._cluster.ends.rows
         if waits and now < request.since + RESERVATION_DELAY:
@@ -121,8 +125,7 @@ class Reserve:
             return None
         return position
 
-    def _next_place(self, line: Hashable, request: Request) -> tuple[int, Hashable]:
-        """And the source of what keeps it from that place, if anything does."""
+    def _next_place(self, line: Hashable, request: Request) -> int | None:
         timeline = self._timeline
         ahead = timeline.lines.get(line, [])
         outranked = (r.place for r in ahead if goes_before(request, r))
@@ -130,20 +133,11 @@ class Reserve:
         places = BALANCED_PLACES if request.app.queue.settings.is_balanced else PLACES
         most = MAX_RESERVATIONS if position < PLACES else MAX_RESERVATIONS // 2
         if position >= places or (position and not ahead[0].is_dated):
-            return position, line
+            return None
         if position == len(ahead) and len(timeline.backfilled) >= most:
-            return position, timeline
+            return None
         is_paced = isinstance(request.owner, Ask) and not self._cluster.ends.rows
-        return position, line if is_paced and self._clock.due((self, line)) is not None else None
-
-    def _await_place(self, line: Hashable, request: Request, wait: Wait, source: Hashable) -> None:
-        def is_blocked() -> bool:
-            ends = self._cluster.queues.ends
-            return not ends.rows if source is ends else self._next_place(line, request)[1] == source
-
-        local = account_of(request.app).local_queue if request.app.queue.external else None
-        kind = source, line, request.priority, type(request.owner), local
-        wait.hopes.append(([Opening(kind, source, is_blocked)], [source]))
+        return None if is_paced and self._clock.due((self, line)) is not None else position
 
     def _could_ever_fit(self, request: Request, wait: Wait) -> bool:
         """Larger or other nodes could change the answer, and the plan."""
@@ -194,6 +188,15 @@ class Reserve:
         if isinstance(plan.owner, Ask) and not plan.is_dated:  # a backlog must not plan for each
             reopen = partial(sources.setdefault, line)
             self._clock.set((self, line), now + RESERVATION_DELAY, reopen)
+
+
+def _await(
+    wait: Wait, request: Request, what: Hashable, is_closed: Callable[[], bool], by: list[Hashable]
+) -> None:
+    """It may reserve once that opens, which only a change of those sources can do."""
+    local = account_of(request.app).local_queue if request.app.queue.external else None
+    kind = what, request.priority, type(request.owner), local
+    wait.hopes.append(([Opening(kind, by, is_closed)], by))
 
 
 def _comes_first(other: Reservation, request: Request, line: Hashable, position: int) -> bool:

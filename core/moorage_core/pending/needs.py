@@ -17,7 +17,7 @@ from moorage_core.placement.timeline import Timeline, goes_by_priority
 from moorage_core.quota.kueue.account import account_of
 
 # No resource has such a name.
-_PODS, _RUNTIME, _TURN = " pods", " runtime", " turn"
+_PODS, _RUNTIME, _TURN, _NEGATED_TURN = " pods", " runtime", " turn", " -turn"
 
 
 class UnreservedRoom(Need):
@@ -105,8 +105,10 @@ class Room(UnreservedRoom):
         self._passes_any = queue.external and account_of(request.app).node.by_past_usage
         if own and own.is_preemptors:
             standing, self._passes_any = "preemptor", True
-        elif own and (own.is_dated or own.nominated):
+        elif own and own.nominated:
             standing = own
+        elif own and own.is_dated:  # only a lack of any room at all holds for another owner too
+            standing, self._terms = "dated", {_TURN: id(own), _NEGATED_TURN: -id(own)}
         elif own:  # a later owner is bound by all that an earlier one is
             standing, self._terms[_TURN] = (standing, own.place), own.serial
         self.kind = self.kind, standing, self._closed and (self._closed, self._windows)

@@ -6,6 +6,8 @@ Otherwise something else is in the way, and the work is tried again whenever a s
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from math import inf
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.gang import Gang
@@ -85,8 +87,9 @@ class Needs:
             return None
         cluster, timeline, fewest = self._cluster, self._timeline, _fewest_that_matter(lane, job)
         needs, own = list[Need](), timeline.of.get(lane.owner)
+        is_alone = lane.bucket is not None and list(islice(lane.bucket.members, 2)) == [lane]
         for request in wait.cramped:
-            shortest = request.runtime if lane.group is lane or wait.by_runtime else 0
+            shortest = request.runtime if is_alone or wait.by_runtime else 0
             if not (kinds := kinds_of(cluster.nodes, request.pod_sets)):
                 continue
             *others, last = (
@@ -94,7 +97,8 @@ class Needs:
                 for each in kinds
             )
             needs.append(next((each for each in others if each.refusal() is not None), last))
-            if own and not own.nominated:  # a slot elsewhere would bring its start nearer
+            # If its nodes simply drain, a slot elsewhere would bring its start nearer.
+            if own and not (own.nominated or cluster.clock.now < own.start < inf):
                 needs += (UnreservedRoom(cluster, each, 1) for each in kinds)
         return needs
 

@@ -47,11 +47,11 @@ class Opening(Need):
     """One thing that is there or not, such as a place in a line. Whoever is first may take it."""
 
     kind: tuple[object, ...]
-    source: Hashable
+    opened_by: Sequence[Hashable]
     is_closed: Callable[[], bool]
 
-    def sources(self) -> list[Hashable]:
-        return [self.source]
+    def sources(self) -> Sequence[Hashable]:
+        return self.opened_by
 
     def refusal(self) -> Floor | None:
         return {} if self.is_closed() else None

@@ -31,6 +31,7 @@ from moorage_core.quota.kueue.tree import suppose_preempted
 
 LATE = 1.0  # seconds after its date from which a reservation counts as late
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
+REPLAN_SECONDS = 5.0  # between two searches for sooner dates
 _KEPT = attrgetter("kept")
 
 
@@ -50,6 +51,8 @@ class Timeline:
         self.heads: dict[Queue, Reservation] = {}
         self.moves: dict[Reservation, Move] = {}
         self._kept: dict[tuple[Queue, int], Resource] = {}  # by cohort and the borrower's priority
+        self._freed: dict[Node, None] = {}  # since the last search for sooner dates
+        self._replanned = -inf
 
     @cached_property
     def backfilled(self) -> list[Reservation]:
@@ -202,16 +205,26 @@ class Timeline:
                     self._break(each)
 
     def review(self, grown: Collection[Node]) -> None:
-        """Requeue the owners that could start, or start sooner, now that room has been freed."""
-        sources = self._cluster.changes.sources
+        """Room has been freed. A job that can start now is found by its waitlist, not here."""
+        sources, clock = self._cluster.changes.sources, self._cluster.clock
         for node in grown:
             for each in self._nodes.reserved.get(node, ()):
-                # A job watches its victims. With no dates or guests, it watches the room itself.
-                is_timed = self._cluster.ends.rows or each.is_dated or each.borrowers
-                if isinstance(each.owner, Ask) or (is_timed and not each.nominated):
+                if isinstance(each.owner, Ask) or each.borrowers:
                     sources[each.owner] = None
-        for each in self.backfilled if self._cluster.ends.rows else ():
-            if each.owner not in sources and any(self._could_help(n, each) for n in grown):
+        if self.lines and (self._cluster.ends.rows or self.has_dates):
+            self._freed.update(dict.fromkeys(grown))
+            if self._replanned == clock.now or clock.due(self) is None:
+                self._replan()
+
+    def _replan(self) -> None:
+        """Requeue the owners that could have a sooner date. Most jobs end before their limit."""
+        sources, clock = self._cluster.changes.sources, self._cluster.clock
+        freed, self._freed = [node for node in self._freed if not node.removed], {}
+        if freed:
+            self._replanned = clock.now
+            clock.set(self, clock.now + REPLAN_SECONDS, self._replan)
+        for each in self.backfilled:
+            if each.owner not in sources and any(self._could_help(n, each) for n in freed):
                 sources[each.owner] = None
 
     def shares_shifted(self) -> list[Node]:
@@ -228,7 +241,8 @@ class Timeline:
         for ask in node.asks.values():
             if ask.end < reservation.start:
                 add(room, ask.shape.requests)
-        return any(covers(room, shape.requests) for shape in reservation.shapes)
+        fits = (covers(room, shape.requests) for shape in reservation.shapes)
+        return node in reservation.amounts or any(fits)
 
     def _break(self, reservation: Reservation) -> None:
         reservation.broken = True

@@ -97,6 +97,27 @@ def test_with_no_limits_only_the_nodes_that_the_gang_needs_drain():
     assert rig.running("gang") == 2
 
 
+def test_sooner_dates_are_sought_every_five_seconds_and_a_start_waits_for_none():
+    rig = Rig()
+    rig.nodes(a=4)
+    rig.app("old")
+    for limit in (100, 200, 300, 400):
+        rig.ask(f"for-{limit}", "old", 1, node="a", max_runtime=limit)
+    rig.app("gang", gang=GangSpec(min_members=2))
+    rig.asks("gang", 2, 2, max_runtime=1000)
+    rig.settle()
+
+    def after(seconds, *ended):
+        rig.wait(seconds)
+        rig.release(*ended)
+        rig.settle()
+        return [each.start - START for each in rig.s.timeline.backfilled]
+
+    assert [after(0, "for-400"), after(1, "for-300"), after(4)] == [[300], [300], [200]]
+    assert after(1, "for-200", "for-100") == []
+    assert rig.running("gang") == 2
+
+
 def test_a_reservation_moves_when_room_frees_early_or_a_node_goes():
     rig = blocked_gang()
     rig.node("c", 4)

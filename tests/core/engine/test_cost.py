@@ -111,10 +111,28 @@ def test_an_event_takes_few_turns_behind_work_of_many_sizes(scenario):
     assert steps < 20 * 15
 
 
+@pytest.fixture
+def turns(monkeypatch):
+    taken, decide = [], Attempt.decide
+    monkeypatch.setattr(Attempt, "decide", lambda *args: taken.append(1) or decide(*args))
+    return taken
+
+
+@pytest.mark.parametrize("run_limits", [False, True])
+def test_a_release_gives_a_turn_to_few_of_the_gangs_that_have_reserved(run_limits, turns):
+    options = Options(nodes=100, queues=20, run_limits=run_limits)
+    driver, events = PLAYS["release-gangs"](options, 200, random.Random(1))
+    taken = 0
+    for name in islice(events, 20):
+        turns.clear()
+        driver.finish(name)
+        driver.settle(0.25)
+        taken += len(turns)
+    assert taken < 20 * (20 if run_limits else 5.5)
+
+
 @pytest.mark.parametrize("scenario", ["admission", "admission-one-cohort"])
-def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, monkeypatch):
-    turns, decide = [], Attempt.decide
-    monkeypatch.setattr(Attempt, "decide", lambda *args: turns.append(1) or decide(*args))
+def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, turns):
     run_admission(scenario, Options(queues=12, backlog=360))
     assert len(turns) < 3.3 * 360
 

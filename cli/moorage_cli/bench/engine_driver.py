@@ -11,19 +11,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from moorage_api.v1 import devices_pb2
 from moorage_api.v1 import workloads_pb2 as pb
+from moorage_api.v1.constraints_pb2 import Constraints
 from moorage_api.v1.topology_pb2 import Topology
 from moorage_cli.bench.ledger import BenchError
 from moorage_cli.bench.workload import CORE, GIB, HOST_LABEL, Options
 from moorage_core.config import parse_config
 from moorage_core.engine import Engine, commands
-from moorage_core.model import Resource
+from moorage_core.model import Resource, ShapeSpec, amounts_of
 from moorage_core.model.decisions import Bound, Rejected, Waiting, WorkloadDecision
 
 EPOCH = 1_700_000_000.0
 NODE_CORES = 16
 RACK_NODES = 10
+CORES_A_GPU = 2
 _NAME = "bench"
+_GPU = "gpu.example.com"
 _MIB = 1 << 20
 
 
@@ -68,10 +72,33 @@ class EngineDriver:
             flavor.topology = _NAME
             self._send(put_topology=Topology(name=_NAME, levels=["rack", HOST_LABEL]))
         self._send(put_flavor=flavor)
+        settings = pb.AdmissionSettings()
         if options.fair_sharing:
-            self._send(
-                settings=pb.AdmissionSettings(fair_strategies=pb.PreemptionStrategy.values())
-            )
+            settings.fair_strategies.extend(pb.PreemptionStrategy.values())
+        if options.devices:
+            settings.device_class_mappings.add(name=_GPU, classes=[_GPU])
+            self._put_devices(nodes)
+        self._send(settings=settings)
+
+    def _put_devices(self, nodes: int) -> None:
+        selector = f"device.driver == '{_GPU}'"
+        known = devices_pb2.DeviceClass(name=_GPU, selectors=[selector])
+        self.apply(commands.PutDeviceObject(devices_pb2.DeviceObject(device_class=known)))
+        for node in map("node-{}".format, range(nodes)):
+            part = devices_pb2.DeviceSlice(name=node, driver=_GPU, pool=node, slice_count=1)
+            for number in range(NODE_CORES // CORES_A_GPU):
+                part.devices.add(name=f"gpu-{number}", node=node)
+            self.apply(commands.PutDeviceObject(devices_pb2.DeviceObject(slice=part)))
+
+    def shape(self, requests: dict[str, int]) -> ShapeSpec:
+        return ShapeSpec(amounts_of(requests), self._claims(requests).SerializeToString())
+
+    def _claims(self, requests: dict[str, int]) -> Constraints:
+        constraints = Constraints()
+        if self.options.devices and (gpus := requests["cpu"] // (CORES_A_GPU * CORE)):
+            request = constraints.device_claims.add(name="gpus").requests.add(name="gpus")
+            request.options.add(name="gpus", device_class=_GPU, count=gpus)
+        return constraints
 
     def put_queues(self, count: int, cores: int, per_cohort: int) -> None:
         """They borrow, reclaim, and preempt their own Workloads of lower priority."""
@@ -79,8 +106,11 @@ class EngineDriver:
             pb.ResourceQuota(resource="cpu", nominal=cores * CORE),
             pb.ResourceQuota(resource="memory", nominal=64 * cores * GIB),
         ]
+        if self.options.devices:
+            quotas.append(pb.ResourceQuota(resource=_GPU, nominal=cores // CORES_A_GPU))
         flavors = [pb.FlavorQuota(flavor=_NAME, resources=quotas)]
-        group = pb.ResourceGroup(covered_resources=["cpu", "memory"], flavors=flavors)
+        covered = [each.resource for each in quotas]
+        group = pb.ResourceGroup(covered_resources=covered, flavors=flavors)
         for index in range(count):
             queue = pb.ClusterQueue(
                 name=f"q{index}",
@@ -95,6 +125,7 @@ class EngineDriver:
         self.heard["submitted"] += 1
         name = f"job-{self.heard['submitted']}"
         pod_set = pb.WorkloadPodSet(name="main", count=pods, requests=requests)
+        pod_set.constraints.CopyFrom(self._claims(requests))
         if self.options.topology:
             pod_set.topology.required = "rack" if pods <= RACK_NODES else ""
             pod_set.topology.preferred = "" if pods <= RACK_NODES else "rack"

@@ -22,7 +22,7 @@ from moorage_cli.bench.results import Figures, Result
 from moorage_cli.bench.usage import memory_mib
 from moorage_cli.bench.workload import URGENT, Options
 from moorage_core.engine import commands
-from moorage_core.model import GangSpec, PodSet, ShapeSpec, amounts_of
+from moorage_core.model import GangSpec, PodSet
 
 SECONDS_BETWEEN_EVENTS = 0.25
 _SECONDS_TO_REST = (0, 2.5, 5, 5)
@@ -60,7 +60,7 @@ def _release(options: Options, size: int, chance: random.Random) -> tuple[Engine
     def submit() -> None:
         name, requests = next(names), sized(chance, chance.choice((1, 2, 4, 8)))
         driver.apply(commands.AddApplication(name, "root.q0", max_runtime=driver.run_limit()))
-        driver.apply(commands.PutAsk(name, name, ShapeSpec(amounts_of(requests))))
+        driver.apply(commands.PutAsk(name, name, driver.shape(requests)))
 
     return driver, _steadily(driver, size, submit)
 
@@ -71,7 +71,7 @@ def _gangs(options: Options, size: int, chance: random.Random) -> tuple[EngineDr
     def submit() -> None:
         number, members = next(numbers), chance.randint(2, 8)
         name, queue = f"gang-{number}", f"root.q{number % options.queues}"
-        shape = ShapeSpec(amounts_of(sized(chance, chance.choice((4, 8, 16)))))
+        shape = driver.shape(sized(chance, chance.choice((4, 8, 16))))
         gang = GangSpec((PodSet("main", members, shape),))
         driver.apply(
             commands.AddApplication(name, queue, gang=gang, max_runtime=driver.run_limit())

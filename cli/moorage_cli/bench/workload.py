@@ -57,6 +57,7 @@ class Options:
     fair_sharing: bool = False
     topology: bool = False
     run_limits: bool = False
+    devices: bool = False
     rate: float = 100
     lifetime: float = 5
     seconds: float = 10

@@ -116,6 +116,9 @@ def bench(
     run_limits: Annotated[
         bool, typer.Option("--run-limits", help="release-*, finish-*: jobs declare a limit.")
     ] = False,
+    devices: Annotated[
+        bool, typer.Option("--devices", help="The same: each pod claims a GPU for two cores.")
+    ] = False,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -150,6 +153,7 @@ def bench(
         "fair_sharing": fair_sharing,
         "topology": topology,
         "run_limits": run_limits,
+        "devices": devices,
         "seed": seed,
         "patience": patience,
     }

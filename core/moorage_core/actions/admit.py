@@ -48,7 +48,7 @@ class Admit:
         if first.mode < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
             counts, first = fewer, self._request(tx, workload, fewer)
         if first.mode < Mode.PREEMPT:
-            if first.refusal and any(each.min_count for each in workload.spec.pod_sets):
+            if first.refusal and workload.may_shrink:
                 # The whole may never fit, and freed quota still admit a part.
                 first.refusal = replace(first.refusal, source=workload.account.node.root.queue)
             return iter([[first]])

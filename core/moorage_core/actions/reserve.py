@@ -28,6 +28,7 @@ from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
 from moorage_core.placement.timeline import Timeline, goes_before, is_guest
 from moorage_core.quota.kueue.account import account_of
+from moorage_core.quota.kueue.assignment import Mode
 
 RESERVATION_DELAY = 2.0
 """With no dates, a lone pod reserves once it has waited this long, as in YuniKorn."""
@@ -69,6 +70,8 @@ class Reserve:
             _await(wait, first, (ends, line), lambda: not ends.rows, [ends])
             return False
         own = timeline.of.get(first.owner)
+        if own and own.nominated and not own.move and first.mode is Mode.NO_VICTIMS:
+            return False  # a date would let back what its kept quota has displaced, and so be lost
         own = own if own and own.line == line else None
         if own and first.runtime > own.runtime and first.app.queue.settings.is_balanced:
             return False  # it got its place with a shorter limit, so the order decides again

@@ -62,5 +62,7 @@ def slots(column_of: Callable[[str], Column], requests: Amounts, among: Flags) -
     """How many pods with these requests each node of `among` could take."""
     counts: Column = among * np.int64(UNLIMITED)
     for name, amount in requests:
-        np.minimum(counts, column_of(name) // amount, out=counts, casting="unsafe")
+        column = column_of(name)  # For floats `//` is slow, and the cast rounds down anyway.
+        fitting = column / amount if column.dtype.kind == "f" else column // amount
+        np.minimum(counts, fitting, out=counts, casting="unsafe")
     return np.maximum(counts, 0, out=counts)

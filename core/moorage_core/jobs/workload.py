@@ -52,6 +52,11 @@ class Workload(Job):
         return self.admission is None and gate.refuses(self.app) is None
 
     @property
+    def may_shrink(self) -> bool:
+        """It could be admitted with fewer pods."""
+        return any(each.min_count for each in self.spec.pod_sets)
+
+    @property
     def needs_room(self) -> bool:
         return not (self.awaits_checks or self.account.node.spec.quota_only)
 

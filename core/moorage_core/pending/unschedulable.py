@@ -5,12 +5,14 @@ from functools import partial
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.gang import Gang
+from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason
 from moorage_core.pending.lanes import STRICT_FIFO, Branch, JobLane, Lane, PodLane, lane_of
 from moorage_core.pending.pending import Pending
 from moorage_core.pending.topics import RoomFor
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waiting_for import Needs
+from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, slots_for, too_few_slots
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.policy import KueuePolicy
@@ -60,20 +62,33 @@ class Unschedulable:
 
     def _topics(self, lane: Lane, wait: Wait) -> Iterator[RoomFor]:
         samples = [each.sample for request in wait.cramped for each in request.pod_sets]
-        if samples and isinstance(lane, JobLane) and lane.job.has_spare_pods():
+        job = lane.job if isinstance(lane, JobLane) else None
+        if has_spare := bool(samples and job and job.has_spare_pods()):
             samples += {ask.shape: ask for ask in lane.waiting()}.values()
+        is_whole = not (
+            has_spare or wait.may_plan or (isinstance(job, Workload) and job.may_shrink)
+        )
         for ask in samples:
-            yield RoomFor(ask.shape, ask.labels if self._labels_matter(ask, wait) else None)
+            yield RoomFor(
+                ask.shape, ask.labels if self._labels_matter(ask, wait, is_whole) else None
+            )
 
-    def _labels_matter(self, ask: Ask, wait: Wait) -> bool:
+    def _labels_matter(self, ask: Ask, wait: Wait, is_whole: bool) -> bool:
         """Not if it lacks the resources anyway, and has no victims that a filter could choose."""
         rules, reserved = ask.shape.rules, self._timeline.filtered
         about_pods = rules.is_about_pods or bool(self._filters.repelled(ask.labels))
         about_pods |= any(shape.rules.is_about_pods for each in reserved for shape in each.shapes)
         if about_pods and wait.requests[0].may_preempt:
             return True
-        free = self._nodes.free.column
-        return (about_pods or rules.is_dynamic) and bool(slots_for(self._nodes, free, ask).any())
+        if not (about_pods or rules.is_dynamic):
+            return False
+        if is_whole:  # no less than what it has asked for is of any use
+            return any(map(self._has_slots, wait.cramped))
+        return bool(slots_for(self._nodes, self._nodes.free.column, ask).any())
+
+    def _has_slots(self, request: Request) -> bool:
+        room = self._timeline.most_room(request)
+        return too_few_slots(self._nodes, room.column, request.pod_sets) is None
 
     def _lane_for(self, lane: PodLane, labelled: bool) -> PodLane:
         """A pod leaves its lane if the pods behind it could fare better."""

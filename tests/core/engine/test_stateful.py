@@ -25,9 +25,10 @@ from tests.core.engine.stateful.moves import COHORTS, FLAVORS, QUEUES, Moves
 
 STORMS = int(os.environ.get("MOORAGE_STORMS", "25"))
 MOVES_PER_STORM = 150
+ONCE_FAILED = (40,)
 
 
-@pytest.mark.parametrize("seed", range(STORMS))
+@pytest.mark.parametrize("seed", sorted({*range(STORMS), *ONCE_FAILED}))
 def test_no_storm_breaks_a_rule_and_afterwards_all_that_fits_runs(seed, monkeypatch):
     if seed % 3 == 2:  # commands fall in the middle of catching up, as with a long backlog
         monkeypatch.setattr(pending, "LANES_PER_STEP", 2)

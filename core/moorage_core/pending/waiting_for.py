@@ -13,10 +13,11 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.gang import Gang
 from moorage_core.jobs.job import MAX_MEMBERS, Job
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Queue, split_key
+from moorage_core.model import Queue, ShapeSpec, split_key
 from moorage_core.pending.lanes import STRICT_FIFO, JobLane, Lane, PodLane
 from moorage_core.pending.needs import BelowMax, Room, UnreservedRoom
 from moorage_core.pending.quota_needs import Quota, UnusedQuota
+from moorage_core.pending.topics import RoomFor
 from moorage_core.pending.wait import Hope, Wait
 from moorage_core.pending.waitlist import Need
 from moorage_core.placement.kinds import kinds_of
@@ -68,6 +69,9 @@ class Needs:
         if wait.cramped and not wait.nominated:  # the nodes of another flavor may have room
             if any(len(each.keys) > 1 for each in least.values()):
                 sources.append(workload.account.node.root.queue)
+                if workload.may_shrink:  # a part of it may have quota there already
+                    anywhere = self._cluster.shapes.get(ShapeSpec(()))
+                    return None, [*sources, RoomFor(anywhere, any_size=True)]
                 if len(workload.spec.pod_sets) > 1:
                     return None, sources
             lacking = _in_other_flavors(least, {key for r in wait.cramped for key in r.quota})

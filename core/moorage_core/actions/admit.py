@@ -48,8 +48,8 @@ class Admit:
         if first.mode < Mode.PREEMPT and (fewer := _fewer(workload, counts, has_quota)):
             counts, first = fewer, self._request(tx, workload, fewer)
         if first.mode < Mode.PREEMPT:
-            if first.refusal and workload.may_shrink:
-                # The whole may never fit, and freed quota still admit a part.
+            if first.refusal and (workload.may_shrink or len(counts) > 1):
+                # Freed quota may still admit a part, or give an earlier pod set another flavor.
                 first.refusal = replace(first.refusal, source=workload.account.node.root.queue)
             return iter([[first]])
         if workload.needs_room and sum(counts) > MAX_MEMBERS:

@@ -150,14 +150,17 @@ class Unschedulable:
         elif isinstance(job, Gang) and wait.blocker.reason is WaitReason.QUEUE_HELD:
             job.stop_timeout()
 
+    def _could_ever_start(self, wait: Wait) -> bool:
+        if (blocker := wait.blocker).reason is WaitReason.NO_NODE:
+            return any(could_ever_fit(self._nodes, each.pod_sets) for each in wait.cramped)
+        return blocker.reason is WaitReason.QUOTA and blocker.requested <= blocker.limit
+
     def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait) -> None:
         """In a strict queue nothing passes a blocked head, unless the head could never start."""
-        blocker, queue = wait.blocker, lane.queue
-        if blocker.reason is WaitReason.NO_NODE:
-            if not any(could_ever_fit(self._nodes, each.pod_sets) for each in wait.cramped):
-                return
-        elif blocker.reason is not WaitReason.QUOTA or blocker.requested > blocker.limit:
+        has_reserved = lane.owner in self._timeline.of and not wait.nominated
+        if not (has_reserved or self._could_ever_start(wait)):
             return
+        queue = lane.queue
         leaf = self._order.branch_of(queue)
         assert leaf is not None
         detail = f"queue {queue.path} is strict, and another application is first in it"

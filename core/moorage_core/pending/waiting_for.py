@@ -22,6 +22,7 @@ from moorage_core.pending.wait import Hope, Wait
 from moorage_core.pending.waitlist import Need
 from moorage_core.placement.kinds import kinds_of
 from moorage_core.placement.timeline import Timeline
+from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.kueue.headroom import Least, least_of
 from moorage_core.quota.kueue.policy import KueuePolicy
 
@@ -66,12 +67,15 @@ class Needs:
             if isinstance(source, Queue) and not source.external and blockers[0].resource:
                 return [BelowMax(source, blockers[0].resource, blockers[0].requested)], sources
             return None, sources
+        root = workload.account.node.root.queue
+        has_choice = any(len(each.keys) > 1 for each in least.values())
+        tried_parts = workload.may_shrink and wait.requests[0].mode >= Mode.PREEMPT
+        if tried_parts and not wait.nominated and (has_choice or not wait.cramped):
+            anywhere = self._cluster.shapes.get(ShapeSpec(()))  # no request says where they failed
+            return None, [*sources, root, RoomFor(anywhere, any_size=True)]
         if wait.cramped and not wait.nominated:  # the nodes of another flavor may have room
-            if any(len(each.keys) > 1 for each in least.values()):
-                sources.append(workload.account.node.root.queue)
-                if workload.may_shrink:  # a part of it may have quota there already
-                    anywhere = self._cluster.shapes.get(ShapeSpec(()))
-                    return None, [*sources, RoomFor(anywhere, any_size=True)]
+            if has_choice:
+                sources.append(root)
                 if len(workload.spec.pod_sets) > 1:
                     return None, sources
             lacking = _in_other_flavors(least, {key for r in wait.cramped for key in r.quota})

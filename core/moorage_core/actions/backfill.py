@@ -12,7 +12,8 @@ from moorage_core.model import Ask, Node
 from moorage_core.model.resource import covers
 from moorage_core.pending.topics import At
 from moorage_core.pending.wait import Wait
-from moorage_core.placement.timeline import LATE, is_guest
+from moorage_core.placement.precedence import LATE
+from moorage_core.placement.timeline import is_guest
 from moorage_core.quota.policy import VictimRule
 
 

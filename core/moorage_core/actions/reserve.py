@@ -24,9 +24,10 @@ from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import place
 from moorage_core.placement.kinds import kinds_of
 from moorage_core.placement.planning import Planner, soonest_of
+from moorage_core.placement.precedence import goes_before
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
-from moorage_core.placement.timeline import Timeline, goes_before, is_guest
+from moorage_core.placement.timeline import Timeline, is_guest
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 

@@ -12,8 +12,9 @@ from moorage_core.pending.topics import RoomFor
 from moorage_core.pending.waitlist import Floor, Need, more_than
 from moorage_core.placement.capacity import Capacity
 from moorage_core.placement.kinds import Columns, Kind
+from moorage_core.placement.precedence import goes_by_priority
 from moorage_core.placement.request import Request
-from moorage_core.placement.timeline import Timeline, goes_by_priority
+from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
 
 # No resource has such a name.

@@ -23,13 +23,19 @@ from moorage_core.filters.bits import union
 from moorage_core.model import Account, Application, Ask, Blocker, Node, Queue, Resource, WaitReason
 from moorage_core.model.decisions import Nominated
 from moorage_core.model.resource import add, covers
+from moorage_core.placement.precedence import (
+    follows,
+    goes_by_priority,
+    is_ahead_fairly,
+    is_ahead_in_cohort,
+    overrides,
+    seniority,
+)
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
-from moorage_core.quota.kueue.shares import branches, passes, standing
 from moorage_core.quota.kueue.tree import suppose_preempted
 
-LATE = 1.0  # seconds after its date from which a reservation counts as late
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
 REPLAN_SECONDS = 5.0  # between two searches for sooner dates
 _KEPT = attrgetter("kept")
@@ -151,7 +157,7 @@ class Timeline:
         """Whether a Workload ahead of it in its ClusterQueue has a nomination."""
         head, own = self.heads.get(app.queue), self.of.get(app)
         is_moved = own is not None and own.move is not None
-        return head is not None and not is_moved and _seniority(head.app) < _seniority(app)
+        return head is not None and not is_moved and seniority(head.app) < seniority(app)
 
     def keep_for_moved(self, kept: Reservation) -> None:
         assert kept.move is not None
@@ -260,7 +266,7 @@ class Timeline:
             each
             for each in self.backfilled
             if not (each is own or end <= each.start < inf)
-            and not (in_line and _follows(each, in_line, now))
+            and not (in_line and follows(each, in_line, now))
         ]
         return self._not_overridden(request, binding) if overriding else binding
 
@@ -430,7 +436,9 @@ class Timeline:
             return
         rivals = self.heads_in(queue.lineage[-2])
         preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
-        is_ahead = _is_ahead_fairly if account_of(request.app).node.shares_fairly else _is_ahead
+        is_ahead = (
+            is_ahead_fairly if account_of(request.app).node.shares_fairly else is_ahead_in_cohort
+        )
         ahead = [
             each
             for each in rivals
@@ -493,29 +501,6 @@ def head_of(queue: Queue) -> Hashable:
     return Timeline, queue
 
 
-def overrides(request: Request, reservation: Reservation) -> bool:
-    """A reservation binds only what is not ahead of its owner anyway."""
-    if request.urgent or request.required_node:
-        return True
-    return goes_before(request, reservation)
-
-
-def goes_before(request: Request, reservation: Reservation) -> bool:
-    if request.app.queue.spent:
-        return False
-    if request.app.queue.external and reservation.app.queue.external:
-        fairly = passes(account_of(request.app), request.quota, account_of(reservation.app))
-        if fairly is not None:
-            return fairly
-    return request.app.queue.outranks(request.priority, reservation.app.queue, reservation.priority)
-
-
-def goes_by_priority(app: Application) -> bool:
-    """And not by shares, past usage, offsets or fences."""
-    node = account_of(app).node if app.queue.external else None
-    return not (app.queue.is_reranked() or (node and (node.shares_fairly or node.by_past_usage)))
-
-
 def shares_quota(one: Queue, other: Queue) -> bool:
     if one.external and other.external:
         return one.lineage[-2] is other.lineage[-2]
@@ -536,46 +521,6 @@ def suppose_quota_at(
 
 def label_keys(request: Request) -> frozenset[str]:
     return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
-
-
-def _is_ahead(head: Reservation, request: Request, _: bool) -> bool:
-    """Among the heads of a cohort's queues."""
-    if head.borrowing != request.borrowing:
-        return head.borrowing < request.borrowing
-    return _seniority(head.app) < _seniority(request.app)
-
-
-def _is_ahead_fairly(head: Reservation, request: Request, preempts: bool) -> bool:
-    """`preempts`: the request has victims of its own."""
-    ours, theirs = account_of(head.app).node, account_of(request.app).node
-    is_senior = _seniority(head.app) < _seniority(request.app)
-    if ours is theirs:
-        return is_senior
-    # Shares move as victims leave, so only an owner passes a preemptor, or a victim could.
-    if head.is_preemptors or preempts:
-        if bool(head.borrowing) != bool(request.borrowing):
-            return not head.borrowing
-        return head.is_preemptors
-    one, other = branches(ours, theirs)
-    own, rival = standing(one, ours.queue, head.quota), standing(other, theirs.queue, request.quota)
-    return own < rival or (own == rival and is_senior)
-
-
-def _seniority(app: Application) -> tuple[int, float, str, int]:
-    account = account_of(app)
-    return -account.priority, account.queue_time, app.tiebreak, app.serial
-
-
-def _follows(other: Reservation, own: Reservation, now: float) -> bool:
-    """One that is late must not wait for those that were to come after it.
-
-    With no dates the older goes first, or each could keep a part of the room that would start one.
-    """
-    if other.place != own.place:
-        return other.place > own.place
-    if own.start == other.start == inf:
-        return own.serial < other.serial
-    return own.start + LATE <= now and own.start < other.start < inf
 
 
 def is_guest(ask: Ask) -> bool:

@@ -1,5 +1,7 @@
 """The steps that a binding needs before the pod itself is bound."""
 
+from collections.abc import Sequence
+
 from moorage_api.v1 import scheduler_pb2 as pb
 from moorage_shim.binder.claims import ClaimStep
 from moorage_shim.binder.extended_resources import ExtendedResourceStep
@@ -12,12 +14,14 @@ from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.objects import Pod
 
 
-def steps_for(client: KubeClient, cluster: Cluster, pod: Pod, binding: pb.Binding) -> list[Step]:
+def steps_for(
+    client: KubeClient, cluster: Cluster, pod: Pod, binding: pb.Binding
+) -> Sequence[Step]:
     """Raises `HeldError` if one of its claims has gone since the core was told of it."""
     if not (binding.volumes or binding.devices or pod.spec.resource_claims):
-        return []
+        return ()
     if (found := cluster.nodes.objects.get(binding.node)) is None:
-        return []  # The bind will fail.
+        return ()  # The bind will fail.
     node, choices = found.metadata, {each.key: each for each in binding.devices}
     claims = {claim.key: claim for _, claim in cluster.resource_claims.of(pod)}
     steps: list[Step] = [VolumeStep(client, cluster, each, node) for each in binding.volumes]

@@ -80,7 +80,9 @@ class Credentials:
             try:
                 token = await anyio.to_thread.run_sync(read_text, user.token_file)
             except ConfigError as error:
-                raise CredentialsError(f"token file {error}") from None
+                if not user.token:  # as in kubectl, that serves until the file can be read
+                    raise CredentialsError(f"token file {error}") from None
+                token = user.token
             return _bearer(token), time.time() + TOKEN_FILE_SECONDS
         if user.token:
             return _bearer(user.token), math.inf

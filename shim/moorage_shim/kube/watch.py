@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import anyio
 import msgspec
 import structlog
+from aiohttp import StreamReader
 from anyio.lowlevel import checkpoint
 
 from moorage_shim.backoff import Backoff
@@ -168,11 +169,10 @@ class Watch(Generic[T]):
         """
         path = self.kind.path(self._namespace)
         while _is_before(version, self._first_version):
-            began, first, rest = time.monotonic(), version, b""
+            began, first = time.monotonic(), version
             query = self._watch_query(version, SHORTEST_WATCH_SECONDS)
             async with self._client.stream(path, query, OVERDUE_SECONDS) as body:
-                while chunk := await body.readany():
-                    *lines, rest = (rest + chunk).split(b"\n")
+                async for lines in _lines(body):
                     for event in map(_event, lines):
                         version = identify(event.object)[1]
                         if _is_before(self._first_version, version):
@@ -182,7 +182,6 @@ class Watch(Generic[T]):
                                 show(self._decode(event.object), event.type == "DELETED")
                     if version == self._first_version:
                         return
-                    await checkpoint()
             if version == first:  # A list's version may be that of a change to another kind.
                 if time.monotonic() - began < SHORTEST_WATCH_SECONDS / 2:
                     raise KubeError("the watch ended early")
@@ -258,15 +257,12 @@ class Watch(Generic[T]):
         async with self._client.stream(
             self.kind.path(self._namespace), query, seconds + OVERDUE_SECONDS
         ) as body:
-            rest = b""
             self.live_since, self._reported = time.monotonic(), False
             try:
-                while chunk := await body.readany():
-                    *lines, rest = (rest + chunk).split(b"\n")
+                async for lines in _lines(body):
                     for line in lines:
                         self._apply(line)
                     self.heard_at = time.monotonic()
-                    await checkpoint()
             finally:
                 self.live_since = math.inf
         if whole := time.monotonic() - began > seconds / 2:
@@ -343,6 +339,15 @@ class Watch(Generic[T]):
     def _keep_only(self, keys: set[str]) -> None:
         for key in (self.objects.keys() | self._remembered) - keys:
             self._remove(key)
+
+
+async def _lines(body: StreamReader) -> AsyncIterator[list[bytes]]:
+    """Those that have come whole, a chunk at a time. Other tasks get a turn after each."""
+    rest = b""
+    while chunk := await body.readany():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield lines
+        await checkpoint()
 
 
 def _is_before(version: str, other: str) -> bool:

@@ -189,6 +189,11 @@ async def test_listed_files_are_merged_and_the_first_to_say_a_thing_decides(
     assert await connects(None)
 
 
+async def test_a_token_serves_while_the_token_file_beside_it_is_missing(shared_control_plane):
+    user = {"token": shared_control_plane.token, "tokenFile": "missing"}
+    assert await connects(shared_control_plane.write_kubeconfig("both", user))
+
+
 CLEAN = f"""\
 clusters:
 - name: c

@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass, field
 
 import aiohttp
 import anyio
@@ -18,6 +20,13 @@ _FINISHED = ("Succeeded", "Failed")
 _Step = Callable[[Object], Coroutine[None, None, None]]
 
 
+@dataclass
+class _Progress:
+    steps: set[_Step] = field(default_factory=set)
+    has_finished: bool = False
+    reporting: anyio.Lock = field(default_factory=anyio.Lock)  # so a start never follows the end
+
+
 class Kubelet:
     """The attributes may be changed while it runs."""
 
@@ -27,7 +36,7 @@ class Kubelet:
         self._api = api
         self._may_terminate = anyio.Event()
         self._may_terminate.set()
-        self._steps_taken: dict[str, set[_Step]] = {}
+        self._pods: defaultdict[str, _Progress] = defaultdict(_Progress)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Kubelet"]:
@@ -54,7 +63,10 @@ class Kubelet:
 
     async def finish(self, pod: Object, *, succeeded: bool = True) -> None:
         phase = "Succeeded" if succeeded else "Failed"
-        await self._report(pod, {"phase": phase, "conditions": _readiness(ready=False)})
+        progress = self._pods[pod["metadata"]["uid"]]
+        async with progress.reporting:
+            progress.has_finished = True
+            await self._report(pod, {"phase": phase, "conditions": _readiness(ready=False)})
 
     async def set_ready(self, pod: Object, ready: bool = True) -> None:
         await self._report(pod, {"conditions": _readiness(ready=ready)})
@@ -62,19 +74,22 @@ class Kubelet:
     def _observe(self, change: str, pod: Object, tasks: TaskGroup) -> None:
         uid = pod["metadata"]["uid"]
         if change == "DELETED":
-            self._steps_taken.pop(uid, None)
+            self._pods.pop(uid, None)
             return
-        taken = self._steps_taken.setdefault(uid, set())
+        taken = self._pods[uid].steps
         step: _Step = self._terminate if "deletionTimestamp" in pod["metadata"] else self._start
         if step not in taken:
             taken.add(step)
             tasks.start_soon(step, pod)
 
     async def _start(self, pod: Object) -> None:
-        if pod["status"]["phase"] != "Pending":
-            return
-        conditions = _readiness(ready=self.becomes_ready(pod))
-        await self._report(pod, {"phase": "Running", "startTime": _now(), "conditions": conditions})
+        progress = self._pods[pod["metadata"]["uid"]]
+        async with progress.reporting:
+            if progress.has_finished or pod["status"]["phase"] != "Pending":
+                return
+            conditions = _readiness(ready=self.becomes_ready(pod))
+            status = {"phase": "Running", "startTime": _now(), "conditions": conditions}
+            await self._report(pod, status)
         if seconds := pod["metadata"].get("annotations", {}).get(RUN_SECONDS):
             await anyio.sleep(float(seconds))
             await self.finish(pod)

@@ -40,9 +40,8 @@ class QueuedJobs:
         await self._api.delete("Job", owner(workload))
 
     async def _finish(self, workload):
-        """Not a pod that is yet to start: its kubelet would then report it as running again."""
-        for each in filter(is_live, self._history.latest.bound_pods()):
-            if owner(each) == owner(workload) and each["status"]["phase"] == "Running":
+        for each in self._history.latest.bound_pods():
+            if owner(each) == owner(workload) and is_live(each):
                 await self._kubelet.finish(each)
 
     async def _switch(self, workload):

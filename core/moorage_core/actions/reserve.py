@@ -179,14 +179,16 @@ class Reserve:
 
     def _add(self, plan: Reservation, line: Hashable, position: int) -> None:
         sources, own = self._cluster.changes.sources, self._timeline.of.get(plan.owner)
-        plan.line, plan.place = line, position
+        plan.line, plan.place, now = line, position, self._clock.now
+        if own and _terms(own, now) == _terms(plan, now):  # a change would requeue it, for ever
+            own.broken = False
+            return
         plan.serial = own.serial if own and own.line == line else next(self._cluster.serials)
         for ask in own.borrowers if own else ():
             must_go = is_guest(ask) or ask.end <= plan.start < inf
             if must_go and ask.binding is not None and ask.binding.node in plan.amounts:
                 plan.borrowers[ask] = None
         self._timeline.add(plan)
-        now = self._clock.now
         if plan.start <= now:  # the plan may have found a fit that the search missed
             sources[plan.owner] = None
         if isinstance(plan.owner, Ask) and not plan.is_dated:  # a backlog must not plan for each
@@ -207,6 +209,11 @@ def _comes_first(other: Reservation, request: Request, line: Hashable, position:
     if other.owner is request.owner:
         return False
     return other.place < position if other.line == line else other.place <= position
+
+
+def _terms(plan: Reservation, now: float) -> object:
+    where = Counter((ask.shape, ask.rank, node) for ask, node in plan.placements)
+    return where, plan.line, plan.place, max(plan.start, now), plan.runtime, plan.quota
 
 
 def _sizes(request: Request) -> Counter[Shape]:

@@ -163,6 +163,8 @@ class Workload(Job):
         if not is_fixed or 0 < self.spec.max_runtime < self.app.max_runtime:
             self._declared = self.spec.max_runtime
         self.app.max_runtime = settings.limit(self._declared)
+        # It may hold no room, and still be a victim or change who is one.
+        cluster.changes.version += (admission is None) != (before is None)
         if admission is None and before is not None:
             self._on(Event.RELEASE)
             self._end_eviction()

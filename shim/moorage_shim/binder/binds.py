@@ -176,12 +176,10 @@ class Binder:
             "target": {"kind": "Node", "name": bind.node},
         }
         self.in_flight += 1
-        sent = time.monotonic()
         try:
             await self._client.create(f"{PODS.path_of(pod)}/binding", body)
         finally:
             self.in_flight -= 1
-        self._traffic.took(time.monotonic() - sent)
         metrics.BIND_SECONDS.observe(time.monotonic() - bind.decided)
         message = f"Successfully assigned {pod.key} to {bind.node}"
         self._events.record("v1", "Pod", pod, "Scheduled", message)

@@ -1,6 +1,5 @@
 """Lets the writes that can wait stand back while binds or admissions need the API server."""
 
-import math
 import time
 
 import anyio
@@ -8,7 +7,6 @@ from anyio.lowlevel import checkpoint
 
 QUIET_SECONDS = 0.02
 PATIENCE_SECONDS = 2.0
-SLOWDOWN = 4
 
 
 class Traffic:
@@ -16,8 +14,6 @@ class Traffic:
 
     def __init__(self) -> None:
         self._busy_until = 0.0
-        self._quickest = math.inf
-        self._usual = 0.0
 
     def congested(self) -> None:
         """Called whenever one of them has to wait its turn."""
@@ -26,13 +22,6 @@ class Traffic:
     @property
     def is_congested(self) -> bool:
         return time.monotonic() < self._busy_until
-
-    def took(self, seconds: float) -> None:
-        """Binds that stay much slower than the recent best show an API server with no time over."""
-        self._quickest = min(seconds, 1.001 * self._quickest)
-        self._usual += (seconds - self._usual) / 16
-        if self._usual > SLOWDOWN * self._quickest:
-            self.congested()
 
     async def lull(self) -> None:
         """Wait for them, but not for ever: a cluster that never rests still gets a trickle."""

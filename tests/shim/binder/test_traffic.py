@@ -1,12 +1,16 @@
+import asyncio
+
+from moorage_shim.binder import traffic
 from moorage_shim.binder.traffic import Traffic
 
 
-def test_writes_stand_back_while_binds_stay_slow_but_not_for_one_slow_bind():
-    traffic, congestions = Traffic(), []
-    traffic.congested = lambda: congestions.append(None)
-    for seconds in [0.002] * 50 + [0.05]:
-        traffic.took(seconds)
-    assert not congestions
-    for _ in range(5):
-        traffic.took(0.05)
-    assert congestions
+async def test_a_write_stands_back_while_binds_queue_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(traffic, "PATIENCE_SECONDS", 0.1)
+    shared, binds = Traffic(), 0
+    shared.congested()
+    waiting = asyncio.create_task(shared.lull())
+    while not waiting.done():
+        shared.congested()
+        binds += 1
+        await asyncio.sleep(0)
+    assert binds > 5

@@ -138,7 +138,7 @@ class Binder:
         while True:
             bind = await self._queue.get()
             if not self._queue.empty():
-                self._traffic.congested()
+                self._traffic.congested(self.in_flight >= CONCURRENCY - 1)
             try:
                 await self._carry_out(bind)
             except WritesStoppedError:

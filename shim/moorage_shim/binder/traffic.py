@@ -13,15 +13,17 @@ class Traffic:
     """Whether binds or admissions are queueing for the API server."""
 
     def __init__(self) -> None:
-        self._busy_until = 0.0
+        self._busy_until = self._backed_up_until = 0.0
 
-    def congested(self) -> None:
-        """Called whenever one of them has to wait its turn."""
+    def congested(self, is_backed_up: bool = True) -> None:
+        """Called whenever one of them comes with others. `is_backed_up`: it must wait for them."""
         self._busy_until = time.monotonic() + 10 * QUIET_SECONDS
+        if is_backed_up:
+            self._backed_up_until = self._busy_until
 
     @property
-    def is_congested(self) -> bool:
-        return time.monotonic() < self._busy_until
+    def is_backed_up(self) -> bool:
+        return time.monotonic() < self._backed_up_until
 
     async def lull(self) -> None:
         """Wait for them, but not for ever: a cluster that never rests still gets a trickle."""

@@ -159,7 +159,7 @@ class _Stream:
             for event in flushed:
                 event.set()
             await checkpoint()
-            if self._traffic.is_congested and is_all:
+            if self._traffic.is_backed_up and is_all:
                 await anyio.sleep(GATHER_SECONDS)
 
     async def receive(self) -> NoReturn:

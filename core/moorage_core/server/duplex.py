@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
@@ -20,6 +21,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 MAX_ITEM_BYTES = 1 << 20
 MAX_ECHO = 2048
+GATHER_SECONDS = 0.02
+"""How long answers wait for those of a busy engine. A message costs more than ten decisions."""
 
 
 class Hangup(Exception):
@@ -68,10 +71,12 @@ async def converse(
     A client that closes its side still gets the answers to what it has sent.
     """
 
+    gather = partial(loop.settle, GATHER_SECONDS)
+
     async def write(reader: object) -> None:
         # A write fails only when the client has gone, and gRPC then cancels the whole call.
         with contextlib.suppress(grpc.aio.InternalError):
-            while (message := await outbox.take(reader)) is not None:
+            while (message := await outbox.take(reader, gather)) is not None:
                 await context.write(message.SerializeToString())
 
     with outbox.reader() as reader:

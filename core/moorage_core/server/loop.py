@@ -6,11 +6,10 @@ Whoever else runs on the event loop, such as a query, sees the engine between tw
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
-
-import anyio
 
 from moorage_core.engine import Engine
 from moorage_core.engine.commands import Command
@@ -56,10 +55,12 @@ class EngineLoop:
         for subscriber in self._subscribers:
             subscriber([decision], self._clock())
 
-    async def settle(self) -> None:
-        """Returns when the engine has nothing to do, or has been kept busy for too long."""
-        with anyio.move_on_after(MAX_SETTLE_SECONDS):
-            await self._resting.wait()
+    async def settle(self, seconds: float = MAX_SETTLE_SECONDS) -> None:
+        """Returns when the engine has nothing to do, or has been kept busy for that long."""
+        if not self._resting.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._resting.wait()
 
     async def feed(
         self, items: Iterable[T], handle: Callable[[T, float], None], check: Callable[[], None]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -69,11 +69,19 @@ class Outbox(Generic[M]):
         self._dismissed.add(reader)
         self._changed.set()
 
-    async def take(self, reader: object) -> M | None:
+    async def take(self, reader: object, gather: Callable[[], Awaitable[None]]) -> M | None:
+        """A message that could still grow waits for `gather` first."""
+
         def has_mail() -> bool:
             return bool(self._messages) and self._readers[-1] is reader
 
-        await self._until(lambda: has_mail() or reader in self._dismissed)
+        def is_due() -> bool:
+            return has_mail() or reader in self._dismissed
+
+        await self._until(is_due)
+        if len(self._sizes) == 1 and self._sizes[0] < MESSAGE_ITEMS:
+            await gather()
+            await self._until(is_due)
         if not has_mail():
             return None
         self.unread -= self._sizes.popleft()

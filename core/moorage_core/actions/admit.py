@@ -118,7 +118,7 @@ class Admit:
         self, tx: Transaction, workload: Workload, counts: list[int], first: Request
     ) -> Iterator[Request]:
         """Each gives up one flavor of an earlier one that did not do."""
-        if all(len(group.flavors) < 2 for group in workload.account.node.spec.resource_groups):
+        if all(len(group.flavors) < 2 for group in workload.account.node.groups):
             return
         seen = {frozenset[Choice]()}
         failed, nodes = deque([(frozenset[Choice](), first)]), self._cluster.nodes

@@ -27,7 +27,7 @@ from moorage_core.placement.planning import Planner, soonest_of
 from moorage_core.placement.precedence import goes_before
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
-from moorage_core.placement.timeline import Timeline, is_guest
+from moorage_core.placement.timeline import Timeline, fewer_than, is_guest
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 
@@ -121,7 +121,8 @@ class Reserve:
             return self._next_place(line, request) is None
 
         if (position := self._next_place(line, request)) is None:
-            _await(wait, request, line, is_closed, [line, self._timeline])
+            limits = map(fewer_than, (MAX_RESERVATIONS, MAX_RESERVATIONS // 2))
+            _await(wait, request, line, is_closed, [line, *limits])
             return None
         now, waits = self._clock.now, isinstance(request.owner, Ask) and not self._cluster.ends.rows
         if waits and now < request.since + RESERVATION_DELAY:

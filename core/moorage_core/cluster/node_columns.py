@@ -49,12 +49,13 @@ class NodeColumns:
     def _rewrite(self) -> None:
         columns = self._columns
         for node in self.changed:
-            amounts = self._amounts_of(node)
+            amounts, index = self._amounts_of(node), node.index
             for name in amounts:
                 if name not in columns:
                     columns[name] = zeros(name, self.size)
             for name, column in columns.items():
-                column[node.index] = max(amounts.get(name, 0), 0)
+                amount = amounts.get(name, 0)
+                column[index] = amount if amount > 0 else 0
         self.changed.clear()
 
 

@@ -204,7 +204,6 @@ class Branch(Entry):
         "ready",
         "sources",
         "told",
-        "waitlists",
     )
 
     def __init__(self, key: Hashable) -> None:
@@ -214,8 +213,7 @@ class Branch(Entry):
         self.heap: list[tuple[SortKey, Entry]] = []
         self.ready = 0
         self.sources: tuple[Hashable, ...] = ()  # any of these requeues it
-        self.waitlists: tuple[Hashable, ...] = ()  # and so does any need of these kinds, once met
-        self.calls = 0  # how many of those have put it back in the order, on trial
+        self.calls = 0  # how many waitlists have put it back in the order, on trial
         self.least: Callable[[], tuple[int, Resource]] | None = None
         """Lower bounds for `borrowing` and `quota`, with which it is ranked meanwhile."""
         self.note = ""  # what preemption does for it, or cannot do

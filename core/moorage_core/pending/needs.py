@@ -9,7 +9,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.node_columns import Flags, slots
 from moorage_core.model import Amounts, Queue, ShapeSpec
 from moorage_core.pending.topics import RoomFor
-from moorage_core.pending.waitlist import Floor, Need, more_than
+from moorage_core.pending.waitlist import Floor, Need, more_than, only_for
 from moorage_core.placement.capacity import Capacity
 from moorage_core.placement.kinds import Columns, Kind
 from moorage_core.placement.precedence import goes_by_priority
@@ -18,7 +18,7 @@ from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
 
 # No resource has such a name.
-_PODS, _RUNTIME, _TURN, _NEGATED_TURN = " pods", " runtime", " turn", " -turn"
+_PODS, _RUNTIME, _TURN = " pods", " runtime", " turn"
 
 
 class UnreservedRoom(Need):
@@ -109,7 +109,7 @@ class Room(UnreservedRoom):
         elif own and own.nominated:
             standing = own
         elif own and own.is_dated:  # only a lack of any room at all holds for another owner too
-            standing, self._terms = "dated", {_TURN: id(own), _NEGATED_TURN: -id(own)}
+            standing, self._terms = "dated", dict(only_for(own))
         elif own:  # a later owner is bound by all that an earlier one is
             standing, self._terms[_TURN] = (standing, own.place), own.serial
         self.kind = self.kind, standing, self._closed and (self._closed, self._windows)

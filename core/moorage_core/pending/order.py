@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sized
 from heapq import heapify, heappop, heappush, heapreplace
+from itertools import islice
 from typing import Protocol
 
 from moorage_core.cluster.clock import Clock
@@ -41,6 +42,7 @@ class Order:
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
         self._unschedulable: dict[Hashable, dict[Branch | Waitlist, None]] = {}
         self._waitlists: dict[Hashable, Waitlist] = {}  # by the kind of need
+        self.listed: dict[Branch, list[Waitlist]] = {}  # a need on any of them requeues it
         self._due: dict[Waitlist, None] = {}  # who is first on these may have changed
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
@@ -54,15 +56,16 @@ class Order:
 
     def first(self) -> Lane | None:
         """Not in a rebuild, nor in a transaction: waitlists look at the room and quota there is."""
+        checked: set[Branch] = set()
         while True:
             while self._due:
-                self._call(self._due.popitem()[0])
+                checked.update(islice(self._call(self._due.popitem()[0]), 1))
             entry = self._top()
             if self._due:
                 continue
             if not isinstance(entry, Branch):
                 return entry  # type: ignore[return-value]
-            self._answer(entry)
+            self._answer(entry, entry in checked)
 
     def lanes_of(self, app: Application) -> list[Lane]:
         return list(self._lanes.get(app, {}).values())
@@ -150,10 +153,10 @@ class Order:
         self._await(branch, sources)
         for need in needs:
             self._rerank_stale()
-            waitlist = self._waitlists.get(need.kind) or Waitlist()
+            waitlist = self._waitlists.get(need.kind) or Waitlist(need.kind)
             waitlist.add(branch, need, branch.heap[0][0])
-            branch.waitlists += (need.kind,)
-            if need.kind not in self._waitlists:
+            self.listed.setdefault(branch, []).append(waitlist)
+            if len(waitlist) == 1:
                 self._waitlists[need.kind] = waitlist
                 self._await(waitlist, need.sources())
 
@@ -268,7 +271,7 @@ class Order:
                     del self._unschedulable[source]
                     self._watcher.abandoned(source)
 
-    def _call(self, waitlist: Waitlist) -> None:
+    def _call(self, waitlist: Waitlist) -> Iterable[Branch]:
         """Its firsts compete in the order, though they stay unschedulable until their turn."""
         before, waitlist.called = waitlist.called, waitlist.firsts()
         for bucket in before:
@@ -278,27 +281,27 @@ class Order:
             if bucket not in before:
                 bucket.calls, self._stale[bucket] = bucket.calls + 1, None
                 bucket.borrowing, bucket.quota = bucket.least() if bucket.least else (0, {})
+        return waitlist.called
 
-    def _answer(self, bucket: Branch) -> None:
+    def _answer(self, bucket: Branch, has_hope: bool) -> None:
         """Its turn has come, but those before it may have taken what it was called for."""
-        for waitlist in map(self._waitlists.__getitem__, bucket.waitlists):
+        for waitlist in self.listed[bucket]:
             if bucket in waitlist.called:
                 self._due[waitlist] = None
-                if waitlist.has_hope_for(bucket):
+                if has_hope or waitlist.has_hope_for(bucket):
                     self._reopen(bucket)
                     return
 
     def _unlist(self, bucket: Branch) -> None:
-        for kind in bucket.waitlists:
-            waitlist = self._waitlists[kind]
+        for waitlist in self.listed.pop(bucket, ()):
             waitlist.remove(bucket)
             if bucket in waitlist.called:
                 del waitlist.called[bucket]
                 self._due[waitlist] = None
             if not waitlist:
-                del self._waitlists[kind]
+                del self._waitlists[waitlist.kind]
                 self._await(waitlist, ())
-        bucket.waitlists, bucket.calls = (), 0
+        bucket.calls = 0
 
     def _top(self) -> Entry | None:
         """A lane, or a bucket that a waitlist has called."""
@@ -458,7 +461,7 @@ class Order:
     def _rank_on_trial(self, branch: Entry) -> SortKey | None:
         """An unschedulable branch has a rank only while it is called."""
         assert isinstance(branch, Branch)
-        for waitlist in map(self._waitlists.__getitem__, branch.waitlists if branch.heap else ()):
+        for waitlist in self.listed.get(branch, ()) if branch.heap else ():
             if waitlist.move(branch, branch.heap[0][0]):
                 self._due[waitlist] = None
         return branch.rank() if branch.calls else None

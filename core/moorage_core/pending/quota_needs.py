@@ -3,15 +3,12 @@
 from collections.abc import Callable, Hashable
 from math import inf
 
-from moorage_core.pending.waitlist import Floor, Need, more_than
+from moorage_core.pending.waitlist import Floor, Need, more_than, only_for
 from moorage_core.placement.request import Request
 from moorage_core.placement.timeline import Timeline, head_of
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.headroom import Headroom, Least, can_only_borrow
 from moorage_core.quota.kueue.tree import QuotaNode
-
-# No resource has such a name. Together these two single out one queue.
-_QUEUE_FROM, _QUEUE_TO = " queue", " -queue"
 
 
 class Quota(Need):
@@ -65,14 +62,13 @@ class _Borrowed(Quota):
     ) -> None:
         super().__init__(timeline, headroom, request, least)
         self.kind = _Borrowed, self._root, self._keys, self.kind[-1]
-        self._its_queue = {_QUEUE_FROM: id(self._queue), _QUEUE_TO: -id(self._queue)}
-        self.amounts = {**self.amounts, **self._its_queue}
+        self.amounts = {**self.amounts, **only_for(self._queue)}
 
     def refusal(self) -> Floor | None:
         if (floor := self._beyond(self._unused)) is not None:
             return floor
         floor = super().refusal()
-        return None if floor is None else {**floor, **self._its_queue}
+        return None if floor is None else {**floor, **only_for(self._queue)}
 
     def _unused(self, key: str) -> float:
         nominated = self._timeline.nominated_ahead_of(self._request.app, key)

@@ -58,7 +58,7 @@ class Unschedulable:
         if lane.home is STRICT_FIFO:
             self._end_reservations_behind(lane, bucket)
         elif lane.queue.settings.wait_policy == "strict" and not lane.urgent:
-            self._hold_back_queue(lane, bucket, wait)
+            self._hold_back_queue(lane, bucket, wait, reserved)
 
     def _topics(self, lane: Lane, wait: Wait) -> Iterator[RoomFor]:
         samples = [each.sample for request in wait.cramped for each in request.pod_sets]
@@ -155,10 +155,9 @@ class Unschedulable:
             return any(could_ever_fit(self._nodes, each.pod_sets) for each in wait.cramped)
         return blocker.reason is WaitReason.QUOTA and blocker.requested <= blocker.limit
 
-    def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait) -> None:
+    def _hold_back_queue(self, lane: Lane, bucket: Branch, wait: Wait, reserved: bool) -> None:
         """In a strict queue nothing passes a blocked head, unless the head could never start."""
-        has_reserved = lane.owner in self._timeline.of and not wait.nominated
-        if not (has_reserved or self._could_ever_start(wait)):
+        if not ((reserved and not wait.nominated) or self._could_ever_start(wait)):
             return
         queue = lane.queue
         leaf = self._order.branch_of(queue)

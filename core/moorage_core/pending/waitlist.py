@@ -25,6 +25,11 @@ def more_than(name: str, most: float) -> Floor:
     return {name: nextafter(max(most, 0), inf)}
 
 
+def only_for(owner: object) -> Floor:
+    """As amounts too. A floor that has them holds only for needs that have the same."""
+    return {" owner": id(owner), " -owner": -id(owner)}  # no resource has such a name
+
+
 class Need:
     """Something without which a bucket's next turn would end as its last one did."""
 
@@ -63,7 +68,8 @@ _Place = tuple[int, SortKey, int]  # a line's number, a rank in that line, and a
 class Waitlist:
     """Ranks are comparable only under one branch, so each has a line of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Hashable) -> None:
+        self.kind = kind
         self.sources: tuple[Hashable, ...] = ()
         self.called: dict[Branch, None] = {}  # they are back in the order, on trial
         self._place_of: dict[Branch, _Place] = {}
@@ -120,7 +126,7 @@ class Waitlist:
         self._struck = bytearray(len(self._rows))
 
     def firsts(self) -> dict[Branch, None]:
-        """The first of each line that is not struck out, unless there is hope for none."""
+        """The first of each line that is not struck out. There is hope for the first of those."""
         while (row := self._struck.find(0)) >= 0 and not self._check(row):
             pass
         firsts: dict[Branch, None] = {}

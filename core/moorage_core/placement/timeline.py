@@ -38,7 +38,7 @@ from moorage_core.quota.kueue.tree import suppose_preempted
 
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
 REPLAN_SECONDS = 5.0  # between two searches for sooner dates
-_KEPT = attrgetter("kept")
+_KEPT, _NODES = attrgetter("kept"), attrgetter("nodes")
 
 
 class Timeline:
@@ -71,14 +71,14 @@ class Timeline:
         lowest = min((each.priority for each in self.backfilled), default=inf)
         return lowest if all(goes_by_priority(each.app) for each in self.backfilled) else -inf
 
-    def lines_changed(self) -> None:
-        """Or the queues of their owners."""
-        for name in ("backfilled", "_lowest_priority"):
-            vars(self).pop(name, None)
-
-    @property
+    @cached_property
     def has_dates(self) -> bool:
         return any(each.is_dated for each in self.backfilled)
+
+    def lines_changed(self) -> None:
+        """Or the queues of their owners."""
+        for name in ("backfilled", "_lowest_priority", "has_dates"):
+            vars(self).pop(name, None)
 
     def is_plain_for(self, ask: Ask, account: Account) -> bool:
         """Whether all that the reservations mean to this pod is less room."""
@@ -128,6 +128,7 @@ class Timeline:
             line = self.lines[reservation.line]
             while line[-1] is not reservation:  # the order decides again who is next
                 self.drop(line[-1].owner)
+            changes.sources[fewer_than(len(self.backfilled))] = None
             line.pop()
             self.lines_changed()
             if not line:
@@ -262,12 +263,11 @@ class Timeline:
         if own and own.is_preemptors:
             return []
         end, in_line = now + request.runtime, own if own and not own.nominated else None
-        binding = [
-            each
-            for each in self.backfilled
-            if not (each is own or end <= each.start < inf)
-            and not (in_line and follows(each, in_line, now))
-        ]
+        binding = self.backfilled
+        if self.has_dates:
+            binding = [each for each in binding if not end <= each.start < inf]
+        if in_line:
+            binding = [r for r in binding if r is not in_line and not follows(r, in_line, now)]
         return self._not_overridden(request, binding) if overriding else binding
 
     def _not_overridden(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
@@ -318,15 +318,15 @@ class Timeline:
         return Room(self._nodes, self._nominated_for_others(request)) if self.of else self.open_room
 
     def _room(self, request: Request, binding: list[Reservation]) -> Room:
-        nodes, bound = self._nodes, set(binding)
-        lenders = [each for each in self.backfilled if each not in bound]
-        lent = union(each.nodes for each in (*lenders, *self._waived(request)))
-        if not lent:
+        nodes, waived = self._nodes, self._waived(request)
+        if len(binding) == len(self.backfilled) and not any(map(_NODES, waived)):
             return Room(nodes, None, *self._protected(request, binding))
+        bound = set(binding)
+        lent = union(map(_NODES, (*set(self.backfilled) - bound, *waived)))
         kept, flags = self._nominated_for_others(request), nodes.flags(lent)
         for name, column in kept.items():
             np.copyto(column, nodes.withheld.column(name), where=~flags)
-        if mixed := lent & union(each.nodes for each in binding):
+        if mixed := lent & union(map(_NODES, binding)):
             free, kinds = self.unnominated(request), {s.sample.shape for s in request.pod_sets}
             usable = (nodes.at(free.fitting(shape.requests, mixed)) for shape in kinds)
             for node in set(chain.from_iterable(usable)):
@@ -356,7 +356,7 @@ class Timeline:
         own, waived = self.of.get(request.owner), self._waived(request)
         # Those that were planned to follow it have allowed for it.
         due = own.start if own and own.start <= self._cluster.clock.now else inf
-        bound = {each for each in binding if not due < each.start < inf}
+        bound = {each for each in binding if not due < each.start < inf} if others else ()
         protected = [r for r in others if r in bound or (r.nominated and r not in waived)]
         if own and own.move:  # those that were moved together were placed together
             protected = [each for each in protected if not each.move]
@@ -499,6 +499,11 @@ def is_giving_up(app: Application) -> bool:
 def head_of(queue: Queue) -> Hashable:
     """The source of what waits for the end of a ClusterQueue's nomination."""
     return Timeline, queue
+
+
+def fewer_than(reservations: int) -> Hashable:
+    """The source of what waits for the lines to hold fewer in all."""
+    return Timeline, reservations
 
 
 def shares_quota(one: Queue, other: Queue) -> bool:

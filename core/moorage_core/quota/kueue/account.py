@@ -84,10 +84,8 @@ class WorkloadAccount(WorkloadInfo):
         return [self.node.root.queue] if freed else []
 
     def is_charged_for(self, resource: str) -> bool:
-        groups = self.node.spec.resource_groups
-        return bool(self._uncovered(resource)) or any(
-            resource in g.covered_resources for g in groups
-        )
+        is_covered = any(resource in group.resources for group in self.node.groups)
+        return is_covered or bool(self._uncovered(resource))
 
     def recount(self, asks: Iterable[Ask]) -> Resource:
         """The usage that follows from these placed pods, for the invariants."""
@@ -165,10 +163,10 @@ class WorkloadAccount(WorkloadInfo):
 
     def _completed(self, flavors: dict[str, str]) -> dict[str, str]:
         """Any other resource of a group is in the flavor that the group got, or else its first."""
-        for group in self.node.spec.resource_groups:
-            given = [flavors[name] for name in group.covered_resources if name in flavors]
-            for flavor in (given or [each.flavor for each in group.flavors])[:1]:
-                flavors = dict.fromkeys(group.covered_resources, flavor) | flavors
+        for group in self.node.groups:
+            given = [flavors[name] for name in group.resources if name in flavors]
+            for flavor in (given or group.flavors)[:1]:
+                flavors = dict.fromkeys(group.resources, flavor) | flavors
         return flavors
 
     def _uncovered(self, resource: str) -> str:

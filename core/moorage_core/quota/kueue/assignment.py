@@ -6,6 +6,8 @@ from enum import IntEnum
 from math import ceil
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from moorage_api.quantity import MAX_AMOUNT, format_quantity
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
@@ -42,8 +44,7 @@ class Mode(IntEnum):
     FIT = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Shortage:
+class Shortage(Struct, frozen=True):
     """Why a flavor cannot be had at once."""
 
     reason: WaitReason
@@ -52,8 +53,7 @@ class Shortage:
     amount: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(Struct, frozen=True):
     mode: Mode
     borrowing: int = 0
     """The height of the lowest cohort that covers it: 0 within the queue's own quota."""
@@ -127,12 +127,12 @@ class FlavorAssigner:
             for name, amount in each.requests.items():
                 left[name] = left.get(name, 0) + amount
         pod_sets = [each.pod_set for each in members]
-        for group in self._spec.resource_groups:
-            wanted = {name: left.pop(name) for name in group.covered_resources if name in left}
+        for group in self._queue.groups:
+            wanted = {name: left.pop(name) for name in group.resources if name in left}
             if not wanted:
                 continue
-            names = [each.flavor for each in group.flavors]
-            names = [name for name in names if all((p.name, name) not in skipped for p in pod_sets)]
+            left_out = {flavor for name, flavor in skipped if any(p.name == name for p in pod_sets)}
+            names = [name for name in group.flavors if name not in left_out]
             flavor = self._choose(result, pod_sets, names, wanted)
             if flavor is None:
                 return

@@ -3,7 +3,7 @@
 These are upper bounds, from the ledgers alone. Like counting room, they can only say "no".
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import inf, nextafter
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from moorage_core.quota.kueue.flavors import mismatch
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.shares import Share, share, supposing
 from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
-from moorage_core.quota.kueue.victims import permits
+from moorage_core.quota.kueue.victims import permitted
 
 _NEVER, _ANY = pb.VICTIM_POLICY_NEVER, pb.VICTIM_POLICY_ANY
 _NEWER_TOO = pb.VICTIM_POLICY_LOWER_OR_NEWER_EQUAL_PRIORITY
@@ -39,9 +39,9 @@ def least_of(
     asked = [
         (p, n, {**workload.charges_of(p), "pods": 1}) for p, n in zip(pod_sets, counts, strict=True)
     ]
-    for group in workload.node.spec.resource_groups:
-        suiting = [f.flavor for f in group.flavors if any(suits(p, f.flavor) for p in pod_sets)]
-        for name in group.covered_resources if suiting else ():
+    for group in workload.node.groups:
+        suiting = [name for name in group.flavors if any(suits(p, name) for p in pod_sets)]
+        for name in group.resources if suiting else ():
             amounts = [count * requests.get(name, 0) for _, count, requests in asked]
             if amount := max(amounts) if len(suiting) > 1 else sum(amounts):
                 least[name] = Least(amount, tuple(ledger_key(each, name) for each in suiting))
@@ -73,7 +73,7 @@ class Headroom:
     def lacks_victims(self, workload: WorkloadInfo, quota: Resource) -> Resource | None:
         """For room. The least that one must ask for to have no right to any victim."""
         queue = workload.node
-        if any(_own_candidates(workload)):
+        if _own_candidates(workload):
             return None
         if not any(self._highest_in(cohort) > Share(False, 0) for cohort in queue.ancestors()):
             return {}
@@ -135,7 +135,7 @@ def can_only_borrow(workload: WorkloadInfo, key: str, amount: float) -> bool:
     is_flat = queue.parent is not None and queue.parent.parent is None
     may_preempt = queue.shares_fairly or queue.spec.borrow_within_cohort != _NEVER
     has_own = amount <= queue.unused(key) or queue.kept_unused(key)
-    return is_flat and not (may_preempt or has_own or any(_own_candidates(workload)))
+    return is_flat and not (may_preempt or has_own or _own_candidates(workload))
 
 
 def own_victims(workload: WorkloadInfo, key: str) -> float:
@@ -151,13 +151,13 @@ def least_borrowing(workload: WorkloadInfo, least: Least) -> int:
     return min(map(borrowing, least.keys))
 
 
-def _own_candidates(workload: WorkloadInfo) -> Iterator[WorkloadInfo]:
+def _own_candidates(workload: WorkloadInfo) -> list[WorkloadInfo]:
     """In some orders an older Workload may wait behind this one, and it has more rights."""
     queue, policy = workload.node, workload.node.spec.within_cluster_queue
     any_equal = policy == _NEWER_TOO and (queue.by_past_usage or queue.queue.settings.is_balanced)
-    for each in queue.admitted if policy != _NEVER else ():
-        if permits(policy, workload, each) or (any_equal and each.priority == workload.priority):
-            yield each
+    if any_equal:
+        return [each for each in queue.admitted if each.priority <= workload.priority]
+    return permitted(policy, workload, queue.admitted)
 
 
 def _within_pools(queue: QuotaNode, key: str) -> list[tuple[QuotaNode, float]]:

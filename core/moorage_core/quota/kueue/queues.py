@@ -13,7 +13,7 @@ from moorage_core.config import QueueSettings
 from moorage_core.model import Blocker, Queue, WaitReason
 from moorage_core.model.resource import add
 from moorage_core.model.topology import Levels, layout_of, named_levels
-from moorage_core.quota.kueue.tree import QuotaNode, quotas_of
+from moorage_core.quota.kueue.tree import QuotaNode, groups_of, quotas_of
 
 
 class Cohort(QuotaNode):
@@ -73,7 +73,7 @@ class ClusterQueues:
     def put_cluster_queue(self, name: str, spec: pb.ClusterQueue | None) -> ClusterQueue:
         queue = self.named(name)
         queue.defined, queue.spec = spec is not None, spec or pb.ClusterQueue()
-        queue.quotas = quotas_of(queue.spec.resource_groups)
+        queue.quotas, queue.groups = quotas_of(queue.spec.resource_groups), groups_of(queue.spec)
         queue.weight = weight_of(spec)
         before = queue.parent
         self._link(queue, self._cohort(queue.spec.cohort) if queue.spec.cohort else None)
@@ -118,9 +118,9 @@ class ClusterQueues:
         root, subject = queue.root, f"ClusterQueue {queue.name}"
         if not (isinstance(queue, ClusterQueue) and queue.defined):
             cause = f"{subject} does not exist"
-        elif missing := [name for name in _flavor_names(queue.spec) if name not in self.flavors]:
+        elif missing := [name for name in _flavor_names(queue) if name not in self.flavors]:
             cause = f"{subject} names the flavor {missing[0]}, which does not exist"
-        elif missing := sorted(self._topology_names(queue.spec) - self.topologies.keys()):
+        elif missing := sorted(self._topology_names(queue) - self.topologies.keys()):
             cause = f"{subject} has a flavor whose Topology, {missing[0]}, does not exist"
         elif isinstance(root, Cohort) and root.in_cycle:
             cause = f"cohort {root.name} is its own ancestor"
@@ -151,7 +151,7 @@ class ClusterQueues:
         if pod_set.HasField("topology") and queue.spec.quota_only:
             return f"asks for a topology, and ClusterQueue {queue.name} only counts quota"
         if not asks:
-            if name and not all(self.flavors[each].topology for each in _flavor_names(queue.spec)):
+            if name and not all(self.flavors[each].topology for each in _flavor_names(queue)):
                 return f"asks for no topology, and flavor {flavor} is for those that do"
             return ""
         if not name:
@@ -159,8 +159,8 @@ class ClusterQueues:
         fault = layout_of(request, [self.topologies[name]]).fault
         return fault and f"cannot use Topology {name} of flavor {flavor}: {fault}"
 
-    def _topology_names(self, spec: pb.ClusterQueue) -> set[str]:
-        return {self.flavors[name].topology for name in _flavor_names(spec)} - {""}
+    def _topology_names(self, queue: QuotaNode) -> set[str]:
+        return {self.flavors[name].topology for name in _flavor_names(queue)} - {""}
 
     def _touch(self) -> None:
         self._is_stale = self._changes.queues = True
@@ -240,5 +240,5 @@ def weight_of(spec: pb.ClusterQueue | pb.Cohort | pb.LocalQueue | None) -> float
     return spec.weight if spec and spec.HasField("weight") else 1.0
 
 
-def _flavor_names(spec: pb.ClusterQueue) -> Iterator[str]:
-    return (each.flavor for group in spec.resource_groups for each in group.flavors)
+def _flavor_names(queue: QuotaNode) -> Iterator[str]:
+    return (name for group in queue.groups for name in group.flavors)

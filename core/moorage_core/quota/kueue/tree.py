@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from moorage_api.v1 import workloads_pb2 as pb
 from moorage_core.cluster.transaction import Transaction
@@ -24,6 +25,20 @@ class Quota:
 
 
 NO_QUOTA = Quota()
+
+
+class ResourceGroup(NamedTuple):
+    """Its names. Reading them from the message costs ten times as much."""
+
+    resources: tuple[str, ...]
+    flavors: tuple[str, ...]
+
+
+def groups_of(spec: pb.ClusterQueue) -> tuple[ResourceGroup, ...]:
+    return tuple(
+        ResourceGroup(tuple(group.covered_resources), tuple(each.flavor for each in group.flavors))
+        for group in spec.resource_groups
+    )
 
 
 def quotas_of(groups: Iterable[pb.ResourceGroup]) -> dict[str, Quota]:
@@ -113,6 +128,7 @@ class QuotaNode:
     queue: Queue
     quotas: Mapping[str, Quota] = field(default_factory=dict)
     spec: pb.ClusterQueue = field(default_factory=pb.ClusterQueue)
+    groups: tuple[ResourceGroup, ...] = ()
     admitted: dict[WorkloadInfo, None] = field(default_factory=dict)
     parent: QuotaNode | None = None
     children: list[QuotaNode] = field(default_factory=list)
@@ -201,15 +217,14 @@ class QuotaNode:
 
     def bottleneck(self, key: str) -> tuple[float, QuotaNode]:
         """What is available, and the queue or cohort whose limit allows no more."""
-        unused = self.unused(key)
         if self.parent is None:
-            return unused, self
+            return self.unused(key), self
         most, limiting = self.parent.bottleneck(key)
         most += self.kept_unused(key)
         limit = self.quotas.get(key, NO_QUOTA).borrowing_limit
-        if limit is None or most < unused + limit:
+        if limit is None or most < (own := self.unused(key) + limit):
             return most, limiting
-        return unused + limit, self
+        return own, self
 
     def within_pool(self, amounts: Resource) -> bool:
         """Whether it could take `amounts` more without borrowing."""

@@ -58,12 +58,15 @@ class Candidate(Struct, frozen=True):
             return all(_borrows(node, short) for node in below)
 
 
-def permits(policy: int, preemptor: WorkloadInfo, victim: WorkloadInfo) -> bool:
+def permitted(
+    policy: int, preemptor: WorkloadInfo, among: Iterable[WorkloadInfo]
+) -> list[WorkloadInfo]:
+    priority, since = preemptor.priority, preemptor.queue_time
     if policy == pb.VICTIM_POLICY_LOWER_OR_NEWER_EQUAL_PRIORITY:
-        return (victim.priority, preemptor.queue_time) < (preemptor.priority, victim.queue_time)
+        return [each for each in among if (each.priority, since) < (priority, each.queue_time)]
     if policy == pb.VICTIM_POLICY_LOWER_PRIORITY:
-        return victim.priority < preemptor.priority
-    return policy == pb.VICTIM_POLICY_ANY
+        return [each for each in among if each.priority < priority]
+    return list(among) if policy == pb.VICTIM_POLICY_ANY else []
 
 
 def candidates(
@@ -71,7 +74,7 @@ def candidates(
 ) -> Iterator[Candidate]:
     """Of its own queue, and of the queues that borrow one of `keys`."""
     queue, spec = preemptor.node, preemptor.node.spec
-    own = _permitted(preemptor, queue, spec.within_cluster_queue)
+    own = _in_turns(preemptor, queue, spec.within_cluster_queue)
     for each, turn in own:
         yield Candidate(each, Right.SAME_QUEUE, turn=turn)
     if spec.reclaim_within_cohort == pb.VICTIM_POLICY_NEVER:
@@ -87,7 +90,7 @@ def candidates(
         wanted = {key: max(0, amount - below.kept_unused(key)) for key, amount in wanted.items()}
         siblings = cohort.children if has_right or nearer else ()
         for other in _borrowers([child for child in siblings if child is not below], keys):
-            for each, turn in _permitted(preemptor, other, spec.reclaim_within_cohort):
+            for each, turn in _in_turns(preemptor, other, spec.reclaim_within_cohort):
                 right = Right.FAIR_SHARE if fairly else _right(preemptor, each, nearer)
                 yield Candidate(each, right, cohort, turn)
         below = cohort
@@ -184,12 +187,12 @@ def _borrowers(nodes: list[QuotaNode], keys: Collection[str]) -> Iterator[QuotaN
             yield from _borrowers(node.children, keys)
 
 
-def _permitted(
+def _in_turns(
     preemptor: WorkloadInfo, queue: QuotaNode, policy: int
 ) -> list[tuple[WorkloadInfo, int]]:
-    """Each with its `turn`."""
-    admitted = queue.admitted if policy != pb.VICTIM_POLICY_NEVER else ()
-    found = [w for w in admitted if permits(policy, preemptor, w) and not (w.overdue or w.released)]
+    """Those that the policy permits, each with its `turn`."""
+    found = permitted(policy, preemptor, queue.admitted)
+    found = [each for each in found if not (each.overdue or each.released)]
     if not queue.spec.by_past_usage:
         return [(each, 0) for each in found]
     usages = sorted({each.past_usage for each in found}, reverse=True)

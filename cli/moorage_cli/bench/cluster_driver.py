@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from functools import cached_property
 
 import anyio
 
@@ -76,7 +77,6 @@ class ClusterDriver(Driver):
     ) -> None:
         super().__init__(ledger)
         self._client, self._writers = client, asyncio.Semaphore(WRITERS)
-        self._hosts = itertools.cycle(ledger.nodes)
         self._options, self._plane, self._api, self._target = options, plane, api, target
         self._name = "moorage" if target == "pair" else "default-scheduler"
         self._process: Process | None = None
@@ -161,6 +161,10 @@ class ClusterDriver(Driver):
 
 class LimitDriver(ClusterDriver):
     """Binds pods to the nodes in turn and decides nothing: the most the API server can take."""
+
+    @cached_property
+    def _hosts(self) -> Iterator[str]:
+        return itertools.cycle(self.ledger.nodes)
 
     def stage(self, pods: Sequence[Pod]) -> Send:
         async def send() -> None:

@@ -12,7 +12,7 @@ from moorage_core.model import Resource, ledger_key, split_key
 from moorage_core.model.resource import add
 from moorage_core.quota.kueue.flavors import mismatch
 from moorage_core.quota.kueue.queues import ClusterQueues
-from moorage_core.quota.kueue.shares import Share, share, supposing
+from moorage_core.quota.kueue.shares import Share, share
 from moorage_core.quota.kueue.tree import NO_QUOTA, QuotaNode, WorkloadInfo
 from moorage_core.quota.kueue.victims import permitted
 
@@ -114,12 +114,12 @@ class Headroom:
 
     def _highest_in(self, cohort: QuotaNode) -> Share:
         if cohort not in self._highest:
-            queues = (each.queue for each in cohort.children if self._without_evicted)
-            with supposing(
-                (each, each.ledger.leaving, -1) for each in queues if each.ledger.leaving
-            ):
-                self._highest[cohort] = max(map(share, cohort.children))
+            self._highest[cohort] = max(map(self._share, cohort.children))
         return self._highest[cohort]
+
+    def _share(self, node: QuotaNode) -> Share:
+        leaving = node.queue.ledger.leaving if self._without_evicted else {}
+        return share(node, {key: -amount for key, amount in leaving.items()})
 
     def _used_below(self, root: QuotaNode, key: str, priority: int) -> float:
         if root not in self._by_priority:

@@ -18,8 +18,9 @@ from moorage_core.model import Ask, Blocker, WaitReason
 from moorage_core.model.blocker import BEHIND
 from moorage_core.placement.fit import fit
 from moorage_core.placement.request import Request, request_for
+from moorage_core.placement.reserved_quota import charge_nominations, suppose_quota_at
 from moorage_core.placement.room import too_few_slots
-from moorage_core.placement.timeline import Timeline, is_giving_up, suppose_quota_at
+from moorage_core.placement.timeline import Timeline, is_giving_up
 from moorage_core.quota.kueue.assignment import Assignment, Choice, FlavorAssigner, Mode, blocker_of
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.victims import kept_from_borrowers
@@ -152,7 +153,7 @@ class Admit:
         request = _asking(workload, assigner.assign(workload.spec.pod_sets, counts, skipped))
         start = tx.checkpoint()
         if not self._waits_anyway(request):
-            self._timeline.charge_nominations(tx, request)
+            charge_nominations(tx, self._timeline, request)
         if tx.checkpoint() > start:
             assignment = assigner.assign(workload.spec.pod_sets, counts, skipped)
             if assignment != request.assignment:

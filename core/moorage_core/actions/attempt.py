@@ -20,6 +20,7 @@ from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import fit, placeable_first
 from moorage_core.placement.request import Request, lone_request
+from moorage_core.placement.reserved_room import rooms
 from moorage_core.placement.timeline import Timeline, head_of
 
 Outcome = Fit | Preemption | Wait
@@ -100,7 +101,7 @@ class Attempt:
     def _refused(self, wait: Wait | None, request: Request, blocker: Blocker | None) -> Wait:
         """The reason is the first refusal's, unless a later way of starting lacks only room."""
         if blocker is None and (wait is None or not wait.cramped):
-            reason = no_room(request, next(self._timeline.rooms(request)))
+            reason = no_room(request, next(rooms(self._timeline, request)))
             wait = wait or Wait(reason)
             wait.blocker = reason
         elif blocker is not None:

@@ -21,6 +21,8 @@ from moorage_core.pending.topics import AnyChange, At
 from moorage_core.pending.wait import Wait
 from moorage_core.placement.gang import place_as_planned, place_gang
 from moorage_core.placement.request import Request
+from moorage_core.placement.reserved_quota import charge_nominations
+from moorage_core.placement.reserved_room import room_for_preemptor
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.policy import Victim
 
@@ -88,12 +90,12 @@ class Consolidate:
         self, tx: Transaction, request: Request, wait: Wait, made: list[VictimSearch]
     ) -> Preemption | None:
         timeline, running = self._timeline, self._cluster.running.by_kind()
-        room = timeline.room_for_preemptor(request, timeline.binding(request))
+        room = room_for_preemptor(timeline, request, timeline.binding(request))
         rule = Movable(tx, self._jobs, timeline, request)
         barren: dict[Shape, int] = {}
         for _ in range(_SEARCHES):
             with tx.trying():
-                timeline.charge_nominations(tx, request)
+                charge_nominations(tx, timeline, request)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)
                 search.barren = barren
                 made.append(search)

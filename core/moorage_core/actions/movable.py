@@ -20,6 +20,7 @@ from moorage_core.placement.request import (
     draft,
     request_for,
 )
+from moorage_core.placement.reserved_room import room_for_preemptor
 from moorage_core.placement.room import Room
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.policy import Victim, VictimRule
@@ -98,7 +99,7 @@ class Movable(VictimRule):
     def room_for(self, request: Request) -> Room:
         """None that is set aside, except for the job that is about to need it no more."""
         others = [r for r in self._timeline.backfilled if r.owner is not self._request.owner]
-        room, now = self._timeline.room_for_preemptor(request, others), self._tx.cluster.clock.now
+        room, now = room_for_preemptor(self._timeline, request, others), self._tx.cluster.clock.now
         # It starts again, so it has all of its run-time limit before it.
         return room.without(self._timeline.windows.between(now, now + request.runtime))
 

@@ -20,7 +20,13 @@ from moorage_core.pending.waitlist import Floor, Need
 from moorage_core.placement.fit import place
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
-from moorage_core.placement.timeline import Timeline, is_giving_up, suppose_quota_at
+from moorage_core.placement.reserved_quota import (
+    charge_nominations,
+    holding_quota,
+    suppose_quota_at,
+)
+from moorage_core.placement.reserved_room import room_for_preemptor
+from moorage_core.placement.timeline import Timeline, is_giving_up, victims_of
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.policies import Policies
@@ -109,9 +115,7 @@ class Preempt:
             self._timeline.keep_for_moved(kept)
         if request.app.queue.external:  # it may count on other preemptors' victims too
             account_of(request.app).has_evicted.update(each.app.id for each in victims)
-            others = self._timeline.victims_of(
-                self._timeline.heads_in(request.app.queue.lineage[-2])
-            )
+            others = victims_of(self._timeline.heads_in(request.app.queue.lineage[-2]))
             own = (each.app for each in victims if each.whole and each.app.queue.external)
             nomination.victims = [*dict.fromkeys((*own, *others))]
         return True
@@ -168,17 +172,17 @@ class Preempt:
         is_owed = request.assignment is not None and not (request.refusal or request.borrowing)
         is_owed = is_owed and bool(request.app.account.refuses(request.quota.items()))
         with tx.trying():
-            timeline.charge_nominations(tx, request)
+            charge_nominations(tx, timeline, request)
             if is_owed and not binding and (placements := place(tx, timeline, request)):
                 return Preemption(request, placements, [], [], VictimRule(), wait)
             running = cluster.running.by_kind()
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
                 start = tx.checkpoint()
                 kept = [each for each in binding if not rule.displaces(each.app.queue)]
-                holding = [each for each in timeline.holding_quota(request) if each in kept]
+                holding = [each for each in holding_quota(timeline, request) if each in kept]
                 rule.reserved([(each.app.queue, each.quota) for each in holding])
                 suppose_quota_at(tx, request.app.queue, -inf, holding)
-                room = timeline.room_for_preemptor(request, kept)
+                room = room_for_preemptor(timeline, request, kept)
                 search = VictimSearch(tx, self._jobs, running, request, room, rule)
                 obstacle = rule.obstacle()
                 if not (obstacle or search.has_candidates or is_owed or is_nominated):

@@ -14,6 +14,7 @@ from moorage_core.placement.capacity import Capacity
 from moorage_core.placement.kinds import Columns, Kind
 from moorage_core.placement.precedence import goes_by_priority
 from moorage_core.placement.request import Request
+from moorage_core.placement.reserved_room import most_room, unnominated
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
 
@@ -119,10 +120,10 @@ class Room(UnreservedRoom):
         timeline, request = self._timeline, self._request
         if self._closed and self._windows != timeline.windows.version:
             return None
-        floor = self._refusal_in(timeline.unnominated(request).without(self._closed).column)
+        floor = self._refusal_in(unnominated(timeline, request).without(self._closed).column)
         if floor is not None or self._passes_any or not timeline.lines:
             return floor
-        floor = self._refusal_in(timeline.most_room(request).without(self._closed).column)
+        floor = self._refusal_in(most_room(timeline, request).without(self._closed).column)
         return None if floor is None else {**floor, **self._terms}
 
 

@@ -1,30 +1,21 @@
-"""What is tried next. Unschedulable work is filed by cause, and is free until that changes."""
+"""What is tried next."""
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sized
 from heapq import heapify, heappop, heappush, heapreplace
-from itertools import islice
-from typing import Protocol
 
 from moorage_core.cluster.clock import Clock
 from moorage_core.model import Account, Application, Ask, Blocker, Partition, Queue
 from moorage_core.pending import lanes as kinds
 from moorage_core.pending.balanced import Balanced
+from moorage_core.pending.blocked import Blocked, Watcher
 from moorage_core.pending.lanes import Branch, Entry, JobLane, Lane, PodLane, QueueBranch
-from moorage_core.pending.waitlist import Need, Waitlist
+from moorage_core.pending.waitlist import Need
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.kueue.local_queue import LocalQueue
 from moorage_core.quota.policies import Policies
-from moorage_core.quota.policy import Demand, SortKey
+from moorage_core.quota.policy import Demand
 from moorage_core.quota.queue_file.account import QueueAccount
-
-
-class Watcher(Protocol):
-    def awaited(self, source: Hashable) -> None:
-        """Something now waits for the source."""
-
-    def abandoned(self, source: Hashable) -> None:
-        """Nothing waits for it any more."""
 
 
 class Order:
@@ -33,21 +24,19 @@ class Order:
     def __init__(
         self, partition: Partition, policies: Policies, watcher: Watcher, clock: Clock
     ) -> None:
-        self._partition, self._policies, self._watcher = partition, policies, watcher
+        self._partition, self._policies = partition, policies
         self.aside: dict[Ask, Blocker] = {}
         """Waiting pods that are in no lane and that no job keeps."""
         self._urgent, self._spent = Branch(None), Branch(None)
         self._branches: dict[Queue, QueueBranch] = {}
         self._root = self._queue_branch(partition.root)
         self._lanes: dict[Application, dict[Hashable, Lane]] = {}
-        self._unschedulable: dict[Hashable, dict[Branch | Waitlist, None]] = {}
-        self._waitlists: dict[Hashable, Waitlist] = {}  # by the kind of need
-        self.listed: dict[Branch, list[Waitlist]] = {}  # a need on any of them requeues it
-        self._due: dict[Waitlist, None] = {}  # who is first on these may have changed
         self._unstarted: dict[Account, dict[Lane, None]] = {}
         self._by_local_queue: dict[Hashable, dict[Entry, None]] = {}
         self._stale: OrderedDict[Entry, None] = OrderedDict()  # ranked again when next needed
         self.backlog: Sized = self._stale  # for whoever must keep a step short
+        self.blocked = Blocked(watcher, self._stale)
+        self.requeue = self.blocked.requeue
         # In a rebuild, all lanes leave the old tree before the first joins the new one.
         self.is_rebuilding = False
         self._in_old_tree: deque[Lane] | None = None
@@ -56,16 +45,17 @@ class Order:
 
     def first(self) -> Lane | None:
         """Not in a rebuild, nor in a transaction: waitlists look at the room and quota there is."""
-        checked: set[Branch] = set()
+        due = self.blocked.due
+        hopeful: set[Branch] = set()
         while True:
-            while self._due:
-                checked.update(islice(self._call(self._due.popitem()[0]), 1))
+            while due:
+                hopeful.update(self.blocked.call_next())
             entry = self._top()
-            if self._due:
+            if due:
                 continue
             if not isinstance(entry, Branch):
                 return entry  # type: ignore[return-value]
-            self._answer(entry, entry in checked)
+            self.blocked.answer(entry, entry in hopeful)
 
     def lanes_of(self, app: Application) -> list[Lane]:
         return list(self._lanes.get(app, {}).values())
@@ -148,38 +138,21 @@ class Order:
         self, branch: Branch, why: Blocker, sources: list[Hashable], needs: Iterable[Need] = ()
     ) -> None:
         """Skip the branch until one of the sources is passed to `requeue`, or a need is met."""
-        self._unlist(branch)
-        branch.blocker, self._stale[branch] = why, None
-        self._await(branch, sources)
+        self.blocked.add(branch, why, sources)
         for need in needs:
             self._rerank_stale()
-            waitlist = self._waitlists.get(need.kind) or Waitlist(need.kind)
-            waitlist.add(branch, need, branch.heap[0][0])
-            self.listed.setdefault(branch, []).append(waitlist)
-            if len(waitlist) == 1:
-                self._waitlists[need.kind] = waitlist
-                self._await(waitlist, need.sources())
+            self.blocked.put_on_waitlist(branch, need)
 
     def until_started(self, lane: Lane) -> None:
         """It waits with other accounts' lanes behind `maxapplications`, unless its own starts."""
         self._unstarted.setdefault(lane.app.account, {})[lane] = None
-
-    def requeue(self, source: Hashable) -> None:
-        if source in self._unschedulable:
-            for waiter in list(self._unschedulable[source]):
-                if isinstance(waiter, Branch):
-                    self._reopen(waiter)
-                elif waiter:
-                    waiter.renew()
-                    self._due[waiter] = None
-                    self._await(waiter, waiter.sample.sources())
 
     def retry(self, lane: Lane) -> None:
         """Have it tried again, whatever has changed."""
         self.regroup(lane, lane.home)
         self._stale[lane] = None
         while branch := lane.blocked_by():
-            self._reopen(branch)
+            self.blocked.reopen(branch)
 
     # Changes that move things in the order
 
@@ -196,7 +169,7 @@ class Order:
             self._stale[branch] = None
             if branch.parent and branch.parent.key is kinds.STRICT_FIFO:  # it may have a new head
                 branch.parent.quota = {}
-                self._reopen(branch.parent)
+                self.blocked.reopen(branch.parent)
 
     def past_share_changed(self, queue: Queue) -> None:
         if (branch := self._branches.get(queue)) is not None:
@@ -245,63 +218,6 @@ class Order:
         lane.add(ask)
         self._stale[lane] = None
         return lane
-
-    def _reopen(self, branch: Branch) -> None:
-        if branch.blocker is not None:
-            branch.blocker = branch.least = self._stale[branch] = None
-            branch.borrowing, branch.quota = 0, {}
-            self._await(branch, ())
-            self._unlist(branch)
-            self.requeue(branch)  # a strict queue waits for its head
-
-    def _await(self, waiter: Branch | Waitlist, sources: Iterable[Hashable]) -> None:
-        """In place of those that it has awaited so far."""
-        before, waiter.sources = waiter.sources, tuple(dict.fromkeys(sources))
-        if before == waiter.sources:
-            return
-        for source in waiter.sources:
-            if source not in self._unschedulable:
-                self._unschedulable[source] = {}
-                self._watcher.awaited(source)
-            self._unschedulable[source][waiter] = None
-        for source in before:
-            if source not in waiter.sources:
-                del self._unschedulable[source][waiter]
-                if not self._unschedulable[source]:
-                    del self._unschedulable[source]
-                    self._watcher.abandoned(source)
-
-    def _call(self, waitlist: Waitlist) -> Iterable[Branch]:
-        """Its firsts compete in the order, though they stay unschedulable until their turn."""
-        before, waitlist.called = waitlist.called, waitlist.firsts()
-        for bucket in before:
-            if bucket not in waitlist.called:
-                bucket.calls, self._stale[bucket] = bucket.calls - 1, None
-        for bucket in waitlist.called:
-            if bucket not in before:
-                bucket.calls, self._stale[bucket] = bucket.calls + 1, None
-                bucket.borrowing, bucket.quota = bucket.least() if bucket.least else (0, {})
-        return waitlist.called
-
-    def _answer(self, bucket: Branch, has_hope: bool) -> None:
-        """Its turn has come, but those before it may have taken what it was called for."""
-        for waitlist in self.listed[bucket]:
-            if bucket in waitlist.called:
-                self._due[waitlist] = None
-                if has_hope or waitlist.has_hope_for(bucket):
-                    self._reopen(bucket)
-                    return
-
-    def _unlist(self, bucket: Branch) -> None:
-        for waitlist in self.listed.pop(bucket, ()):
-            waitlist.remove(bucket)
-            if bucket in waitlist.called:
-                del waitlist.called[bucket]
-                self._due[waitlist] = None
-            if not waitlist:
-                del self._waitlists[waitlist.kind]
-                self._await(waitlist, ())
-        bucket.calls = 0
 
     def _top(self) -> Entry | None:
         """A lane, or a bucket that a waitlist has called."""
@@ -370,7 +286,7 @@ class Order:
         if bucket.blocker is not None:
             first = bucket.heap[0][0] if bucket.heap and key is kinds.STRICT_FIFO else None
             if first is None or not first < lane.rank_in_bucket():
-                self._reopen(bucket)
+                self.blocked.reopen(bucket)
 
     def _local_queue_branch(self, bucket: Branch, lane: Lane) -> Branch:
         first = isinstance(lane, JobLane) and lane.preempts
@@ -385,7 +301,7 @@ class Order:
     def _retry_head(self, leaf: QueueBranch) -> None:
         for source in leaf.sources:
             if isinstance(source, Branch):
-                self._reopen(source)
+                self.blocked.reopen(source)
 
     def _detach(self, lane: Lane) -> None:
         if lane.parent is None:
@@ -401,8 +317,7 @@ class Order:
         if lane.balanced is not None:
             lane.balanced = None
             self._balanced.forget(lane)
-        if self._unschedulable:
-            self.requeue(lane)
+        self.requeue(lane)
         if self._unstarted and (unstarted := self._unstarted.get(lane.app.account)):
             unstarted.pop(lane, None)
             if not unstarted:
@@ -429,13 +344,13 @@ class Order:
                 bucket.borrowing, bucket.quota = 0, {}
                 return
             if parent.blocker is not None:
-                self._reopen(parent)
+                self.blocked.reopen(parent)
             entry = parent
 
     def _rerank(self, entry: Entry) -> None:
         """Put the entry, then each branch above it, in its right place."""
         while (parent := entry.parent) is not None:
-            rank = entry.rank() if entry.blocker is None else self._rank_on_trial(entry)
+            rank = entry.rank() if entry.blocker is None else self.blocked.rank(entry)
             slot, heap = entry.slot, parent.heap
             if rank is None:
                 if slot is not None:
@@ -457,14 +372,6 @@ class Order:
                 if self._stale and type(entry) is QueueBranch:  # once, after all that is below it
                     self._stale[entry] = None
                     return
-
-    def _rank_on_trial(self, branch: Entry) -> SortKey | None:
-        """An unschedulable branch has a rank only while it is called."""
-        assert isinstance(branch, Branch)
-        for waitlist in self.listed.get(branch, ()) if branch.heap else ():
-            if waitlist.move(branch, branch.heap[0][0]):
-                self._due[waitlist] = None
-        return branch.rank() if branch.calls else None
 
 
 def _adopt(parent: Branch, child: Entry) -> Entry:

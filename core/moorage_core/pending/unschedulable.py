@@ -13,6 +13,7 @@ from moorage_core.pending.topics import RoomFor
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waiting_for import Needs
 from moorage_core.placement.request import Request
+from moorage_core.placement.reserved_room import most_room, unnominated
 from moorage_core.placement.room import could_ever_fit, slots_for, too_few_slots
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.policy import KueuePolicy
@@ -87,7 +88,7 @@ class Unschedulable:
         return bool(slots_for(self._nodes, self._nodes.free.column, ask).any())
 
     def _has_slots(self, request: Request) -> bool:
-        room = self._timeline.most_room(request)
+        room = most_room(self._timeline, request)
         return too_few_slots(self._nodes, room.column, request.pod_sets) is None
 
     def _lane_for(self, lane: PodLane, labelled: bool) -> PodLane:
@@ -135,7 +136,7 @@ class Unschedulable:
         timeline = self._timeline
         reserved = timeline in wait.sources or any(each.reserved for each in wait.short_of_quota)
         return reserved or any(
-            too_few_slots(self._nodes, timeline.unnominated(each).column, each.pod_sets) is None
+            too_few_slots(self._nodes, unnominated(timeline, each).column, each.pod_sets) is None
             for each in wait.cramped
         )
 
@@ -143,7 +144,7 @@ class Unschedulable:
         job, nodes = lane.job, self._nodes
         if isinstance(job, Gang) and job.spec.timeout and wait.blocker.reason is WaitReason.NO_NODE:
             closed = self._timeline.closed_to(wait.requests[0])
-            room = self._timeline.unnominated(wait.requests[0]).without(closed)
+            room = unnominated(self._timeline, wait.requests[0]).without(closed)
             samples = (each.sample for each in wait.requests[0].pod_sets)
             if any(slots_for(nodes, room.column, ask).any() for ask in samples):
                 job.start_timeout()

@@ -8,13 +8,15 @@ from moorage_core.model import Ask, Blocker, Shape
 from moorage_core.placement.gang import place_gang
 from moorage_core.placement.one_pod import choose
 from moorage_core.placement.request import PodSetRequest, Request
+from moorage_core.placement.reserved_quota import quota_refuses
+from moorage_core.placement.reserved_room import rooms
 from moorage_core.placement.room import could_ever_fit
 from moorage_core.placement.timeline import Timeline
 
 
 def fit(tx: Transaction, timeline: Timeline, request: Request) -> list[Placement] | Blocker | None:
     """Its placements, which stay in the transaction; or what refuses quota; or None for no room."""
-    blocker = request.refusal or timeline.quota_refuses(tx, request)
+    blocker = request.refusal or quota_refuses(tx, timeline, request)
     if blocker is None and request.app.queue.external:
         pods = (each.sample for each in request.pod_sets if not each.sample.hold)
         blocker = next(filter(None, map(request.app.account.refuses_pod, pods)), None)
@@ -23,7 +25,7 @@ def fit(tx: Transaction, timeline: Timeline, request: Request) -> list[Placement
 
 def place(tx: Transaction, timeline: Timeline, request: Request) -> list[Placement] | None:
     own = timeline.of.get(request.owner)
-    for room in timeline.rooms(request):
+    for room in rooms(timeline, request):
         placements = place_gang(tx, request, room, own.placements if own else ())
         if placements is not None:
             return placements

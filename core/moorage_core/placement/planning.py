@@ -17,8 +17,10 @@ from moorage_core.model import Ask, Node, Resource, Shape
 from moorage_core.placement.gang import place_gang
 from moorage_core.placement.kinds import Columns
 from moorage_core.placement.request import Request
+from moorage_core.placement.reserved_quota import suppose_quota_at
+from moorage_core.placement.reserved_room import label_keys
 from moorage_core.placement.room import Room, too_few_slots
-from moorage_core.placement.timeline import closed_to, label_keys, suppose_quota_at
+from moorage_core.placement.timeline import closed_to
 
 
 class Planner:

@@ -4,48 +4,36 @@ A blocked job reserves the room on which it can start soonest, and its quota. Un
 lent to work that will be gone in time. Reservations follow one another on a node. A preemptor's
 is a *nomination*: it is on room that its victims are leaving, and is lent to nobody.
 A maintenance *window* takes whole nodes, binds everyone, and is lent on the same terms.
+
+`reserved_room` and `reserved_quota` work out what all this leaves for one request.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property, partial
-from itertools import chain
 from math import inf
 from operator import attrgetter
 
-import numpy as np
-
 from moorage_core.cluster.cluster import Cluster
-from moorage_core.cluster.node_columns import Column
 from moorage_core.cluster.nodes import Nodes
-from moorage_core.cluster.reservation import Move, Owner, Placement, Reservation, withheld
-from moorage_core.cluster.transaction import Transaction
-from moorage_core.filters.bits import union
-from moorage_core.model import Account, Application, Ask, Blocker, Node, Queue, Resource, WaitReason
+from moorage_core.cluster.reservation import Move, Owner, Placement, Reservation
+from moorage_core.model import Account, Application, Ask, Node, Queue, Resource
 from moorage_core.model.decisions import Nominated
 from moorage_core.model.resource import add, covers
-from moorage_core.placement.precedence import (
-    follows,
-    goes_by_priority,
-    is_ahead_fairly,
-    is_ahead_in_cohort,
-    overrides,
-    seniority,
-)
+from moorage_core.placement.precedence import follows, goes_by_priority, overrides, seniority
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
-from moorage_core.quota.kueue.account import WorkloadAccount, account_of
-from moorage_core.quota.kueue.tree import suppose_preempted
+from moorage_core.quota.kueue.account import account_of
 
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
 REPLAN_SECONDS = 5.0  # between two searches for sooner dates
-_KEPT, _NODES = attrgetter("kept"), attrgetter("nodes")
+_KEPT = attrgetter("kept")
 
 
 class Timeline:
     """It is also the source of blockers that any reservation's end or move may lift."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._nodes = cluster, cluster.nodes
+        self._cluster, self.nodes = cluster, cluster.nodes
         self.of: dict[Owner, Reservation] = {}
         self.lines: dict[Hashable, list[Reservation]] = {}  # those that are no nominations
         self.ended: list[Reservation] = []  # for the order, which must move their owners
@@ -53,12 +41,16 @@ class Timeline:
         self.open_room = Room(cluster.nodes)  # it knows of no window
         self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
         # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
-        self._nominated: dict[Account, tuple[int, Resource]] = {}
+        self.nominated: dict[Account, tuple[int, Resource]] = {}
         self.heads: dict[Queue, Reservation] = {}
         self.moves: dict[Reservation, Move] = {}
         self._kept: dict[tuple[Queue, int], Resource] = {}  # by cohort and the borrower's priority
         self._freed: dict[Node, None] = {}  # since the last search for sooner dates
         self._replanned = -inf
+
+    @property
+    def now(self) -> float:
+        return self._cluster.clock.now
 
     @cached_property
     def backfilled(self) -> list[Reservation]:
@@ -110,7 +102,7 @@ class Timeline:
             self.filtered[reservation] = None
         for shape in reservation.shapes:
             cluster.shapes.acquire(shape)
-        self._nodes.reserve(reservation, True)
+        self.nodes.reserve(reservation, True)
         for other in self.backfilled:
             gives_way = reservation.nominated or other.place > reservation.place
             if gives_way and other.line != reservation.line and other.nodes & reservation.nodes:
@@ -145,7 +137,7 @@ class Timeline:
         self.filtered.pop(reservation, None)
         for shape in reservation.shapes:
             cluster.shapes.release(shape)
-        self._nodes.reserve(reservation, False)
+        self.nodes.reserve(reservation, False)
         cluster.clock.cancel(reservation)
         changes.grown.update((node, None) for node in reservation.amounts if not node.removed)
         changes.sources[self] = None
@@ -183,12 +175,12 @@ class Timeline:
     def placed(self, placements: Iterable[Placement]) -> None:
         """A pod on reserved room is a borrower, or else the reservation must move."""
         for ask, node in placements:
-            for each in self._nodes.reserved.get(node, ()):
+            for each in self.nodes.reserved.get(node, ()):
                 guest = is_guest(ask) and _is_short(node)
                 if not each.nominated and (ask.end <= each.start < inf or guest):
                     each.borrowers[ask] = None
-            if node in self._nodes.reserved:
-                self._nodes.changed(node)
+            if node in self.nodes.reserved:
+                self.nodes.changed(node)
                 self.node_changed(node)
 
     def quota_taken(self, request: Request) -> None:
@@ -199,23 +191,23 @@ class Timeline:
 
     def node_changed(self, node: Node, moved: bool = False) -> None:
         """A pod came or grew, or the node itself changed or went, or `moved` in a topology."""
-        for each in list(self._nodes.reserved.get(node, ())):
+        for each in list(self.nodes.reserved.get(node, ())):
             shapes = (ask.shape for ask, where in each.placements if where is node)
-            suits = self._nodes.static
+            suits = self.nodes.static
             gone = node.removed or (moved and any(ask.rank >= 0 for ask, _ in each.placements))
             if gone or not all(suits(shape) >> node.index & 1 for shape in shapes):
                 self.drop(each.owner)
             elif not each.nominated and _is_short(node):  # those that come later give way first
-                turn, all_here = (each.place, each.start), self._nodes.reserved[node]
+                turn, all_here = (each.place, each.start), self.nodes.reserved[node]
                 ahead = [r for r in all_here if r.nominated or (r.place, r.start) <= turn]
-                if not covers(node.free, tuple(self._nodes.withheld_on(node, ahead).items())):
+                if not covers(node.free, tuple(self.nodes.withheld_on(node, ahead).items())):
                     self._break(each)
 
     def review(self, grown: Collection[Node]) -> None:
         """Room has been freed. A job that can start now is found by its waitlist, not here."""
         sources, clock = self._cluster.changes.sources, self._cluster.clock
         for node in grown:
-            for each in self._nodes.reserved.get(node, ()):
+            for each in self.nodes.reserved.get(node, ()):
                 if isinstance(each.owner, Ask) or each.borrowers:
                     sources[each.owner] = None
         if self.lines and (self._cluster.ends.rows or self.has_dates):
@@ -259,7 +251,7 @@ class Timeline:
 
     def binding(self, request: Request, overriding: bool = True) -> list[Reservation]:
         """Nominations apart. `overriding` leaves out those that it may break if it must."""
-        own, now = self.of.get(request.owner), self._cluster.clock.now
+        own, now = self.of.get(request.owner), self.now
         if own and own.is_preemptors:
             return []
         end, in_line = now + request.runtime, own if own and not own.nominated else None
@@ -268,34 +260,13 @@ class Timeline:
             binding = [each for each in binding if not end <= each.start < inf]
         if in_line:
             binding = [r for r in binding if r is not in_line and not follows(r, in_line, now)]
-        return self._not_overridden(request, binding) if overriding else binding
+        return self.not_overridden(request, binding) if overriding else binding
 
-    def _not_overridden(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
+    def not_overridden(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
         is_plain = not (request.urgent or request.required_node) and goes_by_priority(request.app)
         if is_plain and request.priority <= self._lowest_priority:
             return binding
         return [each for each in binding if not overrides(request, each)]
-
-    def rooms(self, request: Request) -> Iterator[Room]:
-        """The room that it may use, and then any that it may use as a last resort."""
-        closed = self.closed_to(request)
-        if not self.of:
-            yield self.open_room.without(closed)
-            return
-        binding = self.binding(request, overriding=False)
-        yield self._room(request, binding).without(closed)
-        fewer = self._unyielding(request, self._not_overridden(request, binding))
-        if len(fewer) < len(binding):
-            yield self._room(request, fewer).without(closed)
-
-    def most_room(self, request: Request) -> Room:
-        """The last of its `rooms`, windows apart."""
-        return self._room(request, self._unyielding(request, self.binding(request)))
-
-    def _unyielding(self, request: Request, binding: list[Reservation]) -> list[Reservation]:
-        if not request.app.queue.settings.evict_backfilled:
-            return binding
-        return [each for each in binding if each.start <= self._cluster.clock.now]
 
     def room_for(self, ask: Ask) -> Room:
         """Of a pod that every reservation binds."""
@@ -303,39 +274,9 @@ class Timeline:
 
     def closed_to(self, request: Request, date: float = -inf) -> int:
         """The nodes whose maintenance it would run into, if it started now or on that date."""
-        return closed_to(self._nodes, request, date)
+        return closed_to(self.nodes, request, date)
 
-    def room_for_preemptor(self, request: Request, binding: list[Reservation]) -> Room:
-        """Victims may be pods that a reservation counts on, so each keeps all that it needs."""
-        kept = self._nominated_for_others(request)
-        for each in binding:
-            _add_columns(kept, each, 1)
-        room = Room(self._nodes, kept, *self._protected(request, binding))
-        return room.without(self.closed_to(request))
-
-    def unnominated(self, request: Request) -> Room:
-        """All that it could have if it were short or important enough."""
-        return Room(self._nodes, self._nominated_for_others(request)) if self.of else self.open_room
-
-    def _room(self, request: Request, binding: list[Reservation]) -> Room:
-        nodes, waived = self._nodes, self._waived(request)
-        if len(binding) == len(self.backfilled) and not any(map(_NODES, waived)):
-            return Room(nodes, None, *self._protected(request, binding))
-        bound = set(binding)
-        lent = union(map(_NODES, (*set(self.backfilled) - bound, *waived)))
-        kept, flags = self._nominated_for_others(request), nodes.flags(lent)
-        for name, column in kept.items():
-            np.copyto(column, nodes.withheld.column(name), where=~flags)
-        if mixed := lent & union(map(_NODES, binding)):
-            free, kinds = self.unnominated(request), {s.sample.shape for s in request.pod_sets}
-            usable = (nodes.at(free.fitting(shape.requests, mixed)) for shape in kinds)
-            for node in set(chain.from_iterable(usable)):
-                exact = withheld(node, [each for each in nodes.reserved[node] if each in bound])
-                for name in kept.keys() & exact.keys():
-                    kept[name][node.index] += exact[name]
-        return Room(nodes, kept, *self._protected(request, binding))
-
-    def _waived(self, request: Request) -> list[Reservation]:
+    def waived(self, request: Request) -> list[Reservation]:
         """Its own nomination, or that of a Workload that it has overtaken in its queue."""
         own = self.of.get(request.owner)
         if not (own and own.nominated) and request.assignment is not None:
@@ -343,49 +284,7 @@ class Timeline:
             own = head if head and not self.is_behind_head(request.app) else None
         return [own] if own and own.nominated else []
 
-    def _nominated_for_others(self, request: Request) -> dict[str, Column]:
-        kept = {name: self._nodes.nominated.column(name).copy() for name in request.requests}
-        for each in self._waived(request):
-            _add_columns(kept, each, -1)
-        return kept
-
-    def _protected(
-        self, request: Request, binding: list[Reservation]
-    ) -> tuple[list[Reservation], frozenset[str]]:
-        others = self.of.values() if request.is_dynamic else self.filtered
-        own, waived = self.of.get(request.owner), self._waived(request)
-        # Those that were planned to follow it have allowed for it.
-        due = own.start if own and own.start <= self._cluster.clock.now else inf
-        bound = {each for each in binding if not due < each.start < inf} if others else ()
-        protected = [r for r in others if r in bound or (r.nominated and r not in waived)]
-        if own and own.move:  # those that were moved together were placed together
-            protected = [each for each in protected if not each.move]
-        return protected, label_keys(request) if protected else frozenset()
-
-    # Quota
-
-    def quota_refuses(self, tx: Transaction, request: Request) -> Blocker | None:
-        """Whether its quota is there now, and stays there as each reservation falls due."""
-        account, amounts = request.app.account, request.quota.items()
-        blocker = account.refuses(amounts)
-        if blocker or not (self.of and amounts and account.limited):
-            return blocker
-        start, own = tx.checkpoint(), self.of.get(request.owner)
-        # The queue file's preemptors were planned to fit together, so none waits for another.
-        if not (own and own.nominated) or request.app.queue.external:
-            self.charge_nominations(tx, request)
-        blocker = self._at_each_start(tx, request, self.holding_quota(request))
-        tx.rollback(start)
-        if blocker is None:
-            return None
-        detail = "the quota that it needs is reserved for another job"
-        return Blocker(WaitReason.QUOTA, blocker.source, detail=detail, reserved=True)
-
-    def holding_quota(self, request: Request) -> list[Reservation]:
-        """A queue's own quota goes before a reservation that borrows it."""
-        queue = request.app.queue
-        sharing = [r for r in self.binding(request) if r.quota and shares_quota(queue, r.app.queue)]
-        return [r for r in sharing if r.borrowing <= request.borrowing or r.app.queue is queue]
+    # The nominations' quota
 
     def nominated_ahead_of(self, app: Application, key: str) -> float:
         """At least so much of its cohort's unused quota is nominated, if it has to borrow."""
@@ -394,7 +293,7 @@ class Timeline:
         account, root = account_of(app), app.queue.lineage[-2]
         if (root, account.priority) not in self._kept:
             kept = self._kept[root, account.priority] = {}
-            for victim in self.victims_of(heads := self.heads_in(root)):
+            for victim in victims_of(heads := self.heads_in(root)):
                 add(kept, account_of(victim).usage.items(), -1)
             fairly = account.node.shares_fairly
             for head in heads:
@@ -411,85 +310,25 @@ class Timeline:
         """The nominations in a tree of cohorts, the oldest first."""
         return [head for queue, head in self.heads.items() if queue.lineage[-2] is root]
 
-    @staticmethod
-    def victims_of(heads: list[Reservation]) -> list[Application]:
-        """Those that have yet to give their quota up. Each head counts on the earlier ones' too."""
-        newest = next((each.victims for each in reversed(heads) if each.victims), [])
-        return list(filter(is_giving_up, newest))
-
     def usage_changed(self) -> None:
         self._kept.clear()
 
-    def charge_nominations(self, tx: Transaction, request: Request) -> None:
-        """Suppose that the preemptors ahead of it have started, and their Workloads have gone."""
-        queue, waived = request.app.queue, self._waived(request)
-        if not queue.external:
-            for account, (_, total) in self._nominated.items():
-                amounts = dict(total)
-                own = next((each for each in waived if each.app.account is account), None)
-                add(amounts, own.quota.items() if own else (), -1)
-                if amounts:
-                    tx.charge(account, amounts.items())
-            self._charge_moves(tx, queue, waived)
-            return
-        if not (self.heads or self.moves):
-            return
-        rivals = self.heads_in(queue.lineage[-2])
-        preempts = bool((mine := self.of.get(request.owner)) and mine.is_preemptors)
-        is_ahead = (
-            is_ahead_fairly if account_of(request.app).node.shares_fairly else is_ahead_in_cohort
-        )
-        ahead = [
-            each
-            for each in rivals
-            if each not in waived and (not request.assignment or is_ahead(each, request, preempts))
-        ]
-        taken = ((each.app.queue, each.quota) for each in ahead)
-        suppose_preempted(tx, taken, map(account_of, self.victims_of(ahead)))
-        self._charge_moves(tx, queue, waived)
-
-    def _charge_moves(self, tx: Transaction, queue: Queue, waived: list[Reservation]) -> None:
-        for kept, move in self.moves.items():
-            if kept not in waived and shares_quota(queue, move.account.queue):
-                tx.charge(move.account.queue, _given_up(move).items())
-
-    def _at_each_start(
-        self, tx: Transaction, request: Request, others: list[Reservation]
-    ) -> Blocker | None:
-        account, amounts = request.app.account, request.quota.items()
-
-        def refuses_at(date: float, active: Iterable[Reservation]) -> Blocker | None:
-            with tx.trying():
-                suppose_quota_at(tx, request.app.queue, date, active)
-                return account.refuses(amounts)
-
-        if refuses_at(-inf, others) is None:  # there is enough for all at once
-            return None
-        for date in (-inf, *sorted({each.start for each in others if each.is_dated})):
-            active = (r for r in others if not r.is_dated or r.start <= date < r.end)
-            if blocker := refuses_at(date, active):
-                return blocker
-        return None
-
     def _count_nomination(self, reservation: Reservation, times: int) -> None:
         account = reservation.app.account
-        count, total = self._nominated.pop(account, (0, {}))
+        count, total = self.nominated.pop(account, (0, {}))
         add(total, reservation.quota.items(), times)
         if count + times:
-            self._nominated[account] = (count + times, total)
+            self.nominated[account] = (count + times, total)
 
 
 def closed_to(nodes: Nodes, request: Request, date: float) -> int:
     return 0 if request.required_node else nodes.windows.closed(request.app, request.runtime, date)
 
 
-def _given_up(move: Move) -> Resource:
-    account, amounts = move.account, dict(move.quota)
-    if not isinstance(account, WorkloadAccount):
-        add(amounts, account.cost((ask, 1) for ask in move.pods if ask.binding).items(), -1)
-    elif account.evicted and not account.released:
-        return {}
-    return amounts
+def victims_of(heads: list[Reservation]) -> list[Application]:
+    """Those that have yet to give their quota up. Each head counts on the earlier ones' too."""
+    newest = next((each.victims for each in reversed(heads) if each.victims), [])
+    return list(filter(is_giving_up, newest))
 
 
 def is_giving_up(app: Application) -> bool:
@@ -506,28 +345,6 @@ def fewer_than(reservations: int) -> Hashable:
     return Timeline, reservations
 
 
-def shares_quota(one: Queue, other: Queue) -> bool:
-    if one.external and other.external:
-        return one.lineage[-2] is other.lineage[-2]
-    return one.external == other.external
-
-
-def suppose_quota_at(
-    tx: Transaction, queue: Queue, date: float, active: Iterable[Reservation]
-) -> None:
-    """Free what declared limits free by then, and charge these reservations."""
-    for leaf, amounts in tx.cluster.queues.ended_by(date) if date > -inf else ():
-        if shares_quota(queue, leaf):
-            tx.charge(leaf, amounts.items(), -1)
-    for each in active:
-        if each.quota and shares_quota(queue, each.app.queue):
-            tx.charge(each.app.account, each.quota.items())
-
-
-def label_keys(request: Request) -> frozenset[str]:
-    return frozenset().union(*(each.sample.shape.rules.label_keys for each in request.pod_sets))
-
-
 def is_guest(ask: Ask) -> bool:
     """It may borrow reserved room for any time, and is evicted when that is due."""
     return ask.app is not None and ask.app.queue.settings.evict_backfilled
@@ -535,8 +352,3 @@ def is_guest(ask: Ask) -> bool:
 
 def _is_short(node: Node) -> bool:
     return min(node.room.values(), default=0) < 0
-
-
-def _add_columns(columns: dict[str, Column], reservation: Reservation, times: int) -> None:
-    for name in columns.keys() & reservation.columns.keys():
-        columns[name][reservation.indexes] += times * reservation.columns[name]

@@ -65,7 +65,7 @@ def assert_no_waitlist_keeps_what_could_start(cluster):
     if any(each.nominated for each in s.timeline.of.values()):
         return
     for lane in s.pending.order.lanes():
-        if lane.bucket in s.pending.order.listed and lane.blocked_by() is lane.bucket:
+        if lane.bucket in s.pending.order.blocked.listed and lane.blocked_by() is lane.bucket:
             work = lane.job if isinstance(lane, JobLane) else lane.head()
             with Transaction(s.cluster) as tx:
                 outcome = s.attempt.decide(tx, work, None)

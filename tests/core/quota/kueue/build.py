@@ -7,7 +7,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.config import default_config
 from moorage_core.model import Queue, ledger_key
-from moorage_core.quota.kueue.tree import Quota, QuotaNode, WorkloadInfo
+from moorage_core.quota.kueue.tree import Quota, QuotaNode, ResourceGroup, WorkloadInfo
 
 CPU = ledger_key("default", "cpu")
 NEVER, LOWER, ANY = pb.VICTIM_POLICY_NEVER, pb.VICTIM_POLICY_LOWER_PRIORITY, pb.VICTIM_POLICY_ANY
@@ -17,9 +17,6 @@ _clock = count()
 def node(name, quota=None, *children, **spec):
     """`quota` is of cpu: a number, a Quota, or either of them by flavor."""
     by_flavor = quota if isinstance(quota, dict) else {} if quota is None else {"default": quota}
-    group = pb.ResourceGroup(
-        covered_resources=["cpu"], flavors=[pb.FlavorQuota(flavor=name) for name in by_flavor]
-    )
     made = QuotaNode(
         name,
         Queue(name, name, external=True),
@@ -27,7 +24,8 @@ def node(name, quota=None, *children, **spec):
             ledger_key(f, "cpu"): q if isinstance(q, Quota) else Quota(q)
             for f, q in by_flavor.items()
         },
-        pb.ClusterQueue(name=name, resource_groups=[group], **spec),
+        pb.ClusterQueue(name=name, **spec),
+        (ResourceGroup(("cpu",), tuple(by_flavor)),),
         children=list(children),
     )
     for child in children:

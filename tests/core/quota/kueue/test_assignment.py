@@ -95,7 +95,7 @@ def test_a_resource_that_the_queue_does_not_cover_blocks_unless_none_is_asked_fo
 
 def test_pods_are_counted_when_the_queue_covers_them():
     queue = node("a", 4)
-    queue.spec.resource_groups[0].covered_resources.append("pods")
+    queue.groups = (queue.groups[0]._replace(resources=("cpu", "pods")),)
     queue.quotas["pods@default"] = Quota(1)
     queue.total_up()
     assert assign(queue, {"cpu": 1}).usage == {"cpu@default": 1, "pods@default": 1}

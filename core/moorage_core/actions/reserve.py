@@ -18,7 +18,7 @@ from moorage_core.jobs.jobs import Jobs
 from moorage_core.model import Ask, Shape, WaitReason
 from moorage_core.model.node import Window
 from moorage_core.pending.needs import NoRoom
-from moorage_core.pending.topics import At, NodeFor
+from moorage_core.pending.topics import AnyChange, At, NodeFor
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import place
@@ -36,6 +36,9 @@ RESERVATION_DELAY = 2.0
 MAX_RESERVATIONS = 64  # in one partition, nominations apart
 PLACES = 2  # In one queue. Only the first has a promise, and the rest reserve only with dates.
 BALANCED_PLACES = 8  # while half of the partition's are free, so that each queue can have its first
+MAX_PLANS, QUIET_SECONDS = 16, 10.0
+"""For one owner in that time, while no pod or node changes. A plan changes what the next turn sees,
+so two plans can each call for the other for ever."""
 
 
 class Reserve:
@@ -44,6 +47,8 @@ class Reserve:
     ) -> None:
         self._cluster, self._nodes, self._clock = cluster, cluster.nodes, cluster.clock
         self._timeline, self._jobs, self._admit, self._backfill = timeline, jobs, admit, backfill
+        self._plans: Counter[Owner] = Counter()
+        self._counted_since = (-1, -inf)  # a version of the cluster, and a time
 
     def follow(self, owner: Owner, wait: Wait) -> None:
         """Make, move or end the reservation of something that has just been refused."""
@@ -98,6 +103,9 @@ class Reserve:
         else:
             plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None
         wait.may_plan &= plan is None and bool(requests)
+        if plan is not None and not self._may_replan(plan.owner, wait):
+            own = timeline.of.get(plan.owner)
+            return own is not None and own.line == line and not own.broken
         if plan is not None:
             self._add(plan, line, position)
         elif own is None and requests:
@@ -177,6 +185,15 @@ class Reserve:
             return None
         plan = soonest_of(planners, inf, undated=not own.is_dated)
         return plan if plan and _still_taken(plan) < _still_taken(own) else None
+
+    def _may_replan(self, owner: Owner, wait: Wait) -> bool:
+        version, now = self._cluster.changes.version, self._clock.now
+        if version != self._counted_since[0] or now > self._counted_since[1] + QUIET_SECONDS:
+            self._plans, self._counted_since = Counter(), (version, now)
+        self._plans[owner] += 1
+        if self._plans[owner] > MAX_PLANS:
+            wait.sources.append(AnyChange(version, now))
+        return self._plans[owner] <= MAX_PLANS
 
     def _add(self, plan: Reservation, line: Hashable, position: int) -> None:
         sources, own = self._cluster.changes.sources, self._timeline.of.get(plan.owner)

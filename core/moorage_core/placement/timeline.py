@@ -192,6 +192,8 @@ class Timeline:
     def node_changed(self, node: Node, moved: bool = False) -> None:
         """A pod came or grew, or the node itself changed or went, or `moved` in a topology."""
         for each in list(self.nodes.reserved.get(node, ())):
+            if each.owner not in self.of:  # it has gone with the one before it in its line
+                continue
             shapes = (ask.shape for ask, where in each.placements if where is node)
             suits = self.nodes.static
             gone = node.removed or (moved and any(ask.rank >= 0 for ask, _ in each.placements))

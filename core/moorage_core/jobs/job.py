@@ -122,7 +122,7 @@ class Job:
             return False
         known = (
             each.template
-            or max(len(each.waiting), len(each.lost)) >= each.missing
+            or max(len(each.without_own_hold()), len(each.lost)) >= each.missing
             or (each.lost and not each.waiting)
             for each in short
         )
@@ -149,9 +149,8 @@ class Job:
         return PodSetRequest(sample, count)
 
     def _missing(self, each: JobPodSet, choose: Choose, any_wait: bool) -> list[PodSetRequest]:
-        ranks, pods = each.ranks, choose(each.waiting) if self.may_bind else []
+        ranks, pods = each.ranks, choose(each.without_own_hold()) if self.may_bind else []
         if ranks is not None:
-            pods = [ask for ask in pods if not ranks.hold_for(ask)]
             pods.sort(key=lambda ask: not ranks.is_free(ask.index))
         spare, pods = max(len(pods) - each.needed, 0), pods[: each.missing]
         by_shape: dict[Shape, list[Ask]] = {}

@@ -1,7 +1,7 @@
 """Where the members of one of a job's pod sets are."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -49,6 +49,11 @@ class JobPodSet:
         if self.ranks is None:
             return len(self.terminating)
         return sum(bool(a.binding and not a.binding.node.not_ready) for a in self.terminating)
+
+    def without_own_hold(self) -> Collection[Ask]:
+        """The waiting pods that room could be sought for."""
+        ranks = self.ranks
+        return [ask for ask in self.waiting if not ranks.hold_for(ask)] if ranks else self.waiting
 
     def holds_for(self, ask: Ask) -> Iterable[Ask]:
         """The hold of its own rank; none if that has yet to be placed; or else any."""

@@ -90,7 +90,7 @@ class Admit:
         own = self._timeline.of.get(app)
         if quota and not (own and own.nominated and own.quota == quota):
             claim = Reservation(app, app, [], inf, inf, quota, request.priority, request.borrowing)
-            claim.nominated = True
+            claim.nominated = claim.is_head = True
             self._timeline.add(claim)
         return bool(quota)
 

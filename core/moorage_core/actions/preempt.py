@@ -130,7 +130,7 @@ class Preempt:
     ) -> Reservation:
         owner, before = request.owner, self._timeline.of.get(request.owner)
         nomination = reservation_for(request, where, inf)
-        nomination.nominated = True
+        nomination.nominated, nomination.is_head = True, request.assignment is not None
         self._timeline.add(nomination)
         if not isinstance(owner, Ask):
             self._jobs.changed[self._jobs.of[owner]] = None

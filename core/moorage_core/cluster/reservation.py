@@ -42,6 +42,7 @@ class Reservation:
     runtime: float = inf  # its owner's limit when it was planned
 
     nominated: bool = False  # it is a preemptor's, and is lent to nobody
+    is_head: bool = False  # a nomination for admission, of which a ClusterQueue has only one
     awaited: list[Ask] = field(default_factory=list)  # the leaving pods that a nomination rests on
     victims: list[Application] = field(default_factory=list)
     """The evicted Workloads whose quota it rests on."""

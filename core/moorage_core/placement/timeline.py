@@ -40,7 +40,7 @@ class Timeline:
         self.windows = cluster.nodes.windows
         self.open_room = Room(cluster.nodes)  # it knows of no window
         self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
-        # The nominations' quota: in total for the queue file, and one for each ClusterQueue.
+        # The nominations' quota: the total of each account, and each ClusterQueue's head.
         self.nominated: dict[Account, tuple[int, Resource]] = {}
         self.heads: dict[Queue, Reservation] = {}
         self.moves: dict[Reservation, Move] = {}
@@ -90,7 +90,7 @@ class Timeline:
                 self.drop(displaced.owner)
             self.lines.setdefault(reservation.line, []).append(reservation)
             self.lines_changed()
-        elif reservation.app.queue.external:
+        elif reservation.is_head:
             if head := self.heads.get(reservation.app.queue):
                 self.drop(head.owner)
             self.heads[reservation.app.queue] = reservation
@@ -126,7 +126,7 @@ class Timeline:
             if not line:
                 del self.lines[reservation.line]
             changes.sources[reservation.line] = None
-        elif reservation.app.queue.external:
+        elif reservation.is_head:
             self.heads = {queue: r for queue, r in self.heads.items() if r is not reservation}
             self._kept.clear()
             queue = reservation.app.queue

@@ -25,7 +25,7 @@ from tests.core.engine.stateful.moves import COHORTS, FLAVORS, QUEUES, Moves
 
 STORMS = int(os.environ.get("MOORAGE_STORMS", "25"))
 MOVES_PER_STORM = 150
-ONCE_FAILED = (40, 76, 207, 453, 586, 660, 1125, 1239, 1900, 4002, 4325, 4416, 5184)
+ONCE_FAILED = (40, 76, 207, 453, 586, 660, 1125, 1239, 1900, 4002, 4325, 4416, 5184, 20584)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(STORMS), *ONCE_FAILED}))

@@ -5,7 +5,6 @@ rest are not needed here, and took a third of the shim's CPU in a burst of binds
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,9 +21,6 @@ CONNECT_SECONDS = 10.0
 # Shorter than any wait for an answer. So by the time that one connection is found to have died
 # silently, no idle one that died with it is left to be tried next.
 IDLE_SECONDS = 15.0
-# A TLS handshake costs both sides as much as ten binds. When the server slows down, requests must
-# not all open connections at once: most get one that comes free meanwhile.
-HANDSHAKES = 2
 
 
 class Reply(NamedTuple):
@@ -59,9 +55,8 @@ class Connections:
         #: Each with the time at which it expires. The last one used is used next: a connection
         #: keeps the buffers of its largest reply, so a list's pages must not make the rounds.
         self._idle: list[tuple[Connection, float]] = []
-        self._waiters: deque[asyncio.Future[Connection | None]] = deque()
-        self._handshakes_left = HANDSHAKES
         self._loop = asyncio.get_running_loop()
+        self._limits = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_connect=CONNECT_SECONDS)
         #: Where every request goes, and the headers that all of them have.
         self._origin = origin = aiohttp.ClientRequest(
             "GET",
@@ -85,7 +80,7 @@ class Connections:
         if protocol is None or protocol.should_close or self._connector.closed:
             reply.connection.close()
         else:
-            self._offer(reply.connection)
+            self._idle.append((reply.connection, self._loop.time() + IDLE_SECONDS))
 
     async def send(
         self,
@@ -98,7 +93,7 @@ class Connections:
         silence: float | None,
     ) -> Reply:
         """`check` may stop it at the last moment. It fails if nothing comes for `silence` s."""
-        connection = self._reuse() or await self._acquire()
+        connection = self._reuse() or await self._connector.connect(self._origin, [], self._limits)
         try:
             protocol, sent = connection.protocol, self._origin.headers.copy()
             assert protocol is not None
@@ -117,38 +112,6 @@ class Connections:
             connection.close()
             raise
         return Reply(message.code, message.headers, content, connection)
-
-    async def _acquire(self) -> Connection:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            if self._handshakes_left:
-                self._handshakes_left -= 1
-            elif connection := await self._next_offer():
-                return connection
-            try:
-                return await self._connector.connect(self._origin, [], aiohttp.ClientTimeout())
-            finally:
-                self._offer(None)
-
-    async def _next_offer(self) -> Connection | None:
-        waiter = asyncio.Future[Connection | None]()
-        self._waiters.append(waiter)
-        try:
-            return await waiter
-        except asyncio.CancelledError:
-            if not waiter.cancelled():
-                self._offer(waiter.result())
-            raise
-
-    def _offer(self, connection: Connection | None) -> None:
-        """To the request that has waited longest. With None, it may open a connection."""
-        while self._waiters:
-            if not (waiter := self._waiters.popleft()).done():
-                waiter.set_result(connection)
-                return
-        if connection is None:
-            self._handshakes_left += 1
-        else:
-            self._idle.append((connection, self._loop.time() + IDLE_SECONDS))
 
     def _reuse(self) -> Connection | None:
         while self._idle:

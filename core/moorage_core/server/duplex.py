@@ -22,7 +22,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 MAX_ITEM_BYTES = 1 << 20
 MAX_ECHO = 2048
 GATHER_SECONDS = 0.02
-"""How long answers wait for those of a busy engine. A message costs more than ten decisions."""
+"""How long answers wait for those of a busy engine. Fewer messages cost both sides less."""
 
 
 class Hangup(Exception):

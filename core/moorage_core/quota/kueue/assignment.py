@@ -127,11 +127,11 @@ class FlavorAssigner:
             for name, amount in each.requests.items():
                 left[name] = left.get(name, 0) + amount
         pod_sets = [each.pod_set for each in members]
+        left_out = {flavor for name, flavor in skipped if any(p.name == name for p in pod_sets)}
         for group in self._queue.groups:
             wanted = {name: left.pop(name) for name in group.resources if name in left}
             if not wanted:
                 continue
-            left_out = {flavor for name, flavor in skipped if any(p.name == name for p in pod_sets)}
             names = [name for name in group.flavors if name not in left_out]
             flavor = self._choose(result, pod_sets, names, wanted)
             if flavor is None:

@@ -28,7 +28,7 @@ NO_QUOTA = Quota()
 
 
 class ResourceGroup(NamedTuple):
-    """Its names. Reading them from the message costs ten times as much."""
+    """Its names, which every turn reads. That is slower from the message."""
 
     resources: tuple[str, ...]
     flavors: tuple[str, ...]

@@ -110,7 +110,12 @@ def _reclaim(options: Options, size: int, chance: random.Random) -> tuple[Engine
     for queue in (*owners, *borrowers) * 5:
         driver.submit(queue, 1, sized(chance, NODE_CORES // 4))
     _rest(driver)
-    return driver, iter(lambda: chance.choice(list(driver.running)), None)
+    return driver, _at_random(driver, chance)
+
+
+def _at_random(driver: EngineDriver, chance: random.Random) -> Events:
+    while driver.running:
+        yield chance.choice(list(driver.running))
 
 
 def _victims(options: Options, size: int, chance: random.Random) -> tuple[EngineDriver, Events]:

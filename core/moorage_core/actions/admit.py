@@ -17,10 +17,11 @@ from moorage_core.jobs.workload import Workload
 from moorage_core.model import Ask, Blocker, WaitReason
 from moorage_core.model.blocker import BEHIND
 from moorage_core.placement.fit import fit
+from moorage_core.placement.nominations import is_giving_up
 from moorage_core.placement.request import Request, request_for
 from moorage_core.placement.reserved_quota import charge_nominations, suppose_quota_at
 from moorage_core.placement.room import too_few_slots
-from moorage_core.placement.timeline import Timeline, is_giving_up
+from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.assignment import Assignment, Choice, FlavorAssigner, Mode, blocker_of
 from moorage_core.quota.kueue.queues import ClusterQueues
 from moorage_core.quota.kueue.victims import kept_from_borrowers

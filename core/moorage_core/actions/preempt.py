@@ -10,7 +10,7 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.reservation import Placement, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.jobs.jobs import Jobs
-from moorage_core.model import Ask, Blocker, WaitReason
+from moorage_core.model import Application, Ask, Blocker, WaitReason
 from moorage_core.model.decisions import Nominated
 from moorage_core.pending.lanes import Searches
 from moorage_core.pending.pending import Pending
@@ -18,6 +18,7 @@ from moorage_core.pending.topics import AnyChange, At
 from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Floor, Need
 from moorage_core.placement.fit import place
+from moorage_core.placement.nominations import is_giving_up, victims_of
 from moorage_core.placement.planning import reservation_for
 from moorage_core.placement.request import Request, lone_request
 from moorage_core.placement.reserved_quota import (
@@ -26,7 +27,7 @@ from moorage_core.placement.reserved_quota import (
     suppose_quota_at,
 )
 from moorage_core.placement.reserved_room import room_for_preemptor
-from moorage_core.placement.timeline import Timeline, is_giving_up, victims_of
+from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
 from moorage_core.quota.kueue.assignment import Mode
 from moorage_core.quota.policies import Policies
@@ -107,30 +108,42 @@ class Preempt:
             return False
         last.pause, last.not_before, last.barren = 0.0, -inf, {}
         self._evict.evict(victims, self._message(request, rule), rule)
-        nomination = self._nominate(request, preemption.placements)
+        workloads: list[Application] = []
+        if request.app.queue.external:
+            account_of(request.app).has_evicted.update(each.app.id for each in victims)
+            workloads = self._workloads_awaited(request, victims)
+        nomination = self._nominate(request, preemption.placements, workloads)
         pods = (ask for each in victims for ask in each.asks if ask.leaving)
         nomination.awaited = [*preemption.leaving, *pods]
         for kept in preemption.moves:
             kept.awaited = list(nomination.awaited)
             self._timeline.keep_for_moved(kept)
-        if request.app.queue.external:  # it may count on other preemptors' victims too
-            account_of(request.app).has_evicted.update(each.app.id for each in victims)
-            others = victims_of(self._timeline.heads_in(request.app.queue.lineage[-2]))
-            own = (each.app for each in victims if each.whole and each.app.queue.external)
-            nomination.victims = [*dict.fromkeys((*own, *others))]
         return True
 
     def restore_nomination(self, ask: Ask, node_name: str) -> None:
         """Room was freed for it before a restart. The next search finds what it waits for."""
         if node := self._cluster.nodes.by_name.get(node_name):
-            self._nominate(lone_request(ask), [(ask, node)], known=True)
+            self._nominate(lone_request(ask), [(ask, node)], [], known=True)
+
+    def _workloads_awaited(self, request: Request, victims: list[Victim]) -> list[Application]:
+        """It may count on the victims of the nominations that stay, too."""
+        nominations, queue = self._timeline.nominations, request.app.queue
+        replaced = nominations.heads.get(queue) if request.assignment else None
+        heads = [head for head in nominations.heads_in(queue.lineage[-2]) if head is not replaced]
+        own = (each.app for each in victims if each.whole and each.app.queue.external)
+        return [*dict.fromkeys((*own, *victims_of(heads)))]
 
     def _nominate(
-        self, request: Request, where: list[Placement], known: bool = False
+        self,
+        request: Request,
+        where: list[Placement],
+        victims: list[Application],
+        known: bool = False,
     ) -> Reservation:
         owner, before = request.owner, self._timeline.of.get(request.owner)
         nomination = reservation_for(request, where, inf)
         nomination.nominated, nomination.is_head = True, request.assignment is not None
+        nomination.victims = victims
         self._timeline.add(nomination)
         if not isinstance(owner, Ask):
             self._jobs.changed[self._jobs.of[owner]] = None
@@ -172,9 +185,9 @@ class Preempt:
         is_owed = request.assignment is not None and not (request.refusal or request.borrowing)
         is_owed = is_owed and bool(request.app.account.refuses(request.quota.items()))
         with tx.trying():
-            charge_nominations(tx, timeline, request)
             if is_owed and not binding and (placements := place(tx, timeline, request)):
                 return Preemption(request, placements, [], [], VictimRule(), wait)
+            charge_nominations(tx, timeline, request)
             running = cluster.running.by_kind()
             for rule in self._policies.of(request.app.queue).victim_rules(tx, request):
                 start = tx.checkpoint()

@@ -150,7 +150,6 @@ class Pending:
                 usage.follow(account)
                 self.order.requeue(account.node)
                 self._policies.kueue.headroom.usage_changed()
-                self._timeline.usage_changed()
             elif account in self._past.accounts:
                 self._past.follow(account)
         self._changes.accounts.clear()
@@ -170,18 +169,14 @@ class Pending:
                 self.order.requeue(topic)
 
     def _follow_queues(self) -> None:
-        changes, timeline = self._changes, self._timeline
-        changes.queues = False
+        self._changes.queues = False
         self._policies.kueue.queues.settle()
         self._spending.review()
         self._policies.kueue.headroom.usage_changed()
-        timeline.usage_changed()
-        timeline.lines_changed()
+        self._timeline.queues_changed()
         self.order.rebuild()
         queues = self._cluster.partition.queues.values()
         self._cluster.running.may_move |= any(each.settings.movable for each in queues)
-        for head in [head for queue, head in timeline.heads.items() if head.app.queue is not queue]:
-            timeline.drop(head.owner)
         lanes = (lane for lane in self.order.lanes() if isinstance(lane, JobLane))
         self._jobs.changed.update((lane.job, None) for lane in lanes)
 

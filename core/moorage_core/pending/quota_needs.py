@@ -42,7 +42,7 @@ class Quota(Need):
         return [self]
 
     def _most(self, key: str) -> float:
-        nominated = self._timeline.nominated_ahead_of(self._request.app, key)
+        nominated = self._timeline.nominations.ahead_of(self._request.app, key)
         return self._headroom.most(self._workload, key, nominated)
 
     def _beyond(self, most_of: Callable[[str], float]) -> Floor | None:
@@ -71,7 +71,7 @@ class _Borrowed(Quota):
         return None if floor is None else {**floor, **only_for(self._queue)}
 
     def _unused(self, key: str) -> float:
-        nominated = self._timeline.nominated_ahead_of(self._request.app, key)
+        nominated = self._timeline.nominations.ahead_of(self._request.app, key)
         return self._root.unused(key) - max(nominated, 0)
 
 

@@ -34,15 +34,15 @@ def goes_by_priority(app: Application) -> bool:
     return not (app.queue.is_reranked() or (node and (node.shares_fairly or node.by_past_usage)))
 
 
-def is_ahead_in_cohort(head: Reservation, request: Request, _: bool) -> bool:
-    """Among the heads of a cohort's queues."""
-    if head.borrowing != request.borrowing:
-        return head.borrowing < request.borrowing
-    return seniority(head.app) < seniority(request.app)
+def heads_ahead(heads: list[Reservation], request: Request, preempts: bool) -> list[Reservation]:
+    """Of a cohort's nominations. `preempts`: the request has victims of its own."""
+    if account_of(request.app).node.shares_fairly:
+        return [head for head in heads if _is_ahead_fairly(head, request, preempts)]
+    own = request.borrowing, seniority(request.app)
+    return [head for head in heads if (head.borrowing, seniority(head.app)) < own]
 
 
-def is_ahead_fairly(head: Reservation, request: Request, preempts: bool) -> bool:
-    """`preempts`: the request has victims of its own."""
+def _is_ahead_fairly(head: Reservation, request: Request, preempts: bool) -> bool:
     ours, theirs = account_of(head.app).node, account_of(request.app).node
     is_senior = seniority(head.app) < seniority(request.app)
     if ours is theirs:

@@ -7,9 +7,10 @@ from moorage_core.cluster.reservation import Move, Reservation
 from moorage_core.cluster.transaction import Transaction
 from moorage_core.model import Blocker, Queue, Resource, WaitReason
 from moorage_core.model.resource import add
-from moorage_core.placement.precedence import is_ahead_fairly, is_ahead_in_cohort
+from moorage_core.placement.nominations import victims_of
+from moorage_core.placement.precedence import heads_ahead
 from moorage_core.placement.request import Request
-from moorage_core.placement.timeline import Timeline, victims_of
+from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import WorkloadAccount, account_of
 from moorage_core.quota.kueue.tree import suppose_preempted
 
@@ -43,7 +44,7 @@ def charge_nominations(tx: Transaction, timeline: Timeline, request: Request) ->
     """Suppose that the preemptors ahead of it have started, and their Workloads have gone."""
     queue, waived = request.app.queue, timeline.waived(request)
     if not queue.external:
-        for account, (_, total) in timeline.nominated.items():
+        for account, (_, total) in timeline.nominations.by_account.items():
             amounts = dict(total)
             own = next((each for each in waived if each.app.account is account), None)
             add(amounts, own.quota.items() if own else (), -1)
@@ -53,14 +54,11 @@ def charge_nominations(tx: Transaction, timeline: Timeline, request: Request) ->
         return
     if not (timeline.heads or timeline.moves):
         return
-    rivals = timeline.heads_in(queue.lineage[-2])
+    rivals = timeline.nominations.heads_in(queue.lineage[-2])
     preempts = bool((mine := timeline.of.get(request.owner)) and mine.is_preemptors)
-    is_ahead = is_ahead_fairly if account_of(request.app).node.shares_fairly else is_ahead_in_cohort
-    ahead = [
-        each
-        for each in rivals
-        if each not in waived and (not request.assignment or is_ahead(each, request, preempts))
-    ]
+    ahead = [each for each in rivals if each not in waived]
+    if request.assignment:
+        ahead = heads_ahead(ahead, request, preempts)
     taken = ((each.app.queue, each.quota) for each in ahead)
     suppose_preempted(tx, taken, map(account_of, victims_of(ahead)))
     _charge_moves(tx, timeline, queue, waived)

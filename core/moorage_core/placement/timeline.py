@@ -11,22 +11,20 @@ A maintenance *window* takes whole nodes, binds everyone, and is lent on the sam
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property, partial
 from math import inf
-from operator import attrgetter
 
 from moorage_core.cluster.cluster import Cluster
 from moorage_core.cluster.nodes import Nodes
 from moorage_core.cluster.reservation import Move, Owner, Placement, Reservation
-from moorage_core.model import Account, Application, Ask, Node, Queue, Resource
+from moorage_core.model import Account, Application, Ask, Node, Queue
 from moorage_core.model.decisions import Nominated
 from moorage_core.model.resource import add, covers
+from moorage_core.placement.nominations import Nominations
 from moorage_core.placement.precedence import follows, goes_by_priority, overrides, seniority
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import Room
-from moorage_core.quota.kueue.account import account_of
 
 RETURN_SECONDS = 300.0  # how long room is kept for moved work, beyond its grace period
 REPLAN_SECONDS = 5.0  # between two searches for sooner dates
-_KEPT = attrgetter("kept")
 
 
 class Timeline:
@@ -40,11 +38,9 @@ class Timeline:
         self.windows = cluster.nodes.windows
         self.open_room = Room(cluster.nodes)  # it knows of no window
         self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
-        # The nominations' quota: the total of each account, and each ClusterQueue's head.
-        self.nominated: dict[Account, tuple[int, Resource]] = {}
-        self.heads: dict[Queue, Reservation] = {}
+        self.nominations = Nominations()
+        self.heads = self.nominations.heads
         self.moves: dict[Reservation, Move] = {}
-        self._kept: dict[tuple[Queue, int], Resource] = {}  # by cohort and the borrower's priority
         self._freed: dict[Node, None] = {}  # since the last search for sooner dates
         self._replanned = -inf
 
@@ -67,8 +63,13 @@ class Timeline:
     def has_dates(self) -> bool:
         return any(each.is_dated for each in self.backfilled)
 
-    def lines_changed(self) -> None:
-        """Or the queues of their owners."""
+    def queues_changed(self) -> None:
+        for head in [head for queue, head in self.heads.items() if head.app.queue is not queue]:
+            self.drop(head.owner)
+        self.nominations.recount()
+        self._lines_changed()
+
+    def _lines_changed(self) -> None:
         for name in ("backfilled", "_lowest_priority", "has_dates"):
             vars(self).pop(name, None)
 
@@ -89,14 +90,11 @@ class Timeline:
             for displaced in self.lines.get(reservation.line, [])[reservation.place :][:1]:
                 self.drop(displaced.owner)
             self.lines.setdefault(reservation.line, []).append(reservation)
-            self.lines_changed()
-        elif reservation.is_head:
-            if head := self.heads.get(reservation.app.queue):
-                self.drop(head.owner)
-            self.heads[reservation.app.queue] = reservation
-            self._kept.clear()
+            self._lines_changed()
         else:
-            self._count_nomination(reservation, 1)
+            if reservation.is_head and (head := self.heads.get(reservation.app.queue)):
+                self.drop(head.owner)
+            self.nominations.add(reservation)
         self.of[owner] = reservation
         if reservation.is_dynamic:
             self.filtered[reservation] = None
@@ -122,17 +120,15 @@ class Timeline:
                 self.drop(line[-1].owner)
             changes.sources[fewer_than(len(self.backfilled))] = None
             line.pop()
-            self.lines_changed()
+            self._lines_changed()
             if not line:
                 del self.lines[reservation.line]
             changes.sources[reservation.line] = None
-        elif reservation.is_head:
-            self.heads = {queue: r for queue, r in self.heads.items() if r is not reservation}
-            self._kept.clear()
+        else:
+            self.nominations.remove(reservation)
+        if reservation.is_head:
             queue = reservation.app.queue
             changes.sources[head_of(queue)] = changes.sources[queue.lineage[-2]] = None
-        else:
-            self._count_nomination(reservation, -1)
         del self.of[owner]
         self.filtered.pop(reservation, None)
         for shape in reservation.shapes:
@@ -286,55 +282,9 @@ class Timeline:
             own = head if head and not self.is_behind_head(request.app) else None
         return [own] if own and own.nominated else []
 
-    # The nominations' quota
-
-    def nominated_ahead_of(self, app: Application, key: str) -> float:
-        """At least so much of its cohort's unused quota is nominated, if it has to borrow."""
-        if not self.heads:
-            return 0
-        account, root = account_of(app), app.queue.lineage[-2]
-        if (root, account.priority) not in self._kept:
-            kept = self._kept[root, account.priority] = {}
-            for victim in victims_of(heads := self.heads_in(root)):
-                add(kept, account_of(victim).usage.items(), -1)
-            fairly = account.node.shares_fairly
-            for head in heads:
-                is_ahead = head.borrowing < 1 + (head.priority > account.priority)
-                is_ahead = head.is_preemptors if fairly else is_ahead
-                if is_ahead and not any(map(_KEPT, head.app.queue.lineage)):
-                    add(kept, head.quota.items())
-        own = self.heads.get(app.queue)  # it may have overtaken that one
-        return self._kept[root, account.priority].get(key, 0) - (
-            own.quota.get(key, 0) if own else 0
-        )
-
-    def heads_in(self, root: Queue) -> list[Reservation]:
-        """The nominations in a tree of cohorts, the oldest first."""
-        return [head for queue, head in self.heads.items() if queue.lineage[-2] is root]
-
-    def usage_changed(self) -> None:
-        self._kept.clear()
-
-    def _count_nomination(self, reservation: Reservation, times: int) -> None:
-        account = reservation.app.account
-        count, total = self.nominated.pop(account, (0, {}))
-        add(total, reservation.quota.items(), times)
-        if count + times:
-            self.nominated[account] = (count + times, total)
-
 
 def closed_to(nodes: Nodes, request: Request, date: float) -> int:
     return 0 if request.required_node else nodes.windows.closed(request.app, request.runtime, date)
-
-
-def victims_of(heads: list[Reservation]) -> list[Application]:
-    """Those that have yet to give their quota up. Each head counts on the earlier ones' too."""
-    newest = next((each.victims for each in reversed(heads) if each.victims), [])
-    return list(filter(is_giving_up, newest))
-
-
-def is_giving_up(app: Application) -> bool:
-    return not app.removed and (account := account_of(app)).evicted and not account.overdue
 
 
 def head_of(queue: Queue) -> Hashable:

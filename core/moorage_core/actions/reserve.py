@@ -23,7 +23,7 @@ from moorage_core.pending.wait import Wait
 from moorage_core.pending.waitlist import Opening
 from moorage_core.placement.fit import place
 from moorage_core.placement.kinds import kinds_of
-from moorage_core.placement.planning import Planner, soonest_of
+from moorage_core.placement.planning import Planner, soonest_of, undated_of
 from moorage_core.placement.precedence import goes_before
 from moorage_core.placement.request import Request
 from moorage_core.placement.room import could_ever_fit, lacks_only, slots_for
@@ -183,7 +183,7 @@ class Reserve:
         has_free = (slots_for(self._nodes, self._nodes.room, ask).any() for ask in samples)
         if self._clock.now <= own.start < inf or not any(has_free):
             return None
-        plan = soonest_of(planners, inf, undated=not own.is_dated)
+        plan = soonest_of(planners, inf, undated=False) if own.is_dated else undated_of(planners)
         return plan if plan and _still_taken(plan) < _still_taken(own) else None
 
     def _may_replan(self, owner: Owner, wait: Wait) -> bool:

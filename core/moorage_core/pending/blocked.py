@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from itertools import islice
 from typing import Protocol
 
-from moorage_core.model import Blocker
+from moorage_core.model import Blocker, Resource
 from moorage_core.pending.lanes import Branch, Entry
 from moorage_core.pending.waitlist import Need, Waitlist
 from moorage_core.quota.policy import SortKey
@@ -44,13 +44,14 @@ class Blocked:
             self._waitlists[need.kind] = waitlist
             self._await(waitlist, need.sources())
 
-    def requeue(self, source: Hashable) -> None:
+    def requeue(self, source: Hashable, most: Resource | None = None) -> None:
+        """`most` is the largest pod that has gained a slot, if room is what has changed."""
         if source in self._waiters:
             for waiter in list(self._waiters[source]):
                 if isinstance(waiter, Branch):
                     self.reopen(waiter)
                 elif waiter:
-                    waiter.renew()
+                    waiter.renew(most)
                     self.due[waiter] = None
                     self._await(waiter, waiter.sample.sources())
 

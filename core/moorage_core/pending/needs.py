@@ -18,7 +18,6 @@ from moorage_core.placement.reserved_room import most_room, unnominated
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import account_of
 
-# No resource has such a name.
 _PODS, _RUNTIME, _TURN = " pods", " runtime", " turn"
 
 
@@ -42,12 +41,12 @@ class UnreservedRoom(Need):
 
     def _refusal_in(self, columns: Columns) -> Floor | None:
         """The fewer resources that it names, the more others it holds for."""
-        among = self._among()
-        holds = partial(self._holds, columns, among)
+        among, room = self._among(), {name: columns(name) for name, _ in self._requests}
+        holds = partial(self._holds, room.__getitem__, among)
         if (found := holds(self._requests)) >= self._count:
             return None
         for name, amount in self._requests:
-            if not found and (most := float((columns(name) * among).max(initial=0))) < amount:
+            if not found and (most := float((room[name] * among).max(initial=0))) < amount:
                 return more_than(name, most)
             if self._count > 1 and (alone := holds(((name, amount),))) < self._count:
                 return {name: amount, _PODS: alone + 1}
@@ -120,9 +119,11 @@ class Room(UnreservedRoom):
         timeline, request = self._timeline, self._request
         if self._closed and self._windows != timeline.windows.version:
             return None
-        floor = self._refusal_in(unnominated(timeline, request).without(self._closed).column)
-        if floor is not None or self._passes_any or not timeline.lines:
-            return floor
+        is_all = self._passes_any or not timeline.lines
+        if is_all or timeline.has_dates:  # this refusal holds whatever the run time
+            floor = self._refusal_in(unnominated(timeline, request).without(self._closed).column)
+            if floor is not None or is_all:
+                return floor
         floor = self._refusal_in(most_room(timeline, request).without(self._closed).column)
         return None if floor is None else {**floor, **self._terms}
 

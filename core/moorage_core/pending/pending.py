@@ -6,13 +6,13 @@ from moorage_core.cluster.cluster import Cluster
 from moorage_core.jobs.job import Job
 from moorage_core.jobs.jobs import Jobs
 from moorage_core.jobs.workload import Workload
-from moorage_core.model import Application, Ask, AskState, Blocker
+from moorage_core.model import Application, Ask, AskState, Blocker, Node
 from moorage_core.model.decisions import Nominated
 from moorage_core.pending.lanes import STRICT_FIFO, JobLane, PodLane
 from moorage_core.pending.order import Order
 from moorage_core.pending.reporter import Reporter
 from moorage_core.pending.returning import job_returns_to, pod_returns_to
-from moorage_core.pending.topics import Topics
+from moorage_core.pending.topics import Topics, most_of
 from moorage_core.placement.timeline import Timeline
 from moorage_core.quota.kueue.account import WorkloadAccount
 from moorage_core.quota.policies import Policies
@@ -133,14 +133,19 @@ class Pending:
             changes.raised.clear()
             if self._timeline.of:
                 self._timeline.review(grown)
-            for topic in list(self._topics.helped_by(grown, raised)):
-                order.requeue(topic)
+            self._room_grew(grown, raised)
         if self._waiters.requeued or self._topics.for_any_change:
             for topic in (*self._waiters.drain(), *self._topics.outdated()):
                 order.requeue(topic)
         while changes.sources:
             order.requeue(changes.sources.popitem()[0])
         return is_behind
+
+    def _room_grew(self, grown: list[Node], raised: list[Node]) -> None:
+        if topics := list(self._topics.helped_by(grown, raised)):
+            most = most_of(node.free for node in grown)
+            for topic in topics:
+                self.order.requeue(topic, most)
 
     def _follow_usage(self) -> None:
         usage = self._usage
@@ -165,8 +170,7 @@ class Pending:
             self.order.past_usage_changed(usage.moved.popitem()[0])
         if usage.shifted:
             usage.shifted = False
-            for topic in list(self._topics.helped_by(self._timeline.shares_shifted(), ())):
-                self.order.requeue(topic)
+            self._room_grew(self._timeline.shares_shifted(), [])
 
     def _follow_queues(self) -> None:
         self._changes.queues = False

@@ -86,7 +86,7 @@ class Topics:
         nodes, filters = self._nodes, self._cluster.filters
         if self._for_room.rows:
             among = _set(grown)
-            for each in self._for_room.covered_by(_most(map(self._unnominated, grown))):
+            for each in self._for_room.covered_by(most_of(map(self._unnominated, grown))):
                 allowed = nodes.static(each.shape) & among
                 if allowed and each.labels is not None:
                     allowed &= filters.dynamic(each.shape.rules, each.labels)
@@ -94,7 +94,7 @@ class Topics:
                     yield each
         if raised and self._for_nodes.rows:
             among = _set(raised)
-            fitting = self._for_nodes.covered_by(_most(map(allocatable, raised)))
+            fitting = self._for_nodes.covered_by(most_of(map(allocatable, raised)))
             yield from (each for each in fitting if nodes.static(each.shape) & among)
 
     def _unnominated(self, node: Node) -> Resource:
@@ -106,7 +106,7 @@ class Topics:
         return room
 
 
-def _most(rooms: Iterable[Resource]) -> Resource:
+def most_of(rooms: Iterable[Resource]) -> Resource:
     """What is requeued in vain is only refused again, so the best amounts stand for them all."""
     most: Resource = {}
     for room in rooms:

@@ -27,7 +27,7 @@ def more_than(name: str, most: float) -> Floor:
 
 def only_for(owner: object) -> Floor:
     """As amounts too. A floor that has them holds only for needs that have the same."""
-    return {" owner": id(owner), " -owner": -id(owner)}  # no resource has such a name
+    return {" owner": id(owner), " -owner": -id(owner)}
 
 
 class Need:
@@ -35,7 +35,7 @@ class Need:
 
     kind: tuple[object, ...]
     """Needs of one kind differ only in their amounts."""
-    amounts: Mapping[str, float] = {}
+    amounts: Mapping[str, float] = {}  # what is no resource has a name that starts with a space
     in_one_line = False  # whether the ranks of its kind can be compared across queues
 
     def sources(self) -> Sequence[Hashable]:
@@ -121,9 +121,17 @@ class Waitlist:
         self.add(bucket, need, rank, struck)
         return not struck
 
-    def renew(self) -> None:
-        """There may be more to be had, so the earlier refusals no longer hold."""
-        self._struck = bytearray(len(self._rows))
+    def renew(self, most: Mapping[str, float] | None = None) -> None:
+        """There may be more to be had; with `most`, only for those that ask for no more of it."""
+        if most is None:
+            self._struck = bytearray(len(self._rows))
+            return
+        too_large = np.zeros(len(self._rows), np.bool_)
+        for name, column in self._amounts.items():
+            if not name.startswith(" "):
+                too_large |= np.frombuffer(column) > float(most.get(name, 0))
+        struck = np.frombuffer(self._struck, np.bool_)
+        struck &= too_large
 
     def firsts(self) -> dict[Branch, None]:
         """The first of each line that is not struck out. There is hope for the first of those."""

@@ -174,7 +174,11 @@ def soonest_of(planners: list[Planner], before: float, undated: bool) -> Reserva
     best = None
     for planner in planners:
         best = planner.soonest(best.start if best else before) or best
-    return best or next(filter(None, (each.undated() for each in planners if undated)), None)
+    return best or (undated_of(planners) if undated else None)
+
+
+def undated_of(planners: list[Planner]) -> Reservation | None:
+    return next(filter(None, map(Planner.undated, planners)), None)
 
 
 def reservation_for(request: Request, placements: list[Placement], start: float) -> Reservation:

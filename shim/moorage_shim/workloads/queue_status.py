@@ -81,7 +81,7 @@ def cluster_queue_status(
     queue: ClusterQueue, tally: Tally, usage: QueueUsage | None, view: View, now: float
 ) -> QueueStatus:
     """Until the core has told the usage, what is stored stays."""
-    status = _counted(queue.status, tally, queue_health.cluster_queue_problem(queue, view), now)
+    status = _counted(queue, tally, queue_health.cluster_queue_problem(queue, view), now)
     if usage is not None:
         _show_usage(status, queue, usage, with_borrowed=True)
     unsupported = queue_health.unsupported_in_cluster_queue(queue, view)
@@ -92,7 +92,7 @@ def cluster_queue_status(
 def local_queue_status(
     queue: LocalQueue, tally: Tally, usage: QueueUsage | None, view: View, now: float
 ) -> QueueStatus:
-    status = _counted(queue.status, tally, queue_health.local_queue_problem(queue, view), now)
+    status = _counted(queue, tally, queue_health.local_queue_problem(queue, view), now)
     if usage is not None:
         target = view.cluster_queues.get(queue.spec.cluster_queue) or ClusterQueue()
         _show_usage(status, target, usage, with_borrowed=False)
@@ -104,10 +104,12 @@ def local_queue_status(
     return status
 
 
-def _counted(stored: QueueStatus, tally: Tally, problem: Cause | None, now: float) -> QueueStatus:
-    status = copy(stored)
+def _counted(
+    queue: ClusterQueue | LocalQueue, tally: Tally, problem: Cause | None, now: float
+) -> QueueStatus:
+    status = copy(queue.status)
     reason, message = problem or Cause("Ready", "The queue can admit Workloads")
-    status.set(Type.ACTIVE, problem is None, reason, message, now)
+    status.set(Type.ACTIVE, problem is None, reason, message, now, queue.metadata.generation)
     status.pending_workloads = tally[PENDING]
     status.reserving_workloads = tally[RESERVING]
     status.admitted_workloads = tally[ADMITTED]

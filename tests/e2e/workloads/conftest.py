@@ -55,7 +55,8 @@ async def _in_cluster(plane, programs, config, items):
                 "job", "garbagecollector", "deployment", "replicaset", "statefulset"
             )
             await restart()
-            return await _run_batch(plane, api, items, Batch(len(items), restart))
+            batch = Batch(len(items), restart, plane.kubeconfig)
+            return await _run_batch(plane, api, items, batch)
         finally:
             programs.close()
             plane.stop("kube-controller-manager")

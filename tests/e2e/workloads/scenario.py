@@ -30,8 +30,8 @@ for_each_built_in_kind = pytest.mark.parametrize("kind", ["Job", "JobSet"])
 class Batch:
     """Lets a scenario wait for the others before it does something that would disturb them."""
 
-    def __init__(self, size, restart):
-        self._busy, self._restart = size, restart
+    def __init__(self, size, restart, kubeconfig):
+        self._busy, self._restart, self.kubeconfig = size, restart, kubeconfig
         self._restarting, self._resting = [], []
         self._changed = asyncio.Event()
 

@@ -3,6 +3,8 @@
 from enum import StrEnum
 
 import msgspec
+from msgspec import UNSET, UnsetType
+from msgspec.structs import force_setattr
 
 from moorage_shim.kube.meta import Fields, format_time, parse_time
 
@@ -60,14 +62,21 @@ def stored_time(text: str | None) -> float:
 
 
 class Condition(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """Unlike other structs it encodes its defaults: the API requires even an empty message."""
+    """Unlike other structs it encodes its defaults: the API requires even an empty message.
+
+    `kubectl wait` ignores one whose observed generation is out of date, but not one that has none.
+    """
 
     type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
     last_transition_time: str | None = None
-    observed_generation: int = 0
+    observed_generation: int | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.observed_generation == 0:  # no object has that generation
+            force_setattr(self, "observed_generation", UNSET)
 
     @property
     def since(self) -> float:
@@ -91,13 +100,23 @@ class Conditions(Fields):
     def false(self, kind: str) -> Condition | None:
         return found if (found := self.get(kind)) and found.status == "False" else None
 
-    def set(self, kind: str, holds: bool, reason: str, message: str, now: float) -> None:
-        """The transition time moves only when the status does."""
-        old, status = self.get(kind), str(holds)
-        if old and (old.status, old.reason, old.message) == (status, reason, message[:MAX_MESSAGE]):
+    def set(
+        self, kind: str, holds: bool, reason: str, message: str, now: float, generation: int = 0
+    ) -> None:
+        """The transition time moves only when the status does.
+
+        Give the object's `generation` if this is set again whenever its spec changes.
+        """
+        old, status, message = self.get(kind), str(holds), message[:MAX_MESSAGE]
+        is_current = old is not None and generation in (0, old.observed_generation)
+        if (
+            old
+            and is_current
+            and (old.status, old.reason, old.message) == (status, reason, message)
+        ):
             return
         since = old.last_transition_time if old and old.status == status else format_time(now)
-        new = Condition(str(kind), status, str(reason), message[:MAX_MESSAGE], since)
+        new = Condition(str(kind), status, str(reason), message, since, generation)
         kept = tuple(new if one is old else one for one in self.conditions)
         self.conditions = kept if old else (*kept, new)
 

@@ -85,12 +85,12 @@ class Provisioning:
     async def _reconcile_check(self, name: str) -> None:
         if not (check := self._own_check(name)):
             return
-        status, now = copy(check.status), time.time()
-        if self._config_of(check):
-            status.set(Type.ACTIVE, True, "Active", "The admission check is active", now)
-        else:
+        status, is_active = copy(check.status), self._config_of(check) is not None
+        reason, message = "Active", "The admission check is active"
+        if not is_active:
+            reason = "BadParametersRef"
             message = f"spec.parameters names no existing {_CONFIG_KIND} of {names.GROUP}"
-            status.set(Type.ACTIVE, False, "BadParametersRef", message, now)
+        status.set(Type.ACTIVE, is_active, reason, message, time.time(), check.metadata.generation)
         if write := writes.status(names.ADMISSION_CHECKS, check.metadata, check.status, status):
             await write.send(self._client)
 

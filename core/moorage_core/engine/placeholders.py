@@ -76,6 +76,9 @@ class Placeholders:
 
     def bound(self, ask: Ask) -> bool:
         """Whether the application may now count as running."""
+        if self._app.queue.settings.paused:  # a gang that has begun carries on
+            for lane in self._pending.order.lanes_of(self._app):
+                self._pending.order.retry(lane)
         if not ask.placeholder:
             replacing, self._replacing = self._replacing, None
             return ask is not replacing or self._runs_others(ask)

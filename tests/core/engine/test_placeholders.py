@@ -196,6 +196,15 @@ def test_a_gang_that_could_never_be_whole_is_refused(queue, cause):
     assert cause in world.rejected["g"]
 
 
+def test_in_a_paused_queue_a_gang_carries_on_once_a_member_is_reported_running():
+    world = World({"name": "q", "properties": {"moorage.io/paused": "true"}}, n1=3)
+    world.gang(3)
+    world.ask("ph1 ph2")
+    assert not world.running
+    world.ask("ph3", node="n1")
+    assert world.running == {"ph1": "n1", "ph2": "n1"}
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_after_any_history_and_a_calm_phase_no_real_pod_is_left_waiting(seed):
     chance, world = random.Random(seed), World(n0=3)

@@ -1,4 +1,4 @@
-"""Kept-alive connections to the API server, and one exchange on them.
+"""The way to the API server, and one exchange on a connection.
 
 aiohttp connects, tunnels and parses. Its `ClientSession` is left out: cookies, redirects and the
 rest are not needed here, and took a third of the shim's CPU in a burst of binds.
@@ -6,6 +6,7 @@ rest are not needed here, and took a third of the shim's CPU in a burst of binds
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -16,11 +17,7 @@ from yarl import URL
 
 from moorage_shim.kube.credentials import Credentials
 from moorage_shim.kube.kubeconfig import Config
-
-CONNECT_SECONDS = 10.0
-# Shorter than any wait for an answer. So by the time that one connection is found to have died
-# silently, no idle one that died with it is left to be tried next.
-IDLE_SECONDS = 15.0
+from moorage_shim.kube.pool import Pool
 
 
 class Reply(NamedTuple):
@@ -52,11 +49,7 @@ class Connections:
         self._connector = (
             ProxyConnector.from_url(proxy, **options) if socks else aiohttp.TCPConnector(**options)
         )
-        #: Each with the time at which it expires. The last one used is used next: a connection
-        #: keeps the buffers of its largest reply, so a list's pages must not make the rounds.
-        self._idle: list[tuple[Connection, float]] = []
         self._loop = asyncio.get_running_loop()
-        self._limits = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_connect=CONNECT_SECONDS)
         #: Where every request goes, and the headers that all of them have.
         self._origin = origin = aiohttp.ClientRequest(
             "GET",
@@ -66,13 +59,13 @@ class Connections:
             proxy=URL(proxy) if proxy and not socks else None,
             server_hostname=config.cluster.tls_server_name or None,
         )
+        self._pool = Pool(partial(self._connector.connect, origin, [], aiohttp.ClientTimeout()))
         origin.headers.extend(credentials.impersonation)
         is_tunnelled = origin.is_ssl() or not origin.proxy
         self._prefix = (url.raw_path if is_tunnelled else str(origin.url)).rstrip("/")
 
     async def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].close()
+        await self._pool.close()
         await self._connector.close()
 
     def release(self, reply: Reply) -> None:
@@ -80,7 +73,7 @@ class Connections:
         if protocol is None or protocol.should_close or self._connector.closed:
             reply.connection.close()
         else:
-            self._idle.append((reply.connection, self._loop.time() + IDLE_SECONDS))
+            self._pool.put(reply.connection)
 
     async def send(
         self,
@@ -93,7 +86,7 @@ class Connections:
         silence: float | None,
     ) -> Reply:
         """`check` may stop it at the last moment. It fails if nothing comes for `silence` s."""
-        connection = self._reuse() or await self._connector.connect(self._origin, [], self._limits)
+        connection = await self._pool.take()
         try:
             protocol, sent = connection.protocol, self._origin.headers.copy()
             assert protocol is not None
@@ -112,11 +105,3 @@ class Connections:
             connection.close()
             raise
         return Reply(message.code, message.headers, content, connection)
-
-    def _reuse(self) -> Connection | None:
-        while self._idle:
-            connection, expiry = self._idle.pop()
-            if not connection.closed and self._loop.time() < expiry:
-                return connection
-            connection.close()
-        return None

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from moorage_shim import shim
-from moorage_shim.kube import client, connections, watch
+from moorage_shim.kube import client, pool, watch
 from moorage_shim.kube.client import KubeClient
 from moorage_shim.kube.errors import UnreachableError
 from moorage_shim.kube.objects import PODS, Pod
@@ -23,7 +23,7 @@ def hurry(monkeypatch):
     monkeypatch.setattr(watch, "OVERDUE_SECONDS", 0.5)
     monkeypatch.setattr(watch, "MAX_RETRY_SECONDS", 0.2)
     monkeypatch.setattr(client, "REQUEST_SECONDS", 1)
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.5)
 
 
 def through(plane, relay):
@@ -33,8 +33,8 @@ def through(plane, relay):
 
 def test_the_real_waits_add_up_to_less_than_90_s():
     overdue = watch.OVERDUE_SECONDS
-    assert connections.IDLE_SECONDS + client.REQUEST_SECONDS < 90
-    assert watch.SHORTEST_WATCH_SECONDS + overdue > connections.IDLE_SECONDS
+    assert pool.IDLE_SECONDS + client.REQUEST_SECONDS < 90
+    assert watch.SHORTEST_WATCH_SECONDS + overdue > pool.IDLE_SECONDS
     reopened = max(watch.WATCH_SECONDS) + overdue + watch.MAX_RETRY_SECONDS
     assert reopened + watch.SHORTEST_WATCH_SECONDS < shim.BLIND_SECONDS < 90
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from moorage_core.cluster.changes import Changes
 from moorage_core.cluster.reservation import Reservation
 from moorage_core.model import Account, Application, Queue, Resource
 from moorage_core.model.resource import add
@@ -22,15 +23,26 @@ class _Standing(NamedTuple):
 class _Cohort:
     heads: dict[Reservation, _Standing] = field(default_factory=dict)
     totals: dict[_Standing, Resource] = field(default_factory=dict)
+    _freed: tuple[int, Resource] | None = None
+
+    def freed(self, version: int) -> Resource:
+        """At most what the heads' victims will give up, in that version of the cluster."""
+        if self._freed is None or self._freed[0] != version:
+            self._freed = version, {}
+            for victim in victims_of(list(self.heads)):
+                add(self._freed[1], account_of(victim).usage.items())
+        return self._freed[1]
 
     def post(self, standing: _Standing, quota: Resource, times: int) -> None:
+        self._freed = None
         add(total := self.totals.setdefault(standing, {}), quota.items(), times)
         if not total:
             del self.totals[standing]
 
 
 class Nominations:
-    def __init__(self) -> None:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self.by_account: dict[Account, tuple[int, Resource]] = {}  # how many, and their quota
         self.heads: dict[Queue, Reservation] = {}  # those for admission, by ClusterQueue
         self._queue_of: dict[Reservation, Queue] = {}  # a new cohort gives its owner another
@@ -66,12 +78,12 @@ class Nominations:
     def ahead_of(self, app: Application, key: str) -> float:
         """At least so much of its cohort's unused quota is nominated, if it has to borrow."""
         root, account = app.queue.lineage[-2], account_of(app)
-        if root not in self._cohorts:
+        if (cohort := self._cohorts.get(root)) is None:
             return 0
-        own, fairly = self.heads.get(app.queue), account.node.shares_fairly
-        # The heads may count on all that is leaving, and it may have overtaken its own queue's.
-        total = -root.ledger.leaving.get(key, 0) - (own.quota.get(key, 0) if own else 0)
-        for head, quota in self._cohorts[root].totals.items():
+        total, fairly = -cohort.freed(self._changes.version).get(key, 0), account.node.shares_fairly
+        if own := self.heads.get(app.queue):  # it may have overtaken that one
+            total -= own.quota.get(key, 0)
+        for head, quota in cohort.totals.items():
             is_ahead = head.borrowing < 1 + (head.priority > account.priority)
             if head.is_pooled and (head.is_preemptors if fairly else is_ahead):
                 total += quota.get(key, 0)

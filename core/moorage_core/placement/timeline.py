@@ -38,7 +38,7 @@ class Timeline:
         self.windows = cluster.nodes.windows
         self.open_room = Room(cluster.nodes)  # it knows of no window
         self.filtered: dict[Reservation, None] = {}  # a filter about other pods applies to them
-        self.nominations = Nominations()
+        self.nominations = Nominations(cluster.changes)
         self.heads = self.nominations.heads
         self.moves: dict[Reservation, Move] = {}
         self._freed: dict[Node, None] = {}  # since the last search for sooner dates

@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 
 from moorage_cli.bench.admission import run_admission
-from moorage_cli.bench.growth import PLAYS
+from moorage_cli.bench.growth import PLAYS, run_growth
 from moorage_cli.bench.workload import Options
 from moorage_core.actions.attempt import Attempt
 from moorage_core.engine import Engine
@@ -131,10 +131,26 @@ def test_a_release_gives_a_turn_to_few_of_the_gangs_that_have_reserved(run_limit
     assert taken < 20 * (20 if run_limits else 5.5)
 
 
-@pytest.mark.parametrize("scenario", ["admission", "admission-one-cohort"])
-def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, turns):
-    run_admission(scenario, Options(queues=12, backlog=360))
-    assert len(turns) < 3.3 * 360
+def test_a_finish_costs_little_more_among_ten_times_as_many_preemptors():
+    def cost(queues):
+        driver, events = PLAYS["finish-reclaim"](Options(), queues, random.Random(1))
+        finishes = islice(events, 10)
+        return calls_made(lambda: [(driver.finish(n), driver.settle(0.25)) for n in finishes])
+
+    assert cost(100) < 1.75 * cost(10)
+
+
+def test_the_events_end_when_nothing_runs_any_more():
+    result = run_growth("finish-reclaim", Options(backlog=2, events=1000))
+    assert result.figures["event_ms"] > 0
+
+
+@pytest.mark.parametrize(
+    ("scenario", "queues"), [("admission", 6), ("admission", 12), ("admission-one-cohort", 12)]
+)
+def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, queues, turns):
+    run_admission(scenario, Options(queues=queues, backlog=400))
+    assert len(turns) < 3.3 * 400
 
 
 def test_the_order_is_rebuilt_in_many_steps_after_a_reload():

@@ -1,6 +1,6 @@
 """The room on nodes as one request sees it, and counting that can say "no" early."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 
 from moorage_core.cluster.node_columns import Column, slots
@@ -66,12 +66,23 @@ class Room:
         kind = kind_of(ask, self._label_keys)
         if kind not in self._conflicts:
             refused, conflicts = 0, self.nodes.filters.conflicts
-            for reservation in self.protected:
-                for other, nodes in reservation.kinds(self._label_keys):
-                    refused |= conflicts(ask, other, nodes)
-                    refused |= conflicts(other, ask, nodes) if self._later else 0
+            for other, nodes in self._reserved_pods(merged=not ask.shape.rules.is_about_pods):
+                refused |= conflicts(ask, other, nodes)
+                refused |= conflicts(other, ask, nodes) if self._later else 0
             self._conflicts[kind] = refused
         return self._conflicts[kind] | self.closed
+
+    def _reserved_pods(self, merged: bool) -> Iterator[tuple[Ask, int]]:
+        """Samples, with their nodes. Devices, unlike affinity, care not whose reservation it is."""
+        alike: dict[Hashable, tuple[Ask, int]] = {}
+        for reservation in self.protected:
+            for other, nodes in reservation.kinds(self._label_keys):
+                if not merged or other.shape.rules.is_about_pods:
+                    yield other, nodes
+                    continue
+                kind = other.shape.rules, reservation.app.managed
+                alike[kind] = other, nodes | (alike[kind][1] if kind in alike else 0)
+        yield from alike.values()
 
     def allowed(self, ask: Ask) -> int:
         return self.nodes.allowed(ask) & ~self.conflicts(ask)

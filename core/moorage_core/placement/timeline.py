@@ -42,7 +42,7 @@ class Timeline:
         self.heads = self.nominations.heads
         self.moves: dict[Reservation, Move] = {}
         self._freed: dict[Node, None] = {}  # since the last search for sooner dates
-        self._replanned = -inf
+        self._replanned = (-inf, 0)  # its time, and the cluster's version then
 
     @property
     def now(self) -> float:
@@ -210,7 +210,10 @@ class Timeline:
                     sources[each.owner] = None
         if self.lines and (self._cluster.ends.rows or self.has_dates):
             self._freed.update(dict.fromkeys(grown))
-            if self._replanned == clock.now or clock.due(self) is None:
+            # Pods that end in the same instant count at once. What the search itself frees waits.
+            when, version = self._replanned
+            is_news = when == clock.now and version != self._cluster.changes.version
+            if is_news or clock.due(self) is None:
                 self._replan()
 
     def _replan(self) -> None:
@@ -218,7 +221,7 @@ class Timeline:
         sources, clock = self._cluster.changes.sources, self._cluster.clock
         freed, self._freed = [node for node in self._freed if not node.removed], {}
         if freed:
-            self._replanned = clock.now
+            self._replanned = clock.now, self._cluster.changes.version
             clock.set(self, clock.now + REPLAN_SECONDS, self._replan)
         for each in self.backfilled:
             if each.owner not in sources and any(self._could_help(n, each) for n in freed):

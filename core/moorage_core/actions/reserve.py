@@ -98,7 +98,7 @@ class Reserve:
         elif lacks_quota and (roomy := next(filter(self._has_room, requests), None)):
             kinds, source = kinds_of(self._nodes, roomy.pod_sets), wait.blocker.source
             wait.hopes.append(([NoRoom(self._cluster, each, source) for each in kinds], [source]))
-            wait.may_plan = roomy.is_dynamic
+            wait.may_plan = False  # if a filter takes its room, it finds out once it has quota
             return False
         else:
             plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None

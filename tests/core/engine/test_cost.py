@@ -118,17 +118,26 @@ def turns(monkeypatch):
     return taken
 
 
-@pytest.mark.parametrize("run_limits", [False, True])
-def test_a_release_gives_a_turn_to_few_of_the_gangs_that_have_reserved(run_limits, turns):
-    options = Options(nodes=100, queues=20, run_limits=run_limits)
-    driver, events = PLAYS["release-gangs"](options, 200, random.Random(1))
+def turns_an_event(scenario, options, turns):
+    driver, events = PLAYS[scenario](options, 200, random.Random(1))
     taken = 0
-    for name in islice(events, 20):
+    for name in islice(events, 25):
         turns.clear()
         driver.finish(name)
         driver.settle(0.25)
         taken += len(turns)
-    assert taken < 20 * (20 if run_limits else 5.5)
+    return taken / 25
+
+
+@pytest.mark.parametrize("run_limits", [False, True])
+def test_a_release_gives_a_turn_to_few_of_the_gangs_that_have_reserved(run_limits, turns):
+    options = Options(nodes=100, queues=20, run_limits=run_limits)
+    assert turns_an_event("release-gangs", options, turns) < (20 if run_limits else 5.5)
+
+
+def test_a_finish_gives_a_turn_to_few_workloads_that_have_devices_and_limits(turns):
+    options = Options(nodes=20, queues=2, devices=True, run_limits=True)
+    assert turns_an_event("finish-quota", options, turns) < 5
 
 
 def test_a_finish_costs_little_more_among_ten_times_as_many_preemptors():

@@ -18,6 +18,7 @@ from moorage_cli.bench.engine_driver import (
     sized,
     without_collections,
 )
+from moorage_cli.bench.ledger import BenchError
 from moorage_cli.bench.results import Figures, Result
 from moorage_cli.bench.usage import memory_mib
 from moorage_cli.bench.workload import URGENT, Options
@@ -46,6 +47,8 @@ def _steadily(driver: EngineDriver, backlog: int, submit: Callable[[], object]) 
             while driver.evicted:
                 driver.finish(next(iter(driver.evicted)))
                 driver.settle()
+        if not (driver.evicted or driver.running):
+            raise BenchError("none of the waiting work fits, so nothing can end: add --nodes")
         yield next(iter(driver.evicted or driver.running))
 
 
@@ -154,6 +157,7 @@ def _measure(play: Play, options: Options, size: int) -> Figures:
     driver.engine.check_invariants()
     return {
         "seconds": cpu,
+        "events": ended,
         "event_ms": 1000 * cpu / ended,
         "longest_step_ms": 1000 * longest,
         "reasons_per_event": reasons / ended,

@@ -34,6 +34,19 @@ _ON_THE_ENGINE: Mapping[str, Mapping[str, Any]] = {
 }
 
 
+_WITH_WORKLOADS = ("admission", "finish-", "victim-leaves")
+_WITH_A_BACKLOG = ("release-", *_WITH_WORKLOADS)
+#: How the names of the scenarios that heed each option begin.
+_HEEDED_BY = {
+    "backlog": _WITH_A_BACKLOG,
+    "events": ("release-", "finish-", "victim-leaves"),
+    "fair_sharing": _WITH_WORKLOADS,
+    "topology": _WITH_WORKLOADS,
+    "run_limits": _WITH_A_BACKLOG,
+    "devices": _WITH_A_BACKLOG,
+}
+
+
 @dataclass(frozen=True)
 class Trial:
     scenario: str
@@ -47,6 +60,11 @@ def plan(
     """Every scenario on each target that can play it. `sizes` override the scenarios' own."""
     if remote and not set(targets) <= set(GRPC_TARGETS):
         raise MoorageError("--address goes with the targets core and si")
+    for option, heeding in _HEEDED_BY.items():
+        if sizes.get(option) and not any(name.startswith(heeding) for name in scenarios):
+            raise MoorageError(
+                f"--{option.replace('_', '-')} does nothing for {', '.join(scenarios)}"
+            )
     trials = []
     for name in dict.fromkeys(scenarios):
         if name in _ON_THE_ENGINE:

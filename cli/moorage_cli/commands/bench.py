@@ -129,6 +129,7 @@ def bench(
     from moorage_api.tls import TlsFiles
     from moorage_cli.bench.plan import carry_out, plan
     from moorage_cli.bench.runner import Remote
+    from moorage_cli.main import start_logging
 
     if rate and load:
         raise MoorageError("give --rate or --load, not both")
@@ -161,6 +162,7 @@ def bench(
     remote = Remote(address, TlsFiles.given(tls_ca, tls_cert, tls_key), pid) if address else None
     names = [each.value for each in scenarios or [Scenario.BURST]]
     trials = plan(names, [each.value for each in target or [Target.CORE]], sizes, bool(remote))
+    start_logging("warning")  # an engine in this process would log each job that finishes
     results = []
     try:
         for trial in trials:

@@ -90,6 +90,11 @@ def test_the_table_fits_a_terminal():
     assert "pods/s" in done.stdout and "…" not in done.stdout
 
 
+def test_churn_logs_no_line_for_each_job():
+    done = run_moorage("bench", "churn", "--nodes", 10, "--seconds", 20, "--lifetime", 1)
+    assert done.stderr.splitlines() == ["churn on engine, run 1 of 1"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -99,6 +104,8 @@ def test_the_table_fits_a_terminal():
         ("--pid 1", "--pid goes with --address"),
         ("--html .", "it is a folder"),
         ("--nodes 0", "--nodes"),
+        ("release-sizes burst --fair-sharing", "--fair-sharing does nothing for release-sizes"),
+        ("release-gangs --backlog 10 --nodes 1", "add --nodes"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused_with_the_cause(arguments, cause):

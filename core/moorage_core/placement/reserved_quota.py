@@ -19,6 +19,9 @@ def quota_refuses(tx: Transaction, timeline: Timeline, request: Request) -> Bloc
     """Whether its quota is there now, and stays there as each reservation falls due."""
     account, amounts = request.app.account, request.quota.items()
     blocker = account.refuses(amounts)
+    if blocker and blocker.resource and request.assignment:  # its flavors have counted on them
+        detail = "too little unused quota until preempted Workloads have gone"
+        return Blocker(WaitReason.QUOTA, blocker.source, detail=detail, wanted=tuple(amounts))
     if blocker or not (timeline.of and amounts and account.limited):
         return blocker
     start, own = tx.checkpoint(), timeline.of.get(request.owner)

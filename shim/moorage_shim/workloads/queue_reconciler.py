@@ -125,9 +125,8 @@ class QueueReconciler:
             self.statuses.add_after(key, STATUS_DELAY_SECONDS)
         for name in self._view.cohorts:
             self.cohorts.add_after(name, STATUS_DELAY_SECONDS)
-        for name, flavor in self._view.flavors.items():
-            if flavor.metadata.deletion_timestamp:
-                self.flavors.add(name)
+        for name in self._view.flavors:
+            self.flavors.add(name)
         for name in self._view.topologies:
             self.topologies.add(name)
         for name, check in self._view.checks.items():
@@ -159,7 +158,9 @@ class QueueReconciler:
             usage = self._usage.get(("local_queue", meta.key))
             status = queue_status.local_queue_status(queue, tally, usage, self._view, now)
             return writes.status(LOCAL_QUEUES, meta, queue.status, status)
-        # Kueue leaves its finalizer on queues and flavors, and nobody else would remove it.
+        # Without it, what runs in a deleted queue would no longer count in its cohort.
+        if write := writes.add_finalizer(CLUSTER_QUEUES, meta):
+            return write
         if meta.deletion_timestamp and not tally[RESERVING]:
             return writes.drop_finalizer(CLUSTER_QUEUES, meta)
         usage = self._usage.get(("cluster_queue", meta.key))
@@ -204,11 +205,14 @@ class QueueReconciler:
             await self._writer.send(write)
 
     async def _reconcile_flavor(self, name: str) -> None:
+        """Once deleted, it stays for as long as a ClusterQueue names it."""
         flavor, queues = self._view.flavors.get(name), self._view.cluster_queues.values()
-        in_use = any(quota.name == name for queue in queues for quota in queue.spec.quotas)
-        if not flavor or not flavor.metadata.deletion_timestamp or in_use:
+        if not flavor or self._writer.is_stale(flavor):
             return
-        if write := writes.drop_finalizer(FLAVORS, flavor.metadata):
+        named = (quota.name for queue in queues for quota in queue.spec.quotas)
+        may_go = flavor.metadata.deletion_timestamp and name not in named
+        change = writes.drop_finalizer if may_go else writes.add_finalizer
+        if write := change(FLAVORS, flavor.metadata):
             await self._writer.send(write)
 
 

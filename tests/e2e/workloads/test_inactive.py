@@ -3,7 +3,6 @@
 Each trigger sets up something that keeps every job waiting, yields, and then takes it away.
 """
 
-import itertools
 import time
 
 import pytest
@@ -49,7 +48,7 @@ async def namespace(world):
 
 async def flavor(world):
     await world.open(quota=QUOTA)
-    await world.api.delete("ResourceFlavor", world.name)
+    await world.remove_flavor()
     yield {}
     await world.add_flavor()
 
@@ -103,12 +102,13 @@ async def restart(world):
 
 async def _until_in_force(world, pod):
     """Nothing orders the watches of different kinds, so a job could outrun its obstacle."""
-    for attempt in itertools.count():
+    for attempt in range(200):
         await world.submit("Workload", name := f"probe{attempt}", pods=1, **pod)
         probe = await world.sees(name, QuotaReserved=("True", "False"))
         await world.api.delete("Workload", name, world.name)
         if "admission" not in probe["status"]:
             return
+    pytest.fail("the obstacle never came into force")
 
 
 def _was_given_quota(world, name):

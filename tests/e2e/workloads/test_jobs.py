@@ -202,15 +202,21 @@ async def test_a_job_that_kueue_started_is_adopted_without_restarting_a_pod(worl
 
 
 @scenario
-async def test_a_queue_and_flavor_that_kueue_protected_can_be_deleted_once_unused(world):
+async def test_a_deleted_queue_and_its_flavor_stay_until_they_are_unused(world):
+    async def are_protected():
+        found = [await world.api.get(kind, world.name) for kind in kinds]
+        return all(each and each["metadata"].get("finalizers") == [FINALIZER] for each in found)
+
+    kinds = "ResourceFlavor", "ClusterQueue"
     await world.open()
     await world.run("Job", "a")
-    for kind in ("ResourceFlavor", "ClusterQueue"):
-        await world.api.patch(kind, world.name, {"metadata": {"finalizers": [FINALIZER]}})
+    await world.until(are_protected)
+    for kind in kinds:
         await world.api.delete(kind, world.name)
     await world.until(
         lambda: state(world.get("ClusterQueue", world.name), "Active") == "False/Terminating"
     )
+    assert await are_protected()
     await world.api.delete("Job", "a", world.name)
 
     async def both_gone():

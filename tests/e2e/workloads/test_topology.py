@@ -209,7 +209,7 @@ async def test_a_topology_stays_while_a_flavor_names_it(world):
     await submit(world, "job", 1, {})
     await world.running("job", 1)
     assert await topology()
-    await world.api.delete("ResourceFlavor", world.name)
+    await world.remove_flavor()
     await world.until(has_gone)
     flavor = objects.resource_flavor(world.name, nodeLabels=world.pool, topologyName=world.name)
     await world.api.create(flavor)

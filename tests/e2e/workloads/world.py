@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 
 from moorage_cli.cluster import objects
 from moorage_cli.cluster.kubelet import Kubelet
@@ -55,6 +56,12 @@ class World:
 
     async def add_flavor(self):
         await self.api.create(objects.resource_flavor(self.name, nodeLabels=self.pool))
+
+    async def remove_flavor(self):
+        """By force, as its ClusterQueue names it."""
+        await self.api.delete("ResourceFlavor", self.name)
+        with suppress(ApiError):  # it had no finalizer yet
+            await self.api.patch("ResourceFlavor", self.name, {"metadata": {"finalizers": None}})
 
     @property
     def pool(self):

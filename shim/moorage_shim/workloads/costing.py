@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage_api.errors import MoorageError
-from moorage_api.quantity import parse_resources
+from moorage_api.quantity import format_resources, parse_resources
 from moorage_api.v1 import constraints_pb2
 from moorage_api.v1.workloads_pb2 import WorkloadPodSet
 from moorage_shim.devices.messages import template_claims
@@ -19,7 +19,7 @@ from moorage_shim.translate.resource_quotas import Traits
 from moorage_shim.translate.yunikorn import USER_INFO, AnnotationError, user_and_groups
 from moorage_shim.workloads import checks, topology_requests
 from moorage_shim.workloads.api.policies import Limit, RuntimeClass
-from moorage_shim.workloads.api.workload import PodSet, Workload
+from moorage_shim.workloads.api.workload import PodSet, PodSetRequest, Workload
 from moorage_shim.workloads.exclusive_topology import keep_apart
 from moorage_shim.workloads.queue_messages import tolerations
 from moorage_shim.workloads.run_limits import declared_limit
@@ -37,6 +37,13 @@ class Costed(NamedTuple):
     max_runtime: float = 0
     #: Who submitted the template, as the webhook recorded it. Empty if it did not.
     user: str = ""
+
+    def total(self) -> PodSetRequest:
+        """What the pods that are still needed ask of the quota."""
+        pods = self.message
+        count = max(pods.count - pods.reclaimable, 0)
+        amounts = {name: count * amount for name, amount in pods.requests.items()}
+        return PodSetRequest(pods.name, dict(format_resources(amounts)))
 
 
 @dataclass(frozen=True, slots=True)

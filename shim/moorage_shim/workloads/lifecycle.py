@@ -19,6 +19,7 @@ from moorage_shim.workloads.api.workload import (
     Admission,
     ReclaimablePods,
     RequeueState,
+    SchedulingStats,
     State,
     Workload,
     WorkloadStatus,
@@ -118,6 +119,7 @@ class _Draft:
                 if status.true(kind):
                     self.set(kind, False, "QuotaReserved", "It has quota again")
             status.drop(Type.SUSPENDED)
+            status.resource_requests = ()
             status.admission_checks = checks.reset(status.admission_checks, self.facts.now)
         if status.reservation and not (status.true(Type.ADMITTED) or status.true(Type.EVICTED)):
             self._await_checks(status.reservation)
@@ -220,6 +222,7 @@ class _Draft:
         status = self.status
         if not status.true(Type.EVICTED) and (cause := self._eviction_cause()):
             self.set(Type.EVICTED, True, *cause)
+            self._count_eviction(cause.reason)
             status.admission_checks = checks.reset(status.admission_checks, self.facts.now)
         if not self.active:
             status.admission_checks = checks.without_retries(status.admission_checks)
@@ -231,6 +234,15 @@ class _Draft:
             status.drop(Type.EVICTION_OVERDUE)
         elif self.verdicts.overdue:
             self.set(Type.EVICTION_OVERDUE, True, "NotReleased", self.verdicts.overdue)
+
+    def _count_eviction(self, reason: str) -> None:
+        status, (reason, _, cause) = self.status, str(reason).partition("DueTo")
+        if reason == Reason.PODS_READY_TIMEOUT:
+            ready = status.get(Type.PODS_READY)
+            had_started = ready and ready.reason != Reason.WAIT_FOR_START
+            cause = str(Reason.WAIT_FOR_RECOVERY if had_started else Reason.WAIT_FOR_START)
+        stats = status.scheduling_stats or SchedulingStats()
+        status.scheduling_stats = stats.with_eviction(reason, cause)
 
     def _eviction_cause(self) -> Cause | None:
         facts, holds_quota = self.facts, self.status.reservation is not None
@@ -377,6 +389,7 @@ class _Draft:
             cause = Cause("PendingEvaluation", "It has given its quota back")
         if cause:
             self.set(Type.QUOTA_RESERVED, False, *cause)
+            status.resource_requests = tuple(each.total() for each in self.facts.costs)
         status.admission, status.unhealthy_nodes = None, ()
         status.drop(Type.EVICTION_OVERDUE)
         if (ready := status.get(Type.PODS_READY)) and ready.reason in _OBSERVED:

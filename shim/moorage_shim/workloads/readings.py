@@ -70,6 +70,7 @@ class Readings:
             clash=checks.clash(workload, view.flavors) if job else "",
             unsupported=facts.find_unsupported(workload, job),
             flavors=view.flavors,
+            costs=costs,
         )
 
     def _own_obstacle(self, workload: Workload) -> Cause | None:

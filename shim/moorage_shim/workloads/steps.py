@@ -69,6 +69,8 @@ def _notes(old: WorkloadStatus, new: WorkloadStatus) -> list[Note]:
         match now.type, now.status == "True":
             case Type.QUOTA_RESERVED, False:
                 notes.append(Note("Pending", now.message))
+            case Type.QUOTA_RESERVED, True if not new.true(Type.ADMITTED):
+                notes.append(Note(now.type, now.message))
             case Type.SUPPORTED, False:
                 notes.append(Note(now.reason, now.message, warning=True))
             case Type.EVICTED, True if now.reason != Reason.SUSPENDED_BY_USER:
@@ -79,6 +81,6 @@ def _notes(old: WorkloadStatus, new: WorkloadStatus) -> list[Note]:
                 notes.append(Note(now.reason, now.message))
             case Type.REQUEUED, True if now.reason != Reason.RESUMED:
                 notes.append(Note(now.type, now.message))
-            case Type.ADMITTED | Type.FINISHED, True:
+            case Type.ADMITTED | Type.PREEMPTED | Type.FINISHED, True:
                 notes.append(Note(now.type, now.message or now.reason))
     return notes

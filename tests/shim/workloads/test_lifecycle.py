@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage_shim.kube.meta import parse_time
@@ -271,3 +272,23 @@ def test_one_that_was_deactivated_for_a_cause_gives_that_cause():
     status = workload().status
     status.set("Requeued", False, "DeactivatedDueToRuntimeCapExceeded", "It passed its cap", NOW)
     assert why_not_queued(status, Facts(NOW)).message == "It passed its cap"
+
+
+def test_evictions_are_counted_once_each_beside_those_that_kueue_counted():
+    earlier = [
+        {"reason": "Preempted", "underlyingCause": "", "count": 2},
+        {"reason": "Deactivated", "underlyingCause": "AdmissionCheck", "count": 1},
+    ]
+    item = workload(status=admitted() | {"schedulingStats": {"evictions": earlier}})
+    for _ in range(2):
+        item = after(item, Verdicts(preemption=PREEMPTION), job=job(suspend=False))
+    counted = to_builtins(item.status.scheduling_stats)["evictions"]
+    assert list(counted) == [earlier[0] | {"count": 3}, earlier[1]]
+
+
+def test_a_deactivation_is_counted_with_its_cause():
+    status = admitted(DeactivationTarget="True/RequeuingLimitExceeded")
+    item = workload(status=status)
+    item.spec.active = False
+    [counted] = after(item, job=job(suspend=False)).status.scheduling_stats.evictions
+    assert (counted.reason, counted.underlying_cause) == ("Deactivated", "RequeuingLimitExceeded")

@@ -1,9 +1,10 @@
 """The Workload: a whole job's request for quota, and the record of what became of it."""
 
+from collections import Counter
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Raw, field
+from msgspec import Raw, Struct, field
 
 from moorage_shim.kube.meta import Fields, Object
 from moorage_shim.kube.objects import Quantities
@@ -70,6 +71,28 @@ class ReclaimablePods(Fields):
     count: int
 
 
+class PodSetRequest(Fields):
+    name: str = ""
+    resources: Quantities = field(default_factory=dict)
+
+
+class Evictions(Struct, rename="camel", gc=False):
+    """It encodes its defaults, which Kueue's CRD requires."""
+
+    reason: str = ""
+    underlying_cause: str = ""
+    count: int = 0
+
+
+class SchedulingStats(Fields):
+    evictions: tuple[Evictions, ...] = ()
+
+    def with_eviction(self, reason: str, cause: str) -> "SchedulingStats":
+        counts = Counter({(one.reason, one.underlying_cause): one.count for one in self.evictions})
+        counts[reason, cause] += 1
+        return SchedulingStats(tuple(Evictions(*why, count) for why, count in counts.items()))
+
+
 class State(StrEnum):
     PENDING = "Pending"
     READY = "Ready"
@@ -102,6 +125,8 @@ class WorkloadStatus(Conditions):
     requeue_state: RequeueState | None = None
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
     admission_checks: tuple[CheckState, ...] = ()
+    resource_requests: tuple[PodSetRequest, ...] = ()
+    scheduling_stats: SchedulingStats | None = None
     #: Only Kueue lists any.
     unhealthy_nodes: tuple[Json, ...] = ()
     past_seconds: int = field(name="accumulatedPastExecutionTimeSeconds", default=0)

@@ -60,6 +60,7 @@ def definitions() -> list[Json]:
             WORKLOAD,
             namespaced=True,
             short_names=("wl", "kwl", "kueueworkload", "kueueworkloads"),
+            selectable=".status.admission.clusterQueue",
             columns=(
                 column("Queue", ".spec.queueName"),
                 column("Reserved in", ".status.admission.clusterQueue"),

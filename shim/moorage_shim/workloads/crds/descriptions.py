@@ -38,6 +38,8 @@ _TEXTS = {
     "podSetAssignments.flavors": "The flavor for each resource.",
     "resourceUsage": "What the whole pod set is charged.",
     "topologyAssignment": "The topology domains that its pods were given.",
+    "resourceRequests": "While it waits: what each pod set asks of the quota.",
+    "schedulingStats": "How often it has been evicted, by reason.",
     "requeueState": "How often its pods were not ready in time, and when it queues again.",
     "reclaimablePods": "Pods that are no longer needed. Their quota is free.",
     "accumulatedPastExecutionTimeSeconds": "How long it ran under earlier admissions.",
@@ -45,7 +47,7 @@ _TEXTS = {
     "status.admissionChecks": "The state of each check that must be Ready before it starts.",
     **dict.fromkeys(
         (
-            *("preemptionGates", "resourceRequests", "schedulingStats", "nominatedClusterNames"),
+            *("preemptionGates", "nominatedClusterNames"),
             *("clusterName", "concurrentAdmissionPolicy", "pendingWorkloadsStatus"),
             *("status.flavors", "minResources", "scheduleTimeoutSeconds"),
         ),

@@ -59,6 +59,7 @@ def definition(
     older_version: str = "",
     short_names: tuple[str, ...] = (),
     columns: tuple[Json, ...] = (),
+    selectable: str = "",
 ) -> Json:
     """A CRD that stores `api_version`. An older version shares the schema, so nothing is pruned."""
     group, stored = api_version.split("/")
@@ -75,6 +76,8 @@ def definition(
     }
     if "status" in body["properties"]:
         version["subresources"] = {"status": {}}
+    if selectable:
+        version["selectableFields"] = [{"jsonPath": selectable}]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

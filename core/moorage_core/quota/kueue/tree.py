@@ -5,7 +5,6 @@ Amounts are by `ledger_key`. Nothing here counts usage: it reads the queues' led
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -96,18 +95,16 @@ def suppose_preempted(
     going, before = [each for each in victims if not each.released], []
     changes = [(queue, amounts, 1) for queue, amounts in taken]
     changes += ((each.node.queue, each.usage, -1) for each in going)
-    totals: defaultdict[Queue, Resource] = defaultdict(lambda: defaultdict(int))
+    totals: dict[Queue, Resource] = {}
     for queue, amounts, times in changes:
         if queue.kept or queue.parent is None:
             tx.charge(queue, amounts.items(), times)
             continue
         # It lends everything, so those above it see the same change. They are charged once.
-        before.append((queue, ledger := queue.ledger))
-        used, total = ledger.used.copy(), totals[queue.parent]
-        for key, amount in amounts.items():
-            used[key] = used.get(key, 0) + times * amount
-            total[key] += times * amount
-        queue.ledger = Ledger(used, ledger.leaving, used.copy())
+        before.append((queue, queue.ledger))
+        add(used := dict(queue.ledger.used), amounts.items(), times)
+        queue.ledger = Ledger(used, queue.ledger.leaving, dict(used))
+        add(totals.setdefault(queue.parent, {}), amounts.items(), times)
     for cohort, total in totals.items():
         tx.charge(cohort, total.items())
     for each in going:

@@ -101,7 +101,9 @@ class Reserve:
             wait.may_plan = False  # if a filter takes its room, it finds out once it has quota
             return False
         else:
-            plan, own = soonest_of(planners, inf, undated=not (lacks_quota or position)), None
+            plan, own = soonest_of(planners), None
+            if plan is None and not (lacks_quota or position):
+                plan = undated_of(planners)
         wait.may_plan &= plan is None and bool(requests)
         if plan is not None and not self._may_replan(plan.owner, wait):
             own = timeline.of.get(plan.owner)
@@ -177,13 +179,13 @@ class Reserve:
         self, own: Reservation, requests: list[Request], planners: list[Planner]
     ) -> Reservation | None:
         """Sooner; or, where nodes simply drain, nearer to done. So no two plans take turns."""
-        if plan := soonest_of(planners, own.start, undated=False):
+        if plan := soonest_of(planners, own.start):
             return plan
         samples = (each.sample for request in requests for each in request.pod_sets)
         has_free = (slots_for(self._nodes, self._nodes.room, ask).any() for ask in samples)
         if self._clock.now <= own.start < inf or not any(has_free):
             return None
-        plan = soonest_of(planners, inf, undated=False) if own.is_dated else undated_of(planners)
+        plan = soonest_of(planners) if own.is_dated else undated_of(planners)
         return plan if plan and _still_taken(plan) < _still_taken(own) else None
 
     def _may_replan(self, owner: Owner, wait: Wait) -> bool:

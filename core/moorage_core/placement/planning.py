@@ -169,15 +169,16 @@ class Planner:
         return None if placements is None else reservation_for(self._request, placements, start)
 
 
-def soonest_of(planners: list[Planner], before: float, undated: bool) -> Reservation | None:
-    """Of several ways to start. If none has a date, and `undated`, the first that could drain."""
+def soonest_of(planners: list[Planner], before: float = inf) -> Reservation | None:
+    """Of several ways to start."""
     best = None
     for planner in planners:
         best = planner.soonest(best.start if best else before) or best
-    return best or (undated_of(planners) if undated else None)
+    return best
 
 
 def undated_of(planners: list[Planner]) -> Reservation | None:
+    """The first that could drain."""
     return next(filter(None, map(Planner.undated, planners)), None)
 
 

@@ -91,7 +91,7 @@ def forecast(
             others = [each for each in planned if each is not own and not each.app.removed]
             requests = _requests(s, lane, owner)
             if own is None:
-                plan = soonest_of([Planner(s.cluster, r, others) for r in requests], inf, False)
+                plan = soonest_of([Planner(s.cluster, r, others) for r in requests])
             if lane.queue.settings.wait_policy != "strict" and lane.home is not STRICT_FIFO:
                 dates = sorted({r.start for r in reserved.values() if r is not own and r.is_dated})
                 plan = _backfilled(s, requests, others, dates, plan)

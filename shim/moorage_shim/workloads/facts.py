@@ -1,6 +1,6 @@
 """Everything outside a Workload that its next status depends on, gathered once for each pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from moorage_shim.kube.meta import Object
@@ -44,7 +44,7 @@ class Facts:
     #: Why its checks' additions cannot be made to its job.
     clash: str = ""
     flavors: Mapping[str, Flavor] = field(default_factory=dict)
-    costs: Sequence[Costed] = ()
+    costs: list[Costed] = field(default_factory=list)
     #: The declared limit that its queue holds it to. None unless that queue is balanced.
     enforced_limit: float | None = None
 

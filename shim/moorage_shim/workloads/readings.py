@@ -17,7 +17,6 @@ from moorage_shim.workloads.workload_messages import workload_message
 class _Reading(NamedTuple):
     workload: Workload
     queue: str
-    costs: list[Costed]
     facts: Facts
     message: WorkloadMessage
 
@@ -42,7 +41,7 @@ class Readings:
             return replace(last.facts, now=known.now, pods=known.pods), last.message
         queue = self._view.cluster_queue_name(workload)
         if last and last.queue == queue and _costed(last.workload) == _costed(workload):
-            costs = last.costs
+            costs = last.facts.costs
         else:
             costs = self._costing.of(workload)
         known = self._facts(workload, known, costs)
@@ -50,7 +49,7 @@ class Readings:
         limit = facts.find_enforced_limit(workload, message.max_runtime, self._view)
         if limit is not None:
             known, message.max_runtime = replace(known, enforced_limit=limit), limit
-        self._last[key] = _Reading(workload, queue, costs, known, message)
+        self._last[key] = _Reading(workload, queue, known, message)
         return known, message
 
     def forget(self, key: str) -> None:

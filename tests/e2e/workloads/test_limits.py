@@ -107,7 +107,13 @@ async def test_a_pod_of_a_workload_gets_no_resource_that_its_queue_does_not_cove
     pod = objects.pod("joiner", namespace=world.name, annotations={"kueue.x-k8s.io/workload": "a"})
     pod["spec"]["containers"][0]["resources"]["limits"] = gpus
     await world.api.create(pod)
-    assert "example.com/gpu" in (await unschedulable(world.api, "joiner", world.name))["message"]
+
+    async def says_why():  # the shim may see the pod before it sees the stored admission
+        why = await unschedulable(world.api, "joiner", world.name)
+        assert "example.com/gpu" in why["message"]
+        return True
+
+    await world.until(says_why)
 
 
 @scenario

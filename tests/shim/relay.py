@@ -12,6 +12,8 @@ class Relay:
         self._tasks = set()
         self._generation = 0
         self.connections = 0
+        self.is_passing = asyncio.Event()
+        self.is_passing.set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -42,6 +44,7 @@ class Relay:
 
         replies, requests = await asyncio.open_connection("127.0.0.1", self._upstream_port)
         with contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
+            await self.is_passing.wait()
             requests.write(await _handshake(reader, writer))
             await asyncio.gather(pump(reader, requests), pump(replies, writer))
         requests.close()

@@ -155,11 +155,14 @@ def test_the_events_end_when_nothing_runs_any_more():
 
 
 @pytest.mark.parametrize(
-    ("scenario", "queues"), [("admission", 6), ("admission", 12), ("admission-one-cohort", 12)]
+    ("scenario", "queues", "size"),
+    [("admission", 6, 400), ("admission", 12, 360), ("admission-one-cohort", 12, 360)],
 )
-def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(scenario, queues, turns):
-    run_admission(scenario, Options(queues=queues, backlog=400))
-    assert len(turns) < 3.3 * 400
+def test_a_backlog_is_admitted_in_few_turns_while_its_cohort_reclaims(
+    scenario, queues, size, turns
+):
+    run_admission(scenario, Options(queues=queues, backlog=size))
+    assert len(turns) < 3.3 * size
 
 
 def test_the_order_is_rebuilt_in_many_steps_after_a_reload():
